@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# CuPy must match the CUDA that torch was built for. A CPU build gets 12, to compile kernels only.
+CUDA = cuda$$($(BIN)/python -c 'import torch; print((torch.version.cuda or "12").split(".")[0])')
+RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: demo test lint
+
+demo: .venv/.base
+	$(BIN)/raydqn train arcade --seconds 30 --out $(RUN)
+	$(BIN)/raydqn eval $(RUN) --episodes 100000
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/.base: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	if nvidia-smi -L >/dev/null 2>&1; then $(PIP) --editable ".[$(CUDA)]"; fi
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(PIP) --editable ".[dev]"
+	if [ "$$(uname)" != Darwin ]; then $(PIP) --editable ".[$(CUDA)]"; fi
+	touch $@

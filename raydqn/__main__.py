@@ -1,0 +1,5 @@
+import sys
+
+from raydqn.cli import main
+
+sys.exit(main())

@@ -1,0 +1,29 @@
+"""Settings of the rollout and replay roles."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from raydqn.kernels.options import option
+
+RoleDevice = Literal["auto", "cpu", "cuda"]
+
+
+@dataclass(frozen=True)
+class RolloutConfig:
+    envs: int = option(256, "environments in each actor", 1, 2**24)
+    steps: int = option(16, "steps of every environment in each frame", 1, 4096)
+    in_flight: int = option(1, "frames that an actor may send ahead of their replies", 1, 8)
+    device: RoleDevice = option("auto", "auto follows the learner")
+    first_seed: int = option(2**31, "first of the episode seeds that training uses", 0, 2**32 - 1)
+    seed_count: int = option(2**31, "how many such seeds there are", 1, 2**32)
+
+
+@dataclass(frozen=True)
+class ReplayConfig:
+    capacity: int = option(2**18, "transitions kept", 1, 2**31)
+    ratio: float = option(2.0, "samples learned for each step played", 1e-3, 1e3)
+    warmup: int = option(4096, "transitions stored before learning starts", 0)
+    alpha: float = option(0.6, "exponent of the priorities; 0 samples uniformly", 0, 2)
+    prefetch: int = option(2, "batches that the learner asks for ahead", 1, 8)
+    device: RoleDevice = option("auto", "auto follows the learner")
+    save_limit_mb: int = option(1024, "a larger replay is left out of checkpoints", 0)

@@ -1,0 +1,41 @@
+"""PPO's replay: a short queue of whole rollouts, each used once and only while it is fresh."""
+
+from collections import deque
+
+import torch
+
+from raydqn.actors.frames import Header
+from raydqn.actors.replay import Replay
+from raydqn.kernels.records import Records
+from raydqn.kernels.spaces import Spaces
+from raydqn.learner.transitions import ppo_transition
+
+
+class FreshRollouts(Replay):
+    """A batch is `rollouts` frames, none of them more than `max_lag` updates old."""
+
+    def __init__(
+        self, spaces: Spaces, device: torch.device, frame_count: int, rollouts: int, max_lag: int
+    ) -> None:
+        super().__init__(ppo_transition(spaces), frame_count, spaces, device)
+        self.batch = Records.zeros(self.incoming.dtype, rollouts * frame_count, device)
+        self._rollouts = rollouts
+        self._max_lag = max_lag
+        self._queue: deque[tuple[int, torch.Tensor]] = deque()
+
+    def has_room(self) -> bool:
+        return not self.can_sample()
+
+    def can_sample(self) -> bool:
+        fresh = deque(item for item in self._queue if self.version - item[0] <= self._max_lag)
+        if len(fresh) < len(self._queue):
+            self.totals["dropped_old"] += len(self._queue) - len(fresh)
+            self._queue = fresh
+        return len(self._queue) >= self._rollouts
+
+    def store(self, header: Header) -> None:
+        self._queue.append((header.policy_version, self.incoming.block.clone()))
+
+    def draw(self) -> Records:
+        torch.cat([self._queue.popleft()[1] for _ in range(self._rollouts)], out=self.batch.block)
+        return self.batch

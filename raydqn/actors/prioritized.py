@@ -1,0 +1,138 @@
+"""DQN's replay: a ring of packed transitions, sampled in proportion to their priorities."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from raydqn.actors.config import ReplayConfig
+from raydqn.actors.frames import Frame, Header, unpack
+from raydqn.actors.replay import Replay, require_memory
+from raydqn.actors.sum_tree import UNIT, SumTree, leaf_of
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.device import as_tensor, finish, upload
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.intrinsics import atomic_add, atomic_max
+from raydqn.kernels.random import derive, uniform
+from raydqn.kernels.records import Records, copy_record
+from raydqn.kernels.spaces import Spaces
+from raydqn.learner.transitions import FEEDBACK, dqn_insertion, dqn_sample, dqn_transition
+
+_TREE_BYTES = 5  # for each slot: a leaf, and its share of the sums
+_STALE_COUNTERS = 256  # spread out, so that GPU threads do not queue at one
+
+
+def check_fits(config: ReplayConfig, spaces: Spaces, device: torch.device) -> None:
+    needed = config.capacity * (dqn_transition(spaces).itemsize + _TREE_BYTES)
+    require_memory(needed, device, "lower replay.capacity")
+
+
+class PrioritizedReplay(Replay):
+    """Each draw is `burst` batches, and each batch is stratified over the whole replay."""
+
+    def __init__(
+        self,
+        config: ReplayConfig,
+        spaces: Spaces,
+        device: torch.device,
+        frame_count: int,
+        batch_size: int,
+        burst: int,
+        key: int = 0,
+    ) -> None:
+        check_fits(config, spaces, device)
+        super().__init__(dqn_insertion(spaces), frame_count, spaces, device)
+        self.config = config
+        self.memory = Records.zeros(dqn_transition(spaces), config.capacity, device)
+        self.tree = SumTree(config.capacity, device)
+        self.inserted = 0  # ever, so ticket t lives in slot t % capacity until it is overwritten
+        self.batch = Records.zeros(dqn_sample(spaces), batch_size * burst, device)
+        self._feedback = Records.zeros(FEEDBACK, len(self.batch), device)
+        self._batch_size = batch_size
+        self._key = key
+        self._credit = 0.0  # samples that the steps played so far still pay for
+        self._top = torch.full((1,), UNIT, dtype=torch.int32, device=device)
+        self._stale = torch.zeros(_STALE_COUNTERS, dtype=torch.int64, device=device)
+        # Empty launches compile the kernels ahead of the clock.
+        self._store(0, 0)
+        self._draw(0, 0, 0)
+        self._update(0, 0)
+
+    def __len__(self) -> int:
+        return min(self.inserted, self.config.capacity)
+
+    def has_room(self) -> bool:
+        return self._credit < 2 * len(self.batch) or not self.can_sample()
+
+    def can_sample(self) -> bool:
+        return self._credit >= len(self.batch) and len(self) >= self.config.warmup
+
+    def store(self, header: Header) -> None:
+        self._store(len(self.incoming), self.inserted)
+        self.inserted += len(self.incoming)
+        self._credit += self.config.ratio * len(self.incoming)
+
+    def draw(self) -> Records:
+        self._credit -= len(self.batch)
+        self.tree.refresh()
+        self._draw(len(self.batch), self.inserted, derive(self._key, self._batches))
+        self.totals["stale_priorities"] += int(self._stale.sum())
+        self._stale.zero_()
+        return self.batch
+
+    def update(self, frame: Frame) -> None:
+        upload(self._feedback.block, unpack(frame, FEEDBACK, len(self.batch))[1].block)
+        self._update(len(self.batch), self.inserted)
+        self.totals["priorities"] += len(self.batch)
+
+    @kernel
+    def _store(self, row: int, inserted: int) -> None:
+        record, slot = self.incoming[row], (inserted + row) % self.config.capacity
+        copy_record(self.memory[slot], record)
+        leaf = self._top[0] if record.error < 0 else leaf_of(record.error, self.config.alpha)
+        self.tree.set(slot, int(leaf))
+
+    @kernel
+    def _draw(self, row: int, inserted: int, key: int) -> None:
+        capacity, total = self.config.capacity, self.tree.total()
+        share = (row % self._batch_size + uniform(key, row)) / self._batch_size
+        slot = self.tree.find(min(int(share * total), total - 1))
+        sample = self.batch[row]
+        copy_record(sample, self.memory[slot])
+        sample.ticket = inserted - 1 - (inserted - 1 - slot) % capacity
+        sample.odds = self.tree.leaves[slot] / total * min(inserted, capacity)
+
+    @kernel
+    def _update(self, row: int, inserted: int) -> None:
+        feedback, capacity = self._feedback[row], self.config.capacity
+        if not max(inserted - capacity, 0) <= feedback.ticket < inserted:
+            atomic_add(self._stale, row % _STALE_COUNTERS, 1)
+        elif math.isfinite(feedback.error):
+            leaf = leaf_of(abs(feedback.error), self.config.alpha)
+            self.tree.set(feedback.ticket % capacity, leaf)
+            atomic_max(self._top, 0, leaf)
+
+    def state(self, most_bytes: int) -> dict[str, np.ndarray]:
+        if (
+            not 0
+            < len(self) * (self.memory.dtype.itemsize + self.tree.leaves.itemsize)
+            <= most_bytes
+        ):
+            return {}
+        finish(self.device)
+        tensors = {
+            "records": self.memory.block[: len(self)],
+            "leaves": self.tree.leaves[: len(self)],
+            "top": self._top,
+            "inserted": torch.tensor([self.inserted]),
+        }
+        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+
+    def load(self, stored: Mapping[str, np.ndarray]) -> None:
+        self.inserted = int(stored["inserted"][0])
+        if stored["records"].shape != (len(self), self.memory.dtype.itemsize):
+            raise RaydqnError("the stored replay does not match replay.capacity; delete its file")
+        self.memory.block[: len(self)].copy_(as_tensor(stored["records"]))
+        self.tree.load(as_tensor(stored["leaves"]))
+        self._top.copy_(as_tensor(stored["top"]))

@@ -1,0 +1,121 @@
+"""The replay role's door: it checks each frame, counts what it drops, and passes counters on."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from raydqn.actors.frames import BadFrame, Frame, Header, pack, unpack
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.device import finish, free_memory, upload
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.intrinsics import attributes
+from raydqn.kernels.records import Records
+from raydqn.kernels.spaces import Spaces
+
+_REMEMBERED_FRAMES = 4096  # a retried call arrives long before this many others have
+_MOST_POISONED = 64  # in a row; by then the environment is at fault, not the transport
+
+
+class Replay:
+    """Subclasses store records and draw batches. Layouts ask `has_room` and `can_sample` first."""
+
+    def __init__(
+        self, dtype: np.dtype[Any], frame_count: int, spaces: Spaces, device: torch.device
+    ) -> None:
+        self.device = device
+        self.version = 0  # of the newest weights, against which policy lag is measured
+        self.totals: Counter[str] = Counter()  # since the last batch, which carries them on
+        self.incoming = Records.zeros(dtype, frame_count, device)
+        self._actions = spaces.actions
+        self._floats = tuple(name for name in dtype.names or () if dtype[name].base.kind == "f")
+        self._poisoned = torch.zeros(1, dtype=torch.int64, pin_memory=device.type == "cuda")
+        self._poisoned_in_a_row = 0
+        self._seen: deque[tuple[str, int]] = deque(maxlen=_REMEMBERED_FRAMES)
+        self._batches = 0
+        self._inspect(0)
+
+    def insert(self, frame: Frame) -> None:
+        """Store a frame, or drop and count it. Its block is not read after this returns."""
+        try:
+            header = self._admit(frame)
+        except BadFrame as reason:
+            self.totals[f"dropped_{reason}"] += 1
+            return
+        self.totals.update({f"episode_{name}": total for name, total in header.totals.items()})
+        lag = max(self.version - header.policy_version, 0)
+        self.totals.update(env_steps=len(self.incoming), frames=1, lag=lag)
+        self.store(header)
+
+    def _admit(self, frame: Frame) -> Header:
+        header, records = unpack(frame, self.incoming.dtype, len(self.incoming))
+        if (header.sender, header.sequence) in self._seen:
+            raise BadFrame("repeated")
+        upload(self.incoming.block, records.block)
+        self._poisoned.zero_()
+        self._inspect(len(records))
+        finish(self.device)
+        if self._poisoned.item() or not all(map(math.isfinite, header.totals.values())):
+            self._poisoned_in_a_row += 1
+            if self._poisoned_in_a_row >= _MOST_POISONED:
+                raise RaydqnError("every frame holds a NaN or an infinity; try raydqn check")
+            raise BadFrame("not_finite")
+        self._poisoned_in_a_row = 0
+        self._seen.append((header.sender, header.sequence))
+        return header
+
+    @kernel
+    def _inspect(self, row: int) -> None:
+        record = self.incoming[row]
+        if not (0 <= record.action < self._actions and _finite(attributes(record, self._floats))):
+            self._poisoned[0] = 1
+
+    def sample(self) -> Frame:
+        records = self.draw()
+        self._batches += 1
+        totals, self.totals = self.totals, Counter()
+        return pack(Header("replay", self._batches, self.version, dict(totals)), records)
+
+    def has_room(self) -> bool:
+        """Whether actors should play on. It is true whenever `can_sample` is false."""
+        raise NotImplementedError
+
+    def can_sample(self) -> bool:
+        raise NotImplementedError
+
+    def store(self, header: Header) -> None:
+        """Keep `incoming`."""
+        raise NotImplementedError
+
+    def draw(self) -> Records:
+        raise NotImplementedError
+
+    def update(self, frame: Frame) -> None:
+        """Take the learner's feedback on a batch."""
+
+    def state(self, most_bytes: int) -> dict[str, np.ndarray]:
+        """What is worth keeping in a checkpoint, or nothing if that is too large."""
+        return {}
+
+    def load(self, stored: Mapping[str, np.ndarray]) -> None:
+        """Go on from `state`."""
+
+
+def _finite(items: Any) -> bool:
+    """For a number, an array, or a tuple of these."""
+    if isinstance(items, float):
+        return math.isfinite(items)
+    if isinstance(items, tuple):
+        return _finite(items[0]) and (len(items) == 1 or _finite(items[1:]))
+    return math.isfinite(sum(items))
+
+
+def require_memory(needed: int, device: torch.device, remedy: str) -> None:
+    if needed > (free := free_memory(device)):
+        raise RaydqnError(
+            f"the replay needs {needed / 2**30:.1f} GiB, but the {device.type} has "
+            f"{free / 2**30:.1f} GiB free; {remedy}"
+        )

@@ -1,0 +1,100 @@
+"""Checkpoints: safetensors files with a format version and a checksum. Nothing is pickled."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from raydqn.kernels.errors import RaydqnError, unknown
+
+FORMAT_VERSION = 1
+BUILTIN_WEIGHTS = Path(__file__).parent / "weights"
+POLICY_PREFIX = "online.scores."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`config` and `spaces` are plain data, so that reading one imports no user's code."""
+
+    tensors: Mapping[str, np.ndarray]
+    config: dict[str, Any] = field(default_factory=dict)
+    spaces: dict[str, Any] = field(default_factory=dict)
+    counters: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        contents = json.dumps({k: v for k, v in vars(self).items() if k != "tensors"})
+        tensors = {name: np.asarray(array, order="C") for name, array in self.tensors.items()}
+        metadata = {
+            "raydqn_format": str(FORMAT_VERSION),
+            "contents": contents,
+            "crc32": _checksum(contents, tensors),
+        }
+        with atomic(path) as draft:
+            safetensors.numpy.save_file(tensors, draft, metadata)
+
+    @staticmethod
+    def read(path: Path) -> "Checkpoint":
+        try:
+            with safe_open(path, "numpy") as file:
+                metadata = file.metadata() or {}
+                version = metadata.get("raydqn_format")
+                if version is None:
+                    raise RaydqnError(f"{path} is not a raydqn checkpoint")
+                if version != str(FORMAT_VERSION):
+                    raise RaydqnError(f"{path} has format {version}; it needs a newer raydqn")
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except FileNotFoundError as error:
+            raise RaydqnError(f"there is no checkpoint {path}") from error
+        except (SafetensorError, OSError) as error:
+            raise RaydqnError(f"{path} is damaged, or is not a checkpoint: {error}") from error
+        if metadata.get("crc32") != _checksum(metadata.get("contents", ""), tensors):
+            raise RaydqnError(f"{path} is damaged: its checksum does not match")
+        return Checkpoint(tensors, **json.loads(metadata["contents"]))
+
+    def policy_only(self, dtype: str = "float32") -> "Checkpoint":
+        """Enough to act and to start training from, but not to resume."""
+        kept = {n: t.astype(dtype) for n, t in self.tensors.items() if n.startswith(POLICY_PREFIX)}
+        return replace(self, tensors=kept)
+
+
+def find_policy(reference: str | Path) -> Path:
+    """The file meant by a run folder, a checkpoint's path or `builtin:NAME`."""
+    if str(reference).startswith("builtin:"):
+        name = str(reference).removeprefix("builtin:")
+        shipped = {path.stem: path for path in sorted(BUILTIN_WEIGHTS.glob("*.safetensors"))}
+        if name not in shipped:
+            raise unknown("built-in policy", name, shipped)
+        return shipped[name]
+    path = Path(reference).expanduser()
+    return path / "checkpoints" / "best.safetensors" if path.is_dir() else path
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Gives a path to write to. `path` is then replaced whole, or not at all."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except (OSError, SafetensorError) as error:
+        raise RaydqnError(f"cannot write {path}: {error}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _checksum(contents: str, tensors: Mapping[str, np.ndarray]) -> str:
+    crc = zlib.crc32(contents.encode())
+    for name, array in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), crc)
+        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+    return f"{crc:08x}"

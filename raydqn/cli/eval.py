@@ -1,0 +1,28 @@
+import argparse
+import json
+
+from raydqn.kernels.loading import coerce
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "policy", metavar="POLICY", help="a run folder, a checkpoint or builtin:NAME"
+    )
+    parser.add_argument("--episodes", metavar="N", help="by default, the environment's own number")
+    parser.add_argument("--seed", type=int, default=0, metavar="K", help="another K, other games")
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    from raydqn.evaluation import evaluate
+
+    episodes = coerce("--episodes", args.episodes, int | None)
+    result = evaluate(args.policy, episodes, args.seed, args.device)
+    if args.json:
+        print(json.dumps(result))
+        return
+    print(f"{'episodes':24}{result['episodes']}")
+    print(f"{'return':24}{result['return_mean']:.6g} ± {result['return_ci95']:.2g} (95%)")
+    for name, value in {"length": result["length_mean"], **result["metrics"]}.items():
+        print(f"{name:24}{value:.7g}")

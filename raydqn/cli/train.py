@@ -1,0 +1,38 @@
+import argparse
+import shlex
+from typing import TYPE_CHECKING
+
+from raydqn.cli import INTERRUPTED
+from raydqn.cli.flags import add_config_flags, parse
+
+if TYPE_CHECKING:
+    from raydqn.run_folder import Run
+
+__all__ = ["add_arguments", "parse", "run"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "raydqn train ENV [--SETTING VALUE ...]"
+    parser.add_argument(
+        "env", nargs="?", metavar="ENV", help="a built-in name, file.py:Name, module:Name or gym:ID"
+    )
+    parser.add_argument("--out", metavar="RUN", help="a new folder; by default one under runs/")
+    parser.add_argument("--config", metavar="FILE.toml", help="settings, which flags override")
+    add_config_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from raydqn.training import train
+
+    return conclude(train(args.env, out=args.out, config=args.config, **args.settings))
+
+
+def conclude(finished: "Run") -> int:
+    summary, path = finished.summary, shlex.quote(str(finished.path))
+    if summary["status"] == "interrupted":
+        print(f"Saved. To go on: raydqn resume {path}")
+        return INTERRUPTED
+    print(
+        f"Best greedy return {summary['best']['return_mean']:.6g}. To score it: raydqn eval {path}"
+    )
+    return 0

@@ -1,0 +1,56 @@
+"""Loads a stored policy, and scores it on seeds that training never uses."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
+from raydqn.config import EVALUATION_SEEDS, Config
+from raydqn.environments import make_batch
+from raydqn.kernels.batch import Seeds
+from raydqn.kernels.device import choose_device
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.spaces import Spaces
+from raydqn.learner.evaluation import Evaluator, evaluation_lanes
+from raydqn.learner.policy import Policy
+from raydqn.settings import build, flatten
+
+_FIGURES = ("episodes", "return_mean", "return_ci95", "length_mean")
+
+
+def load(policy: str | Path, device: str = "cpu") -> Policy:
+    """The policy in a run folder (its best checkpoint), a checkpoint, or `builtin:NAME`."""
+    return open_policy(policy)[0].to(choose_device(device))
+
+
+def open_policy(reference: str | Path) -> tuple[Policy, Config]:
+    """A policy on the CPU, and the config that trained it."""
+    checkpoint = Checkpoint.read(find_policy(reference))
+    if not checkpoint.spaces:
+        raise RaydqnError(f"{reference} holds a replay, not a policy")
+    config = build(Config, flatten(checkpoint.config))
+    with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
+        policy = Policy(Spaces.from_json(checkpoint.spaces), config.network)
+    weights = checkpoint.policy_only().tensors.items()
+    policy.take({name.removeprefix(POLICY_PREFIX): torch.from_numpy(t) for name, t in weights})
+    return policy, config
+
+
+def evaluate(
+    policy: str | Path, episodes: int | None = None, seed: int = 0, device: str = "auto"
+) -> dict[str, Any]:
+    """Play greedily on block `seed` of the evaluation seeds, where a block has `episodes`."""
+    loaded, config = open_policy(policy)
+    sample = make_batch(config.env, config.options, 1, "meta")
+    if sample.spaces != loaded.spaces:
+        raise RaydqnError(f"the observations or actions of {config.env} changed since training")
+    episodes = sample.evaluation_episodes if episodes is None else episodes
+    if not 0 < episodes <= EVALUATION_SEEDS or seed < 0:
+        raise RaydqnError(f"episodes must be from 1 to {EVALUATION_SEEDS}, and seed 0 or more")
+    where = torch.device(choose_device(device))
+    envs = make_batch(config.env, config.options, evaluation_lanes(episodes, where), where)
+    seeds = Seeds(0, EVALUATION_SEEDS, seed * episodes % EVALUATION_SEEDS)
+    figures = Evaluator(envs, loaded)(seeds, episodes)
+    result = {name: figures.pop(name) for name in _FIGURES}
+    return {**result, "metrics": {**figures, **envs.report(loaded.act)}}

@@ -1,0 +1,148 @@
+"""The `@kernel` decorator, and the launch of a lowered program on its tensors' device."""
+
+import inspect
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from operator import attrgetter
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from raydqn.kernels.compiler import cuda
+from raydqn.kernels.compiler.program import Parameter, Program
+from raydqn.kernels.compiler.statements import lower
+from raydqn.kernels.compiler.values import Scalar, Table, Value, split
+from raydqn.kernels.errors import KernelFault
+
+_READERS: dict[str, Callable[[Any], float]] = {
+    "address": torch.Tensor.data_ptr,
+    "length": lambda tensor: tensor.shape[0],
+    "int": int,
+    "float": float,
+}
+_on_gpu: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
+_recordings: list[set[str]] = []
+
+
+class kernel:
+    """Makes `f(index, *arguments)` a launch, `f(count, *arguments)`, that runs once for each index.
+
+    Arguments are numbers, tensors, tables or None. A method also reads its object's attributes:
+    tensors and floats at every launch, anything else once, when it is compiled.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        self.__doc__ = function.__doc__
+        self._launchers: dict[Any, Launcher] = {}
+
+    def __get__(self, owner: Any, _: Any = None) -> Callable[..., None]:
+        if owner is None:
+            return self
+        return partial(self._launch, vars(owner).setdefault("_launchers", {}), owner)
+
+    def __call__(self, count: int, *arguments: Any) -> None:
+        self._launch(self._launchers, None, count, *arguments)
+
+    def _launch(self, known: dict[Any, "Launcher"], owner: Any, count: int, *rest: Any) -> None:
+        key = (self, *map(_layout, rest))
+        if key not in known:
+            known[key] = Launcher(self.function, owner, rest)
+        if count:
+            known[key](count, owner, rest)
+
+
+class Launcher:
+    """One function, compiled for one layout of its arguments."""
+
+    def __init__(self, function: Callable[..., None], owner: Any, rest: tuple[Any, ...]) -> None:
+        program = Program()
+        method = owner is not None
+        self._names = list(inspect.signature(function).parameters)[1 + method :]
+        values = [_lift(program, item, name) for name, item in zip(self._names, rest, strict=True)]
+        head: list[Value] = [program.lift(owner, "self")] if method else []
+        # Numbers and offsets are the function's own arguments, ahead of the program's parameters.
+        numbers = [part.code for part in split(tuple(values))[1]]
+        entry = lower(program, function, (*head, Scalar("", int), *values))
+        by_name = {name: parameter for parameter, name in program.parameters.items()}
+        by_name["0"] = Parameter("int", "zero", "")
+        parameters = [by_name[name] for name in (*numbers, *entry.parameters)]
+
+        device = program.device or torch.device("cpu")
+        self._gpu = device.type == "cuda"
+        self._messages = program.faults
+        self._fault = torch.zeros(1, dtype=torch.int64, pin_memory=self._gpu)
+        self._fault_code = self._fault.numpy()
+        self._constants = {
+            key: torch.tensor(table, device=device) for key, table in program.constants.items()
+        }
+        self._getters = [self._getter(parameter) for parameter in parameters]
+        built = (tuple(program.definitions), entry.name, tuple(p.type for p in parameters))
+        for recording in _recordings:
+            recording.add(cuda.source(*built))
+        if self._gpu:
+            self._call = cuda.build(*built)
+            _on_gpu.add(self)
+        elif device.type == "meta":  # a dry run, which finds errors without compiling
+            self._call = lambda *_: None
+        else:
+            from raydqn.kernels.compiler import cpu  # Numba is slow to import
+
+            self._call = cpu.build(*built)
+
+    def __call__(self, count: int, owner: Any, rest: tuple[Any, ...]) -> None:
+        roots = SimpleNamespace(**dict(zip(self._names, rest, strict=True)), self=owner)
+        self._call(int(count), *[get(roots) for get in self._getters])
+        if not self._gpu:
+            self.check()
+
+    def check(self) -> None:
+        if code := self._fault_code[0]:
+            self._fault_code[0] = 0
+            raise KernelFault(self._messages[code])
+
+    def _getter(self, parameter: Parameter) -> Callable[[Any], float]:
+        if parameter.source == "zero":
+            return lambda _: 0
+        if parameter.source in ("fault", "constant"):
+            address = self._constants.get(parameter.key, self._fault).data_ptr()
+            return lambda _: address
+        find = attrgetter(parameter.key)
+        read = _READERS[parameter.type if parameter.source == "number" else parameter.source]
+        return lambda roots: read(find(roots))
+
+
+def check_faults() -> None:
+    """Raise what finished GPU launches have reported. CPU launches raise at once."""
+    for launcher in list(_on_gpu):
+        launcher.check()
+
+
+@contextmanager
+def recorded_cuda_sources() -> Iterator[set[str]]:
+    """Collects the CUDA source of each kernel compiled inside the block, on either device."""
+    _recordings.append(set())
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
+def _lift(program: Program, item: Any, name: str) -> Value:
+    if isinstance(item, int):
+        return Scalar(program.parameter(Parameter("int", "number", name)), int)
+    return program.lift(item, name)
+
+
+def _layout(item: Any) -> Any:
+    """All that compiled code assumes about an argument."""
+    if isinstance(item, torch.Tensor):
+        return item.dtype, item.shape[1:], item.stride(), item.device
+    if isinstance(item, Table):
+        return item._layout
+    if item is None or isinstance(item, int | float):
+        return type(item)
+    raise TypeError(f"a kernel cannot take a {type(item).__name__}")

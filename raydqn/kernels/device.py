@@ -1,0 +1,78 @@
+"""The few things that differ between a CPU and a GPU at run time."""
+
+import gc
+import importlib.util
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from raydqn.kernels.compiler import check_faults
+from raydqn.kernels.errors import RaydqnError
+
+
+def choose_device(requested: str) -> str:
+    """Resolve "auto" on this machine. A GPU that cannot be used is an error, never ignored."""
+    if requested == "cpu":
+        return "cpu"
+    if not torch.cuda.is_available():
+        if requested == "cuda":
+            raise RaydqnError("device cuda was asked for, but torch sees no GPU; see raydqn doctor")
+        return "cpu"
+    if importlib.util.find_spec("cupy") is None:
+        major = str(torch.version.cuda).partition(".")[0]
+        raise RaydqnError(
+            f"there is a GPU but no CuPy; run `pip install cupy-cuda{major}x`, or pass --device cpu"
+        )
+    return "cuda"
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    limit = Path("/sys/fs/cgroup/memory.max")  # a container's, which psutil does not see
+    stated = limit.read_text().strip() if limit.exists() else "max"
+    return int(min(psutil.virtual_memory().available, float("inf" if stated == "max" else stated)))
+
+
+def finish(device: torch.device) -> None:
+    """Wait for queued work, and raise any fault that it reported."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+        check_faults()
+
+
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    """A view of `array` for reading. The object store's arrays are not writable."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(array)
+
+
+def upload(target: torch.Tensor, source: torch.Tensor) -> None:
+    """Copy without waiting for the GPU. `source` may be reused at once."""
+    if target.is_cuda and not source.is_cuda:
+        source = torch.empty_like(source, pin_memory=True).copy_(source)
+    target.copy_(source, non_blocking=target.is_cuda)
+
+
+def captured(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """`work` as one CUDA graph. On either device it runs once now, so that all is compiled."""
+    if device.type != "cuda":
+        work()
+        return work
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+    torch.cuda.synchronize(device)
+    with torch.cuda.stream(stream):
+        work()
+        finish(device)
+        gc.disable()  # freeing another graph would break the capture
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:
+            work()
+        finally:
+            graph.capture_end()
+            gc.enable()
+    return graph.replay

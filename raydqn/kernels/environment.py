@@ -1,0 +1,123 @@
+"""The contract that an environment fulfils: plain Python for one game, compiled for thousands."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.random import uniform
+from raydqn.kernels.spaces import Flags, Observation, Spaces
+
+Act = Callable[..., np.ndarray]  # `Policy.act`
+
+
+@dataclass(frozen=True)
+class State:
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+def state(dtype: DTypeLike, *shape: int) -> Any:
+    """Declares an attribute that each game has for itself: a number, or an array of `shape`."""
+    return State(np.dtype(dtype), shape)
+
+
+class Environment:
+    """One game. The arguments of `__init__` are its options.
+
+    `reset`, `step`, `observe` and `legal`, and all that they call, are compiled. They can change
+    only attributes declared with `state`, in the class body or in `__init__`.
+    """
+
+    observation: Observation
+    actions: int
+    max_steps: int = 1000  # the step that is truncated, unless it ends the game
+    observation_is_mask = False  # for `Flags` with one for each action; `legal` is then unused
+    tracked: dict[str, str] = {}  # metric name -> state attribute, averaged over episodes' ends
+    evaluation_episodes = 2048  # that `raydqn eval` plays unless told otherwise
+
+    seed: int = state(int)  # of this episode; the same seed and actions play the same game
+    steps: int = state(int)  # finished in this episode, so 0 during the first `step`
+    _draws: int = state(int)
+
+    def reset(self) -> None:
+        """Start an episode. All state is zero when this is called."""
+
+    def step(self, action: int) -> tuple[float, bool]:
+        """Play one action, and return the reward and whether the game ended."""
+        raise NotImplementedError("an environment needs a step method")
+
+    def observe(self, out: Any) -> None:
+        """Write all of the observation into the flat array `out`."""
+        raise NotImplementedError("an environment needs an observe method")
+
+    def legal(self, action: int) -> bool:
+        """Whether `action` may be played now."""
+        return True
+
+    def render(self) -> str:
+        """The game as text. Plain Python."""
+        shown = (name for name in declared_state(self) if not name.startswith("_"))
+        return "\n".join(f"{name}: {getattr(self, name)}" for name in shown)
+
+    def report(self, act: Act) -> dict[str, float]:
+        """Figures for `raydqn eval` that no average over episodes gives. Plain Python."""
+        return {}
+
+    def random(self) -> float:
+        """A float in [0, 1)."""
+        self._draws += 1
+        return uniform(self.seed, self._draws)
+
+    def randint(self, low: int, high: int) -> int:
+        """An integer from `low` to `high`, both included."""
+        return low + int(self.random() * (high - low + 1))
+
+    def uniform(self, low: float, high: float) -> float:
+        return low + self.random() * (high - low)
+
+    def normal(self, mean: float = 0.0, deviation: float = 1.0) -> float:
+        radius = math.sqrt(-2 * math.log(1 - self.random()))
+        return mean + deviation * radius * math.cos(2 * math.pi * self.random())
+
+
+def declared_state(env: Environment) -> dict[str, State]:
+    scopes = [*map(vars, reversed(type(env).__mro__)), vars(env)]
+    found = {name: item for scope in scopes for name, item in scope.items() if type(item) is State}
+    return vars(env).get("_declared", found)
+
+
+def spaces_of(env: Environment) -> Spaces:
+    name = type(env).__name__
+    if not isinstance(getattr(env, "observation", None), Observation):
+        raise RaydqnError(f"{name}.observation must be a Values, a Categories or a Flags")
+    if not isinstance(getattr(env, "actions", None), int) or env.actions < 2:
+        raise RaydqnError(f"{name}.actions must be the number of actions, 2 or more")
+    if env.observation_is_mask and env.observation != Flags(env.actions):
+        raise RaydqnError(f"{name}.observation must be Flags({env.actions}) to serve as the mask")
+    masked = env.observation_is_mask or type(env).legal is not Environment.legal
+    return Spaces(env.observation, env.actions, masked, env.observation_is_mask)
+
+
+E = TypeVar("E", bound=Environment)
+
+
+def play(env: E, seed: int = 0) -> E:
+    """A copy of `env`, reset, that runs as ordinary Python: for debuggers and for tests.
+
+    It plays the same game as the compiled form. After each `step`, add 1 to its `steps`.
+    """
+    game = copy.copy(env)
+    declared = declared_state(env)
+    for name, field in declared.items():
+        # Kernels compute in 64 bits, whatever the width in which they store.
+        wide = np.zeros(field.shape, {"b": bool, "f": float}.get(field.dtype.kind, int))
+        setattr(game, name, wide if field.shape else wide.item())
+    vars(game).update(_declared=declared, seed=seed)
+    game.reset()
+    return game

@@ -1,0 +1,29 @@
+"""Operations that compile to machine instructions. The bodies here are their plain-Python form."""
+
+from typing import Any
+
+
+def wrapping_mul(a: int, b: int) -> int:
+    """`a * b`, wrapped into a signed 64-bit integer."""
+    return (int(a) * int(b) + 2**63) % 2**64 - 2**63
+
+
+def atomic_add(array: Any, index: Any, value: float) -> None:
+    """`array[index] += value`, losing no update from another GPU thread."""
+    array[index] += value
+
+
+def atomic_max(array: Any, index: Any, value: int) -> None:
+    """Raise the integer `array[index]` to at least `value`."""
+    array[index] = max(array[index], value)
+
+
+def atomic_exchange(array: Any, index: Any, value: int) -> int:
+    """Store the integer `value` and return the one that it replaced."""
+    old, array[index] = array[index], value
+    return int(old)
+
+
+def attributes(owner: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
+    """The named attributes, where the names are known at compile time."""
+    return tuple(getattr(owner, name) for name in names)

@@ -1,0 +1,41 @@
+"""Counter-based random numbers: a draw depends only on its key and its counter.
+
+Both devices, and any split of a batch, therefore see the same numbers.
+"""
+
+from raydqn.kernels.intrinsics import wrapping_mul
+
+# SplitMix64's constants, as signed integers.
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_FIRST = 0xBF58476D1CE4E5B9 - 2**64
+_SECOND = 0x94D049BB133111EB - 2**64
+
+
+def mix(x: int) -> int:
+    """Scramble 64 bits. The masks turn Python's signed shifts into logical ones."""
+    x = wrapping_mul(x ^ ((x >> 30) & (2**34 - 1)), _FIRST)
+    x = wrapping_mul(x ^ ((x >> 27) & (2**37 - 1)), _SECOND)
+    return x ^ ((x >> 31) & (2**33 - 1))
+
+
+def derive(key: int, counter: int) -> int:
+    """53 random bits, which also serve as the key of another stream."""
+    return (mix(mix(key) ^ wrapping_mul(counter + 1, _GOLDEN)) >> 11) & (2**53 - 1)
+
+
+def uniform(key: int, counter: int) -> float:
+    """A float in [0, 1)."""
+    return derive(key, counter) * 2.0**-53
+
+
+def shuffled(key: int, place: int, count: int) -> int:
+    """Element `place` of a random permutation of `range(count)`, with no table and no sort."""
+    half = ((count - 1).bit_length() + 1) // 2
+    low = (1 << half) - 1
+    while True:  # a Feistel network permutes a power of four; walk on until back in range
+        left, right = place >> half, place & low
+        for stage in range(4):
+            left, right = right, left ^ (mix(key ^ (4 * right + stage)) & low)
+        place = left << half | right
+        if place < count:
+            return place

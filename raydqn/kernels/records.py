@@ -1,0 +1,75 @@
+"""Packed records: one contiguous block of bytes, with a typed view for each field."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from raydqn.kernels.compiler import Table
+
+Fields = Mapping[str, Any]  # name -> dtype, or (dtype, length)
+
+
+def schema(fields: Fields, after: np.dtype[Any] | None = None) -> np.dtype[Any]:
+    """A record type with its widest fields first, so that each is aligned with no padding.
+
+    With `after`, the record begins with that one, and `copy_record` converts between the two.
+    """
+    placed = {name: after.fields[name][:2] for name in after.names} if after else {}  # type: ignore[index, union-attr]
+    end = after.itemsize if after else 0
+    dtypes = {name: np.dtype(field) for name, field in fields.items()}
+    for name, dtype in sorted(dtypes.items(), key=lambda item: -item[1].alignment):
+        if dtype.itemsize:
+            start = _round_up(end, dtype.alignment)
+            placed[name], end = (dtype, start), start + dtype.itemsize
+    formats, offsets = zip(*placed.values(), strict=True)
+    size = _round_up(end, max(4, *(dtype.alignment for dtype in formats)))
+    return np.dtype(
+        {"names": list(placed), "formats": formats, "offsets": offsets, "itemsize": size}
+    )
+
+
+class Records(Table):
+    """`records.reward` is a tensor over all records; in a kernel, `records[i].reward` is one."""
+
+    def __init__(self, dtype: np.dtype[Any], block: torch.Tensor) -> None:
+        self.dtype = dtype
+        self.block = block.view(-1, dtype.itemsize)
+        self.words = self.block.view(torch.int32)
+        self._layout = (dtype, block.device)
+        for name, (field, start, *_) in (dtype.fields or {}).items():
+            column = self.block[:, start : start + field.itemsize].view(torch_dtype(field.base))
+            setattr(self, name, column if field.shape else column[:, 0])
+
+    @staticmethod
+    def zeros(dtype: np.dtype[Any], count: int, device: torch.device | str) -> "Records":
+        return Records(dtype, torch.zeros(count * dtype.itemsize, dtype=torch.uint8, device=device))
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    def part(self, start: int, stop: int) -> "Records":
+        return Records(self.dtype, self.block[start:stop])
+
+    def numpy(self) -> np.ndarray:
+        """The records on the host, as a structured array."""
+        return self.block.cpu().numpy().reshape(-1).view(self.dtype)
+
+
+def torch_dtype(dtype: Any) -> torch.dtype:
+    return getattr(torch, np.dtype(dtype).name)  # type: ignore[no-any-return]
+
+
+def copy_array(target: Any, source: Any) -> None:
+    for index in range(min(len(target), len(source))):
+        target[index] = source[index]
+
+
+def copy_record(target: Any, source: Any) -> None:
+    """Copy the fields with which both records begin."""
+    copy_array(target.words, source.words)
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

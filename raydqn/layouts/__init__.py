@@ -1,0 +1,1 @@
+"""Layouts wire the rollout, replay and learner roles together."""

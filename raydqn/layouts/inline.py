@@ -1,0 +1,59 @@
+"""The same roles and frames in one process, without Ray. On the CPU it repeats bit for bit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import cycle
+
+import torch
+
+from raydqn.actors.rollout import Identity
+from raydqn.algorithms import Algorithm
+from raydqn.layouts.base import Report, Start, Tensors
+from raydqn.layouts.threads import learner_threads
+from raydqn.layouts.trainer import Trainer
+
+
+@contextmanager
+def inline_layout(algorithm: Algorithm, start: Start) -> Iterator["InlineLayout"]:
+    """The caller's thread count and random numbers are theirs again afterwards."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(learner_threads(algorithm.config, other_roles=0))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield InlineLayout(algorithm, start)
+    finally:
+        torch.set_num_threads(threads)
+
+
+class InlineLayout:
+    def __init__(self, algorithm: Algorithm, start: Start) -> None:
+        self.trainer = Trainer(algorithm, start)
+        self.evaluate = self.trainer.evaluate
+        self.snapshot = self.trainer.snapshot
+        self.replay = algorithm.replay(start.key) if algorithm.has_actors else None
+        if self.replay is not None and start.replay:
+            self.replay.load(start.replay)
+        count = algorithm.config.actors if algorithm.has_actors else 0
+        self.rollouts = [algorithm.rollout(Identity(i, count, start.key)) for i in range(count)]
+        for rollout in self.rollouts:
+            rollout.prepare()
+        self._turns = cycle(self.rollouts)
+
+    def train(self, elapsed: float, seconds: float) -> Report:
+        return self.trainer.run(elapsed, seconds, self._advance)
+
+    def _advance(self) -> None:
+        trainer, replay = self.trainer, self.replay
+        if replay is None:
+            trainer.learn(None)
+            return
+        replay.version = trainer.learner.updates
+        if not replay.can_sample():
+            rollout = next(self._turns)
+            rollout.receive(trainer.learner.weights.values, replay.version, trainer.progress)
+            replay.insert(rollout.collect())
+        elif feedback := trainer.learn(replay.sample()):
+            replay.update(feedback)
+
+    def replay_state(self, most_bytes: int) -> Tensors:
+        return {} if self.replay is None else self.replay.state(most_bytes)

@@ -1,0 +1,68 @@
+"""The learner with its counters and its evaluator: the part of a run that both layouts share."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import torch
+
+from raydqn.actors.frames import Frame, Header, pack, unpack
+from raydqn.algorithms import Algorithm
+from raydqn.environments import make_batch
+from raydqn.kernels.batch import Seeds
+from raydqn.kernels.device import finish
+from raydqn.layouts.base import Report, Start, Tensors
+from raydqn.learner.evaluation import Evaluator, evaluation_lanes
+from raydqn.learner.policy import Policy
+
+
+class Trainer:
+    def __init__(self, algorithm: Algorithm, start: Start) -> None:
+        self.config = config = algorithm.config
+        self.device = algorithm.device()
+        torch.manual_seed(config.seed)
+        self.learner = algorithm.learner()
+        self.learner.prepare()
+        if start.tensors is not None:
+            self.learner.load(start.tensors, weights_only=start.totals is None)
+        self.totals: Counter[str] = Counter(start.totals or {})
+        self.learner.updates = self.totals["updates"]
+        self.progress = config.progress(self.totals["train_seconds"], self.totals["env_steps"])
+
+        lanes = evaluation_lanes(config.eval.episodes, self.device)
+        envs = make_batch(config.env, config.options, lanes, self.device)
+        self._evaluator = Evaluator(envs, Policy(algorithm.spaces, config.network))
+
+    def run(self, elapsed: float, seconds: float, advance: Callable[[], None]) -> Report:
+        """Call `advance`, which feeds `learn`, until the time or the budget is used."""
+        began, spent = time.perf_counter(), 0.0
+        while spent < seconds:
+            self.progress = self.config.progress(elapsed + spent, self.totals["env_steps"])
+            if self.progress >= 1:
+                break
+            advance()
+            spent = time.perf_counter() - began
+        finish(self.device)
+        return Report(dict(self.totals), self.learner.metrics() if self.learner.updates else {})
+
+    def learn(self, frame: Frame | None) -> Frame | None:
+        """Start a burst on a batch, and give the feedback for the replay, if there is any."""
+        learner, batch = self.learner, None
+        if frame is not None:
+            assert learner.batch is not None
+            header, batch = unpack(frame, learner.batch.dtype, len(learner.batch))
+            self.totals.update(header.totals)
+        before = learner.updates
+        feedback = learner.learn(batch, self.progress)
+        self.totals.update(learner.take_totals())
+        self.totals.update(
+            learner_samples=learner.samples_per_burst, updates=learner.updates - before
+        )
+        return feedback and pack(Header("learner", learner.updates, learner.updates), feedback)
+
+    def evaluate(self) -> dict[str, float]:
+        self._evaluator.policy.take(self.learner.weights.networks[0]["scores"].state_dict())
+        return self._evaluator(Seeds(self.config.eval.first_seed), self.config.eval.episodes)
+
+    def snapshot(self) -> tuple[Tensors, dict[str, float]]:
+        return self.learner.state(), dict(self.totals)

@@ -1,0 +1,1 @@
+"""Networks and learning algorithms. Nothing here knows of Ray."""

@@ -1,0 +1,106 @@
+"""What every learner offers to the layouts."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raydqn.kernels.device import as_tensor, captured, finish, upload
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.records import Records
+from raydqn.learner.optimizer import Adam
+from raydqn.learner.weights import Weights
+
+
+class Learner:
+    """Its network named "scores" is the policy: the best legal score is the greedy action."""
+
+    weights: Weights
+    batch: Records | None = None  # where each burst's samples arrive; None if it plays alone
+    updates = 0  # so far, which is the version of the weights
+    samples_per_burst: int
+
+    def prepare(self) -> None:
+        """Compile, so that the first burst is as fast as any."""
+
+    def learn(self, batch: Records | None, progress: float) -> Records | None:
+        """Start a burst of updates, and return what the replay needs to hear of it."""
+        raise NotImplementedError
+
+    def metrics(self) -> dict[str, float]:
+        """Figures of the last burst."""
+        return {}
+
+    def take_totals(self) -> dict[str, float]:
+        """From a learner that plays alone: `env_steps` and `episode_*` since the last call."""
+        return {}
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Views of all that a checkpoint holds."""
+        rows = dict(zip(("online", "target"), self.weights.values, strict=False))
+        return self._named(rows)
+
+    def state(self) -> dict[str, np.ndarray]:
+        finish(self.weights.device)
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.tensors().items()}
+
+    def load(self, stored: Mapping[str, np.ndarray], weights_only: bool = False) -> None:
+        """Go on from a checkpoint, or with `weights_only`, start anew from its networks."""
+        for name, tensor in self.tensors().items():
+            source = name.replace("target.", "online.", 1) if weights_only else name
+            if weights_only and not source.startswith("online."):
+                continue
+            if weights_only and source not in stored and not source.startswith("online.scores."):
+                continue  # a policy need not bring a critic
+            if source not in stored or stored[source].shape != tensor.shape:
+                raise RaydqnError(f"the checkpoint has no {source} of shape {tuple(tensor.shape)}")
+            tensor.copy_(as_tensor(stored[source]))
+        self.weights.changed()
+
+    def _named(self, flats: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {
+            f"{prefix}.{name}": view
+            for prefix, flat in flats.items()
+            for name, view in self.weights.named(flat).items()
+        }
+
+
+class GradientLearner(Learner):
+    """Runs `burst` on each batch, as one CUDA graph."""
+
+    batch: Records
+    optimizer: Adam
+    _captured: Callable[[], None] | None = None
+
+    def burst(self) -> None:
+        """Every update that one batch feeds. It may only queue work on the device."""
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        """Compile and capture, on a batch that is valid and that changes nothing."""
+        before = {name: tensor.clone() for name, tensor in self.tensors().items()}
+        self._captured = captured(self.burst, self.weights.device)
+        for name, tensor in self.tensors().items():
+            tensor.copy_(before[name])
+        self.weights.changed()
+
+    def run_burst(self, batch: Records | None) -> None:
+        assert batch is not None and self._captured is not None
+        upload(self.batch.block, batch.block)
+        self._captured()
+        self.updates += self.optimizer.burst
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "learning_rate": self.optimizer.learning_rate * self.optimizer.damping.item(),
+            "grad_norm": self.optimizer.norm.item(),
+        }
+
+    def tensors(self) -> dict[str, Tensor]:
+        moments = {"adam.mean": self.optimizer.mean, "adam.square": self.optimizer.square}
+        return {**super().tensors(), **self._named(moments)}
+
+    def _setting(self, value: float = 0.0) -> Tensor:
+        """A number that changes from burst to burst, where a captured graph can read it."""
+        return torch.full((1,), value, device=self.weights.device)

@@ -1,0 +1,130 @@
+"""The default network, and the step from stored observations to its inputs."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.loading import import_object
+from raydqn.kernels.spaces import Categories, Flags, Observation, Values
+from raydqn.learner.config import NetworkConfig
+
+_ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "mish": nn.Mish,
+    "swish": nn.SiLU,
+    "tanh": nn.Tanh,
+}
+_NORMS: dict[str, Any] = {"none": nn.Identity, "layer": nn.LayerNorm, "rms": nn.RMSNorm}
+
+
+def build_network(config: NetworkConfig, observation: Observation, outputs: int) -> nn.Module:
+    """A module from (batch, observation.features) to (batch, outputs)."""
+    if not config.module:
+        return MLP(config, observation.features, outputs)
+    factory = import_object(config.module)
+    try:
+        extra = {"config": config} if "config" in inspect.signature(factory).parameters else {}
+        network = factory(observation, outputs, **extra)
+    except TypeError as error:
+        raise RaydqnError(f"{config.module} must take (observation, outputs): {error}") from error
+    if not isinstance(network, nn.Module):
+        raise RaydqnError(f"{config.module} must give a torch.nn.Module")
+    return network
+
+
+class Encoder(nn.Module):
+    """Scales values, makes categories one-hot and unpacks flags."""
+
+    scale: Tensor
+    shift: Tensor
+    starts: Tensor
+    bits: Tensor
+
+    def __init__(self, observation: Observation) -> None:
+        super().__init__()
+        self.observation = observation
+        if isinstance(observation, Values):
+            low, high = torch.tensor((observation.low, observation.high)).expand(
+                2, observation.size
+            )
+            buffers = {"scale": 2 / (high - low), "shift": (low + high) / (low - high)}
+        elif isinstance(observation, Categories):
+            buffers = {"starts": torch.tensor((0, *observation.counts[:-1])).cumsum(0)}
+        else:
+            buffers = {"bits": (torch.arange(256)[:, None] >> torch.arange(8) & 1).float()}
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+
+    def forward(self, stored: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        if isinstance(self.observation, Flags):
+            bits = functional.embedding(stored.int(), self.bits.to(dtype))
+            return bits.flatten(1)[:, : self.observation.count]
+        return self.raw(stored, dtype)
+
+    def raw(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """From observations as users see them, in which flags are not packed."""
+        if isinstance(self.observation, Values):
+            return torch.addcmul(self.shift, observations.flatten(1).float(), self.scale).to(dtype)
+        if isinstance(self.observation, Flags):
+            return observations.to(dtype)
+        shape = (observations.shape[0], self.observation.features)
+        empty = torch.zeros(shape, dtype=dtype, device=observations.device)
+        return empty.scatter_(1, observations.long() + self.starts, 1)
+
+
+class MLP(nn.Module):
+    def __init__(self, config: NetworkConfig, inputs: int, outputs: int) -> None:
+        super().__init__()
+        depth = len(config.hidden)
+        names = config.activation * depth if len(config.activation) == 1 else config.activation
+        if len(names) != depth:
+            raise RaydqnError(f"network.activation needs one name or {depth}, not {len(names)}")
+        self.config = config
+        self.dueling = config.dueling and outputs > 1
+        widths = (inputs, *config.hidden, outputs + self.dueling)
+        self.gate = nn.Linear(inputs, inputs) if config.attention else None
+        self.layers = nn.ModuleList(
+            (NoisyLinear if config.noisy and index else nn.Linear)(widths[index], widths[index + 1])
+            for index in range(depth + 1)
+        )
+        self.norms = nn.ModuleList(_NORMS[config.normalization](width) for width in config.hidden)
+        self.activations = nn.ModuleList(_ACTIVATIONS[name]() for name in names)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.gate is not None:
+            x = x * 2 * self.gate(x).sigmoid()
+        for layer, norm, activation in zip(self.layers, self.norms, self.activations, strict=False):
+            x = activation(norm(layer(x)))
+        x = self.layers[-1](x).float()
+        if not self.dueling:
+            return x
+        advantages, value = x[:, :-1], x[:, -1:]
+        return advantages + (value - advantages.mean(1, keepdim=True))
+
+
+class NoisyLinear(nn.Linear):
+    """Factorised Gaussian noise, drawn for each row so that every environment explores alone."""
+
+    explores = False  # set by those who act and learn; a loaded policy is free of noise
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), 0.5 / inputs**0.5))
+        self.bias_sigma = nn.Parameter(torch.full((outputs,), 0.5 / inputs**0.5))
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = super().forward(x)
+        if not self.explores:
+            return mean
+        spread = functional.linear(x * _noise_like(x), self.weight_sigma, self.bias_sigma)
+        return mean + spread * _noise_like(mean)
+
+
+def _noise_like(x: Tensor) -> Tensor:
+    noise = torch.randn_like(x)
+    return noise.abs().sqrt().copysign(noise)

@@ -1,0 +1,67 @@
+"""Gradient clipping, Adam and the target's update, in one pass over the weights."""
+
+import math
+
+import numpy as np
+import torch
+
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.device import upload
+from raydqn.learner.config import LearningConfig
+from raydqn.learner.weights import Weights
+
+BETA1, BETA2 = 0.9, 0.999
+
+
+class Adam:
+    """A burst of updates is one CUDA graph, so its rates go to the device ahead of it."""
+
+    def __init__(self, weights: Weights, config: LearningConfig, burst: int) -> None:
+        self.weights = weights
+        self.config = config
+        self.burst = burst
+        self.mean = torch.zeros_like(weights.gradient)
+        self.square = torch.zeros_like(weights.gradient)
+        self.norm = torch.zeros(1, device=weights.device)
+        self.damping = torch.ones(1, device=weights.device)  # multiplies the learning rate
+        self.learning_rate = config.learning_rate
+        self._plan = torch.zeros((burst, 3), device=weights.device)
+        self._has_target = len(weights.values) > 1
+        self._online, self._target = weights.values[0], weights.values[-1]
+
+    def plan(self, done: int, progress: float, tau: float = 0.0, period: int = 1) -> None:
+        """Set the rates of the next burst, which follows `done` updates."""
+        self.learning_rate = self.config.learning_rate * anneal(1, self.config.final_rate, progress)
+        update = done + 1 + np.arange(self.burst)
+        columns = (
+            self.learning_rate / (1 - BETA1**update),
+            1 / (1 - BETA2**update),
+            tau * (update % period == 0),
+        )
+        upload(self._plan, torch.from_numpy(np.stack(columns, 1, dtype=np.float32)))
+
+    def step(self, update: int) -> None:
+        """Apply and clear the gradient, as update number `update` of the burst."""
+        torch.linalg.vector_norm(self.weights.gradient, dim=0, keepdim=True, out=self.norm)
+        self._step(len(self.mean), update)
+        self.weights.changed()
+
+    @kernel
+    def _step(self, i: int, update: int) -> None:
+        norm = float(self.norm[0])
+        if not math.isfinite(norm):
+            raise FloatingPointError("the loss is not finite")
+        rate, correction, tau = self._plan[update]
+        gradient = self.weights.gradient[i] * min(1.0, self.config.max_grad_norm / (norm + 1e-12))
+        self.weights.gradient[i] = 0
+        mean = BETA1 * self.mean[i] + (1 - BETA1) * gradient
+        square = BETA2 * self.square[i] + (1 - BETA2) * gradient * gradient
+        self.mean[i], self.square[i] = mean, square
+        spread = math.sqrt(square * correction) + self.config.adam_epsilon
+        self._online[i] -= rate * self.damping[0] * mean / spread
+        if self._has_target:
+            self._target[i] = (1 - tau) * self._target[i] + tau * self._online[i]
+
+
+def anneal(start: float, end: float, progress: float) -> float:
+    return start + (end - start) * min(progress, 1.0)

@@ -1,0 +1,84 @@
+"""A trained policy, as users hold it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.spaces import Categories, Flags, Spaces, Values
+from raydqn.learner.config import NetworkConfig
+from raydqn.learner.networks import Encoder, build_network
+
+
+class Policy(nn.Module):
+    """Greedy, in float32 and free of noise. `forward` is `act` for tensors, with no checks."""
+
+    def __init__(self, spaces: Spaces, config: NetworkConfig) -> None:
+        super().__init__()
+        self.spaces = spaces
+        self.encoder = Encoder(spaces.observation)
+        self.network = build_network(config, spaces.observation, spaces.actions)
+        self.eval().requires_grad_(False)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.encoder.buffers()).device
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        observation = self.spaces.observation
+        if isinstance(observation, Values):
+            return observation.shape
+        return (observation.count if isinstance(observation, Flags) else observation.size,)
+
+    def take(self, weights: Mapping[str, Tensor]) -> None:
+        """Copy in the network's weights. Integer buffers count batches, and are not kept."""
+        own = {n: t for n, t in self.network.state_dict().items() if not t.is_floating_point()}
+        try:
+            self.network.load_state_dict({**own, **weights})
+        except RuntimeError as error:
+            raise RaydqnError(f"the stored weights do not fit the network: {error}") from error
+
+    def scores(self, observations: Tensor) -> Tensor:
+        """Q-values or logits for a batch of raw observations."""
+        return self.network(self.encoder.raw(observations))
+
+    def forward(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
+        scores = self.scores(observations)
+        if mask is None and self.spaces.observation_is_mask:
+            mask = observations
+        if mask is not None:
+            scores = scores.masked_fill(mask == 0, -torch.inf)
+        return scores.argmax(1)
+
+    def act(self, observations: Any, mask: Any = None) -> Any:
+        """The best legal action for each raw observation: a tensor for a tensor, else an array."""
+        batch = self._batch("observations", observations, self.observation_shape)
+        if batch.is_floating_point() and not batch.isfinite().all():
+            raise RaydqnError("the observations hold a NaN or an infinity")
+        if (
+            isinstance(space := self.spaces.observation, Categories)
+            and not ((batch >= 0) & (batch < torch.tensor(space.counts, device=self.device))).all()
+        ):
+            raise RaydqnError("an observation holds a code outside its category")
+        if mask is None and self.spaces.observation_is_mask:
+            mask = batch
+        if mask is not None:
+            mask = self._batch("mask", mask, (self.spaces.actions,))
+            if len(mask) != len(batch) or not mask.any(1).all():
+                raise RaydqnError("the mask needs a row with a legal action for each observation")
+        actions = self(batch, mask)
+        if isinstance(observations, Tensor):
+            return actions.to(observations.device)
+        return actions.cpu().numpy()
+
+    def _batch(self, name: str, given: Any, shape: tuple[int, ...]) -> Tensor:
+        on_device = isinstance(given, Tensor) or hasattr(given, "__cuda_array_interface__")
+        batch = torch.as_tensor(given if on_device else np.array(given), device=self.device)
+        if batch.shape[1:] != shape:
+            wanted = ", ".join(map(str, ("batch", *shape)))
+            raise RaydqnError(f"{name} must have shape ({wanted}), not {tuple(batch.shape)}")
+        return batch

@@ -1,0 +1,168 @@
+"""PPO with masks, for rollouts that may be a few updates old.
+
+The ratio is clipped around the policy as it stands when a batch arrives. Each sample is weighed
+by that policy's probability over the acting policy's, so with no lag this is ordinary PPO.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from raydqn.kernels.batch import is_legal
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.random import derive, shuffled
+from raydqn.kernels.records import Records, copy_array, copy_record, schema
+from raydqn.kernels.spaces import Spaces
+from raydqn.learner.base import GradientLearner
+from raydqn.learner.config import NetworkConfig, PPOConfig
+from raydqn.learner.networks import MLP, build_network
+from raydqn.learner.optimizer import Adam, anneal
+from raydqn.learner.transitions import log_partition, masks_of, ppo_transition
+from raydqn.learner.weights import Weights
+
+MAX_LAG_WEIGHT = 2.0
+_FIGURES = ("kl", "clip_fraction", "entropy")
+
+
+def ppo_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) -> Weights:
+    towers = {}
+    for name, outputs, gain in (("scores", spaces.actions, 0.01), ("value", 1, 1.0)):
+        towers[name] = tower = build_network(network, spaces.observation, outputs)
+        if isinstance(tower, MLP):  # a small last layer makes the first policy nearly uniform
+            for layer in tower.layers:
+                assert isinstance(layer, nn.Linear)
+                nn.init.orthogonal_(layer.weight, gain if layer is tower.layers[-1] else 2**0.5)
+                nn.init.zeros_(layer.bias)
+    return Weights(towers, network, device)
+
+
+class PPO(GradientLearner):
+    """A batch is `shape` = (rollouts, steps, environments) transitions, in that order."""
+
+    def __init__(
+        self,
+        config: PPOConfig,
+        network: NetworkConfig,
+        spaces: Spaces,
+        device: torch.device,
+        shape: tuple[int, int, int],
+    ) -> None:
+        self.config = config
+        self.spaces = spaces
+        self.rollouts, self.steps, self.lanes = shape
+        self.weights = ppo_weights(network, spaces, device)
+        self.policy = self.weights.runner("scores", spaces.observation)
+        self.value = self.weights.runner("value", spaces.observation)
+        self.optimizer = Adam(self.weights, config, config.epochs * config.minibatches)
+
+        count, size = math.prod(shape), math.prod(shape) // config.minibatches
+        self.samples_per_burst = size * self.optimizer.burst
+        self.batch = Records.zeros(ppo_transition(spaces), count, device)
+        if (masks := masks_of(self.batch, spaces)) is not None:
+            masks.fill_(255)
+        kept = {n: self.batch.dtype[n] for n in ("obs", "mask", "action") if hasattr(self.batch, n)}
+        estimates = dict.fromkeys(("log_prob", "weight", "advantage", "target"), "float32")
+        self.samples = Records.zeros(schema({**kept, **estimates}), count, device)
+        self.minibatch = Records.zeros(self.samples.dtype, size, device)
+        self._logit_gradient = torch.zeros((size, spaces.actions), device=device)
+        self._value_gradient = torch.zeros((size, 1), device=device)
+        self._figures = torch.zeros((len(_FIGURES), size), device=device)
+        self._advantages = torch.zeros(count, device=device)
+        self._moments = torch.zeros(2, device=device)  # the advantages' deviation and mean
+        self._entropy_weight = self._setting()
+        self._shuffle_key = torch.zeros(1, dtype=torch.int64, device=device)
+        self._seed = int(torch.randint(2**53, ()))
+
+    def learn(self, batch: Records | None, progress: float) -> None:
+        self.optimizer.plan(self.updates, progress)
+        left = anneal(1, self.config.final_entropy, progress)
+        self._entropy_weight.fill_(self.config.entropy * left)
+        self._shuffle_key.fill_(derive(self._seed, self.updates))
+        self.run_burst(batch)
+
+    def burst(self) -> None:
+        self.estimate()
+        batch, size = self.minibatch, len(self.minibatch)
+        for update in range(self.optimizer.burst):
+            self._gather(size, *divmod(update, self.config.minibatches))
+            logits, policy_backward = self.policy.differentiate(batch.obs)
+            values, value_backward = self.value.differentiate(batch.obs)
+            self._loss(size, masks_of(batch, self.spaces), logits, values)
+            policy_backward(self._logit_gradient)
+            value_backward(self._value_gradient)
+            self.optimizer.step(update)
+
+    def estimate(self) -> None:
+        """Fill `samples` with advantages, value targets and the present log-probabilities."""
+        batch = self.batch
+        self._trace(self.rollouts * self.lanes, self.value(batch.obs), self.value(batch.next_obs))
+        self._anchor(len(batch), masks_of(batch, self.spaces), self.policy(batch.obs))
+        torch.stack(torch.std_mean(self._advantages, correction=0), out=self._moments)
+
+    @kernel
+    def _trace(self, column: int, values: Tensor, next_values: Tensor) -> None:
+        """GAE down one environment's steps. A time limit ends the trace, but still bootstraps."""
+        rollout, lane = divmod(column, self.lanes)
+        advantage = 0.0
+        for step in range(self.steps - 1, -1, -1):
+            row = (rollout * self.steps + step) * self.lanes + lane
+            record = self.batch[row]
+            carried = 0.0 if record.last else self.config.gae_lambda * advantage
+            ahead = record.discount * (next_values[row, 0] + carried)
+            advantage = record.reward + ahead - values[row, 0]
+            self._advantages[row] = advantage
+            self.samples[row].target = advantage + values[row, 0]
+
+    @kernel
+    def _anchor(self, row: int, masks: Tensor | None, logits: Tensor) -> None:
+        record, sample = self.batch[row], self.samples[row]
+        copy_array(sample.obs, record.obs)
+        if self.spaces.mask_bytes:
+            copy_array(sample.mask, record.mask)
+        sample.action = record.action
+        sample.advantage = self._advantages[row]
+        sample.log_prob = logits[row, record.action] - log_partition(logits, masks, row)
+        sample.weight = min(math.exp(sample.log_prob - record.log_prob), MAX_LAG_WEIGHT)
+
+    @kernel
+    def _gather(self, row: int, epoch: int, part: int) -> None:
+        key = derive(int(self._shuffle_key[0]), epoch)
+        place = part * len(self.minibatch.block) + row
+        copy_record(self.minibatch[row], self.samples[shuffled(key, place, len(self.batch.block))])
+
+    @kernel
+    def _loss(self, row: int, masks: Any, logits: Tensor, values: Tensor) -> None:
+        """The gradients of the mean of: value error, less clipped gain, less entropy bonus."""
+        sample, share = self.minibatch[row], 1 / len(logits)
+        partition = log_partition(logits, masks, row)
+        log_ratio = logits[row, sample.action] - partition - sample.log_prob
+        ratio = math.exp(log_ratio)
+        advantage = (sample.advantage - self._moments[1]) / (self._moments[0] + 1e-8)
+        clipped = (ratio - 1 if advantage > 0 else 1 - ratio) > self.config.clip
+        gain = 0.0 if clipped else sample.weight * ratio * advantage
+
+        entropy, gradients = 0.0, self._logit_gradient[row]
+        for action in range(self.spaces.actions):
+            log_prob = logits[row, action] - partition
+            gradients[action] = math.exp(log_prob) if is_legal(masks, row, action) else 0.0
+            entropy -= float(gradients[action] * log_prob)
+        for action in range(self.spaces.actions):
+            chance = float(gradients[action])
+            bonus = -self._entropy_weight[0] * chance * (logits[row, action] - partition + entropy)
+            gradients[action] = -share * (gain * ((action == sample.action) - chance) + bonus)
+
+        error = values[row, 0] - sample.target
+        self._value_gradient[row, 0] = share * 2 * self.config.value_weight * error
+        self._figures[0, row] = ratio - 1 - log_ratio
+        self._figures[1, row] = abs(ratio - 1) > self.config.clip
+        self._figures[2, row] = entropy
+
+    def metrics(self) -> dict[str, float]:
+        unexplained = self._advantages.var() / self.samples.target.var().clamp(min=1e-12)
+        return {
+            **dict(zip(_FIGURES, self._figures.mean(1).tolist(), strict=True)),
+            "explained_variance": 1 - unexplained.item(),
+            **super().metrics(),
+        }

@@ -1,0 +1,105 @@
+"""A run's folder: its config, metrics, summary and checkpoints."""
+
+import json
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+
+from raydqn.checkpoints import atomic
+from raydqn.config import Config
+from raydqn.kernels.errors import RaydqnError
+from raydqn.settings import build, flatten, read_toml, to_dict
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @staticmethod
+    def create(out: Path | str | None, config: Config) -> "Run":
+        """A new folder. One that holds anything is refused."""
+        try:
+            path = _fresh_folder(config) if out is None else Path(out).expanduser()
+            if path.exists() and (not path.is_dir() or any(path.iterdir())):
+                raise RaydqnError(f"{path} already exists; choose another --out, or resume it")
+            (path / "checkpoints").mkdir(parents=True)
+        except OSError as error:
+            raise RaydqnError(f"cannot create {error.filename}: {error.strerror}") from error
+        run = Run(path)
+        run.write_config(config)
+        return run
+
+    @staticmethod
+    def open(path: Path | str) -> "Run":
+        run = Run(Path(path).expanduser())
+        if not (run.path / "config.toml").is_file():
+            raise RaydqnError(f"{path} is not a run folder: it has no config.toml")
+        return run
+
+    @property
+    def config(self) -> Config:
+        return build(Config, flatten(read_toml(self.path / "config.toml")))
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return dict(json.loads((self.path / "summary.json").read_text(encoding="utf-8")))
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        path = self.path / "metrics.jsonl"
+        text = path.read_text(encoding="utf-8") if path.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]  # a crash can cut the last
+
+    def checkpoint(self, name: str) -> Path:
+        """The path of "latest", "best" or "replay"."""
+        return self.path / "checkpoints" / f"{name}.safetensors"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise RaydqnError(f"another process is training {self.path}") from error
+        with lock:
+            yield
+
+    def write_config(self, config: Config) -> None:
+        self._write("config.toml", tomli_w.dumps(to_dict(config)))
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self._write("summary.json", json.dumps(summary, indent=2) + "\n")
+
+    def append_metrics(self, record: dict[str, Any]) -> None:
+        finite = {k: v for k, v in record.items() if not isinstance(v, float) or math.isfinite(v)}
+        try:
+            with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
+                file.write(json.dumps(finite) + "\n")
+        except OSError as error:
+            raise RaydqnError(f"cannot write {self.path / 'metrics.jsonl'}: {error}") from error
+
+    def rewind_metrics(self, seconds: float) -> None:
+        """Forget what was logged after the checkpoint from which a run goes on."""
+        kept = (record for record in self.metrics if record["train_seconds"] <= seconds)
+        self._write("metrics.jsonl", "".join(json.dumps(record) + "\n" for record in kept))
+
+    def _write(self, name: str, text: str) -> None:
+        with atomic(self.path / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+
+def _fresh_folder(config: Config) -> Path:
+    name = "".join(c if c.isalnum() else "-" for c in config.env.rpartition(":")[2].lower())
+    path = Path("runs") / f"{name}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
+    try:
+        path.mkdir(parents=True)
+    except FileExistsError:
+        return Path(tempfile.mkdtemp(prefix=f"{path.name}-", dir=path.parent))
+    return path

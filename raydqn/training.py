@@ -1,0 +1,187 @@
+"""`train` and `resume`: check everything that can be checked, then hand a layout to the driver."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from raydqn.algorithms import Algorithm, algorithm_for
+from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
+from raydqn.config import Config
+from raydqn.dashboard import dashboard
+from raydqn.driver import Callback, Driver
+from raydqn.environments import checked_spaces
+from raydqn.interrupts import interruptible
+from raydqn.kernels.device import choose_device
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.loading import reference_to
+from raydqn.kernels.random import derive
+from raydqn.layouts.base import Layout, Start
+from raydqn.layouts.inline import inline_layout
+from raydqn.layouts.ray_start import uses_own_ray
+from raydqn.learner.networks import build_network
+from raydqn.run_folder import Run
+from raydqn.settings import build, flatten, layer, read_toml, to_dict, with_presets
+from raydqn.tensorboard_log import tensorboard_log
+
+
+def train(
+    env: str | type | None = None,
+    *,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    callbacks: Iterable[Callback] = (),
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train on `env`, and return the run.
+
+    `settings` are config fields, as in `seconds=30, dqn={"learning_rate": 3e-4}`. They win over
+    the TOML file `config`, which wins over the preset. Each callback gets every metrics record.
+    """
+    env = reference_to(env) if isinstance(env, type) else env
+    given = layer(flatten(read_toml(config)) if config else {}, flatten({**settings, "env": env}))
+    algorithm = checked_algorithm(resolve(given))
+    resolved = algorithm.config
+    start = Start(derive(resolved.seed, 0), _first_weights(algorithm) if resolved.init else None)
+    run = Run.create(out, resolved)
+    with run.locked():
+        return _drive(run, algorithm, start, {}, callbacks, quiet)
+
+
+def resume(
+    run: str | Path,
+    *,
+    seconds: float | None = None,
+    steps: int | None = None,
+    callbacks: Iterable[Callback] = (),
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Go on from a run's latest checkpoint: for `seconds` or `steps` more, or to its budget's end.
+
+    `settings` change its config from here on, as in `device="cpu"`.
+    """
+    folder = Run.open(run)
+    with folder.locked():
+        latest = Checkpoint.read(folder.checkpoint("latest"))
+        totals = latest.counters["totals"]
+        more = build(Config, layer({}, {"seconds": seconds, "steps": steps}))
+        budget = {
+            "seconds": more.seconds and more.seconds + totals["train_seconds"],
+            "steps": more.steps and more.steps + totals.get("env_steps", 0),
+        }
+        stored = flatten(to_dict(folder.config))
+        algorithm = checked_algorithm(resolve(layer(stored, flatten({**settings, **budget}))))
+        config = algorithm.config
+        if config.progress(totals["train_seconds"], totals.get("env_steps", 0)) >= 1:
+            raise RaydqnError(f"{run} has used its budget; give --seconds or --steps to go on")
+        _check_weights(algorithm, latest, str(run))
+        replay = folder.checkpoint("replay")
+        key = derive(config.seed, latest.counters["starts"])
+        start = Start(key, latest.tensors, totals, _stored_replay(replay, config))
+        folder.write_config(config)
+        folder.rewind_metrics(totals["train_seconds"])
+        return _drive(folder, algorithm, start, latest.counters, callbacks, quiet)
+
+
+def resolve(given: Mapping[str, Any]) -> Config:
+    """The full config for these settings, with a device chosen and its files' paths absolute."""
+    asked = build(Config, dict(given))
+    if not asked.env:
+        raise RaydqnError("name an environment, or give a config file that does")
+    local = _is_local(asked)
+    device = choose_device(asked.device) if local or asked.device == "auto" else asked.device
+    config = build(Config, with_presets(dict(given), device))
+    for role in (config.rollout, config.replay):
+        if local and role.device == "cuda":
+            choose_device(role.device)
+    network = replace(config.network, module=_anchored(config.network.module))
+    demos = config.demos and str(Path(config.demos).expanduser().resolve())
+    return replace(config, env=_anchored(config.env), network=network, demos=demos)
+
+
+def checked_algorithm(config: Config) -> Algorithm:
+    algorithm = algorithm_for(config, checked_spaces(config.env, config.options))
+    rollout, judged = config.rollout, config.eval
+    if rollout.first_seed + rollout.seed_count > 2**32:
+        raise RaydqnError("rollout.first_seed + rollout.seed_count must be at most 2**32")
+    if -judged.episodes < judged.first_seed - rollout.first_seed < rollout.seed_count:
+        raise RaydqnError("the seeds from eval.first_seed overlap those from rollout.first_seed")
+    if config.layout == "inline" and config.address:
+        raise RaydqnError("an address needs the ray layout")
+    _scores_network(algorithm)
+    algorithm.check(_is_local(config))
+    return algorithm
+
+
+def _drive(
+    run: Run,
+    algorithm: Algorithm,
+    start: Start,
+    counters: Mapping[str, Any],
+    callbacks: Iterable[Callback],
+    quiet: bool,
+) -> Run:
+    with interruptible() as stop, ExitStack() as stack:
+        sinks = [stack.enter_context(dashboard(run, algorithm.config, quiet)), *callbacks]
+        if algorithm.config.tensorboard:
+            sinks.append(stack.enter_context(tensorboard_log(run)))
+        Driver(run, algorithm, counters, sinks, stop).drive(_layout(algorithm, start))
+    return run
+
+
+def _layout(algorithm: Algorithm, start: Start) -> AbstractContextManager[Layout]:
+    if algorithm.config.layout == "inline":
+        return inline_layout(algorithm, start)
+    from raydqn.layouts.ray_layout import ray_layout  # importing Ray takes a second
+
+    return ray_layout(algorithm, start)
+
+
+def _is_local(config: Config) -> bool:
+    return config.layout == "inline" or uses_own_ray(config.address)
+
+
+def _anchored(reference: str) -> str:
+    """`file.py:Name` in a form that holds from any folder."""
+    place, _, name = reference.rpartition(":")
+    return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else reference
+
+
+def _scores_network(algorithm: Algorithm) -> torch.nn.Module:
+    spaces = algorithm.spaces
+    with torch.random.fork_rng(devices=[]):
+        return build_network(algorithm.config.network, spaces.observation, spaces.actions)
+
+
+def _first_weights(algorithm: Algorithm) -> Mapping[str, Any]:
+    checkpoint = Checkpoint.read(find_policy(algorithm.config.init))
+    _check_weights(algorithm, checkpoint, algorithm.config.init)
+    return checkpoint.tensors
+
+
+def _check_weights(algorithm: Algorithm, checkpoint: Checkpoint, name: str) -> None:
+    network = _scores_network(algorithm).state_dict()
+    wanted = {POLICY_PREFIX + key: t.shape for key, t in network.items() if t.is_floating_point()}
+    stored = {key: array.shape for key, array in checkpoint.policy_only().tensors.items()}
+    if stored != wanted:
+        raise RaydqnError(
+            f"the network in {name} does not fit this environment and these network settings; "
+            f"it has {checkpoint.config.get('env')} and {checkpoint.config.get('network')}"
+        )
+
+
+def _stored_replay(path: Path, config: Config) -> Mapping[str, Any] | None:
+    if not path.exists():
+        return None
+    try:
+        stored = Checkpoint.read(path)
+    except RaydqnError as error:
+        raise RaydqnError(f"{error}; delete it to resume with an empty replay") from error
+    if stored.counters["capacity"] != config.replay.capacity:
+        raise RaydqnError(f"{path} has another replay.capacity; delete it to resume without it")
+    return stored.tensors

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from raydqn.kernels.compiler import cuda, launch
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+os.environ.pop("RAY_ADDRESS", None)  # tests start a private Ray, and never join the user's
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device("cuda", 0) if request.param == "cuda" else torch.device("cpu")
+
+
+@pytest.fixture(scope="session")
+def built_for_gpu():
+    return set()
+
+
+@pytest.fixture(autouse=True)
+def every_kernel_compiles_for_sm_90(built_for_gpu):
+    """Whatever a test runs on the CPU must also pass NVRTC, which needs no GPU."""
+    with launch.recorded_cuda_sources() as sources:
+        yield
+    if not torch.cuda.is_available():
+        for source in sources - built_for_gpu:
+            assert cuda.compile_for("sm_90", source)
+            built_for_gpu.add(source)
