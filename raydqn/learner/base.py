@@ -71,6 +71,7 @@ class GradientLearner(Learner):
 
     batch: Records
     optimizer: Adam
+    capturable = True  # false when gradients are averaged on the host, which no graph can hold
     _captured: Callable[[], None] | None = None
 
     def burst(self) -> None:
@@ -80,7 +81,8 @@ class GradientLearner(Learner):
     def prepare(self) -> None:
         """Compile and capture, on a batch that is valid and that changes nothing."""
         before = {name: tensor.clone() for name, tensor in self.tensors().items()}
-        self._captured = captured(self.burst, self.weights.device)
+        device = self.weights.device if self.capturable else torch.device("cpu")
+        self._captured = captured(self.burst, device)
         for name, tensor in self.tensors().items():
             tensor.copy_(before[name])
         self.weights.changed()

@@ -38,6 +38,7 @@ class DQNConfig(LearningConfig):
     burst: int = option(16, "updates between two messages to the replay", 1, 1024)
     n_step: int = option(3, "steps summed into each return", 1, 256)
     huber_delta: float = option(1.0, "errors beyond this count linearly", 1e-6)
+    pessimism: float = option(1.0, "weight of errors where Q is too high; above 1 avoids risk", 0)
     target_tau: float = option(0.01, "share by which the target moves; 1 copies", 0, 1)
     target_period: int = option(1, "updates between two moves of the target", 1)
     beta: float = option(0.4, "exponent of the importance weights at the start", 0, 1)

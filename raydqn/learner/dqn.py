@@ -77,7 +77,9 @@ class DQN(GradientLearner):
             backward(self._q_gradient)
             self.optimizer.step(update)
         if self.config.volatility_damping:
-            self._damp(1, self.feedback.error.mean(0, keepdim=True))
+            mean_error = self.feedback.error.mean(0, keepdim=True)
+            self.optimizer.average(mean_error)
+            self._damp(1, mean_error)
 
     @kernel
     def _loss(
@@ -91,12 +93,13 @@ class DQN(GradientLearner):
         next_target_q: Tensor,
         feedback: Records,
     ) -> None:
-        """The gradient, by Q, of the mean of importance * huber(Q - target)."""
+        """The gradient, by Q, of the weighted mean of huber(Q - target)."""
         action, delta = batch[row].action, self.config.huber_delta
         error = q[row, action] - td_target(batch, masks, row, next_q, next_target_q)
         if not math.isfinite(error):
             raise FloatingPointError("the loss is not finite")
-        self._q_gradient[row, action] = importance[row] * min(max(error, -delta), delta) / len(q)
+        weight = importance[row] * (self.config.pessimism if error > 0 else 1)
+        self._q_gradient[row, action] = weight * min(max(error, -delta), delta) / len(q)
         feedback[row].ticket = batch[row].ticket
         feedback[row].error = abs(error)
 

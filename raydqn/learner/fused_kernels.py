@@ -76,13 +76,14 @@ def backward(
     FIRST: tl.constexpr, SECOND: tl.constexpr, OUTPUTS: tl.constexpr, OUT: tl.constexpr,
     TANH: tl.constexpr, DUELING: tl.constexpr,
 ):  # fmt: skip
+    # Activations are (units, rows) here, so that no product needs its registers transposed.
     first, heads, inputs = tl.arange(0, FIRST), tl.arange(0, OUT), tl.arange(0, IN)[None, :]
     second = tl.program_id(1) * SLICE + tl.arange(0, SLICE)
     used = heads < OUTPUTS + DUELING
     layer1 = _first_layer(w1, b1, INPUTS, IN, FIRST)
     layer2 = tl.load(w2 + second[:, None] * FIRST + first[None, :])
-    layer3 = tl.load(w3 + heads[:, None] * SECOND + second[None, :], used[:, None], 0.0)
-    bias2 = tl.load(b2 + second)[None, :]
+    layer3 = tl.load(w3 + heads[None, :] * SECOND + second[:, None], used[None, :], 0.0)
+    bias2 = tl.load(b2 + second)[:, None]
     narrow: tl.constexpr = w2.dtype.element_ty
 
     sum1 = tl.zeros((FIRST, IN), tl.float32)
@@ -101,14 +102,14 @@ def backward(
         sum3_bias += d3
         d3 = d3.to(narrow)
 
-        h1 = _activate(tl.dot(x, layer1), TANH).to(narrow)
-        h2 = _activate(tl.dot(h1, tl.trans(layer2)) + bias2, TANH)
-        d2 = _chain(tl.dot(d3, layer3), h2, TANH).to(narrow)
-        sum3 = tl.dot(tl.trans(h2.to(narrow)), d3, sum3)
-        sum2 = tl.dot(tl.trans(d2), h1, sum2)
-        sum2_bias = tl.dot(tl.trans(d2), x, sum2_bias)  # x has a column of ones
-        d1 = _chain(tl.dot(d2, layer2), h1.to(tl.float32), TANH).to(narrow)
-        sum1 = tl.dot(tl.trans(d1), x, sum1)
+        h1 = _activate(tl.dot(tl.trans(layer1), tl.trans(x)), TANH).to(narrow)
+        h2 = _activate(tl.dot(layer2, h1) + bias2, TANH)
+        d2 = _chain(tl.dot(layer3, tl.trans(d3)), h2, TANH).to(narrow)
+        sum3 = tl.dot(h2.to(narrow), d3, sum3)
+        sum2 = tl.dot(d2, tl.trans(h1), sum2)
+        sum2_bias = tl.dot(d2, x, sum2_bias)  # x has a column of ones
+        d1 = _chain(tl.dot(tl.trans(layer2), d2), h1.to(tl.float32), TANH).to(narrow)
+        sum1 = tl.dot(d1, x, sum1)
 
     ones = inputs == INPUTS
     tl.atomic_add(dw1 + first[:, None] * INPUTS + inputs, sum1, inputs < INPUTS, "relaxed")

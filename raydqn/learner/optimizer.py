@@ -1,6 +1,7 @@
 """Gradient clipping, Adam and the target's update, in one pass over the weights."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -25,6 +26,8 @@ class Adam:
         self.norm = torch.zeros(1, device=weights.device)
         self.damping = torch.ones(1, device=weights.device)  # multiplies the learning rate
         self.learning_rate = config.learning_rate
+        # Replaces a tensor by its mean over data-parallel learners.
+        self.average: Callable[[torch.Tensor], None] = lambda _: None
         self._plan = torch.zeros((burst, 3), device=weights.device)
         self._has_target = len(weights.values) > 1
         self._online, self._target = weights.values[0], weights.values[-1]
@@ -42,6 +45,7 @@ class Adam:
 
     def step(self, update: int) -> None:
         """Apply and clear the gradient, as update number `update` of the burst."""
+        self.average(self.weights.gradient)
         torch.linalg.vector_norm(self.weights.gradient, dim=0, keepdim=True, out=self.norm)
         self._step(len(self.mean), update)
         self.weights.changed()

@@ -1,0 +1,1 @@
+"""Measurements of speed, run by `raydqn bench`."""

@@ -1,0 +1,116 @@
+"""The two workloads on which peers are timed. benchmarks/peers/jax_cartpole.py defines them."""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from raydqn.cli.flags import add_config_flags, parse
+from raydqn.kernels.loading import coerce
+from raydqn.settings import Settings, layer
+
+if TYPE_CHECKING:
+    from raydqn.learner.policy import Policy
+
+__all__ = ["add_arguments", "parse", "run"]
+
+SOLVED = 475
+_ENVS = {"cpu": 1024, "cuda": 16384}
+_REPORTED = ("steps_per_s", "replay_ratio", "policy_lag", "stale_priority_share", "train_seconds")
+
+
+def dqn_workload(envs: int, device: str) -> Settings:
+    """One batch of `envs` samples for each step of all environments."""
+    burst = min(max(2**20 // envs, 4), 32) if device == "cuda" else 8
+    return {
+        "network.hidden": (256, 256),
+        "network.activation": ("relu",),
+        "network.dueling": True,
+        "rollout.envs": envs,
+        "rollout.steps": burst,
+        "replay.capacity": 2**22,
+        "replay.ratio": 1.0,
+        "replay.warmup": 0,
+        "replay.alpha": 0.6,
+        "dqn.batch_size": envs,
+        "dqn.burst": burst,
+        "dqn.n_step": 1,
+        "dqn.gamma": 0.99,
+        "dqn.learning_rate": 1e-3,
+        "dqn.target_tau": 0.05,
+        "dqn.beta": 0.4,
+        "dqn.final_beta": 0.4,
+        "dqn.first_priority": "top",
+    }
+
+
+def ppo_workload(envs: int, device: str) -> Settings:
+    """32 steps for each rollout, then 4 epochs of 4 shuffled minibatches."""
+    return {
+        "network.hidden": (64, 64),
+        "network.activation": ("tanh",),
+        "rollout.envs": envs,
+        "rollout.steps": 32,
+        "ppo.epochs": 4,
+        "ppo.minibatches": 4,
+        "ppo.gamma": 0.99,
+        "ppo.learning_rate": 3e-3,
+    }
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--envs", metavar="N", help="16384 on a GPU and 1024 on a CPU by default")
+    parser.add_argument("--out", metavar="RUN", help="keep the run in this new folder")
+    add_config_flags(parser, shown=False)
+    parser.epilog = "Any flag of raydqn train is taken too, such as --layout, --seconds and --seed."
+
+
+def run(args: argparse.Namespace) -> None:
+    envs = coerce("--envs", args.envs, int | None)
+    print(json.dumps(measure(args.benchmark, envs, args.settings, args.out)))
+
+
+def measure(algo: str, envs: int | None, given: Settings, out: str | None = None) -> dict[str, Any]:
+    """Train, and report the speed beside each figure that could hide a shortcut."""
+    from raydqn.evaluation import load
+    from raydqn.kernels.device import choose_device
+    from raydqn.training import train
+
+    device = choose_device(given.get("device", "auto"))
+    envs = _ENVS[device] if envs is None else envs
+    workload = {"dqn": dqn_workload, "ppo": ppo_workload}[algo](max(envs, 1), device)
+    common = {
+        "algo": algo,
+        "rollout.envs": envs,
+        "seconds": 5 if device == "cuda" else 20,
+        "eval.episodes": 256,
+        "eval.every_seconds": 0.5 if device == "cuda" else 2,
+        "replay.save_limit_mb": 0,
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = layer(workload | common, given)
+        finished = train("cartpole", out=out or Path(scratch), quiet=True, **settings)
+        summary, config = finished.summary, finished.config
+        solved = (r for r in finished.metrics if r.get("eval_return_mean", 0) >= SOLVED)
+        return {
+            **{"algorithm": algo, "device": device, "layout": config.layout, "envs": envs},
+            **{name: round(summary[name], 3) for name in _REPORTED},
+            "solved_s": next((round(record["train_seconds"], 2) for record in solved), None),
+            "gymnasium_return": gymnasium_return(load(finished.path)),
+        }
+
+
+def gymnasium_return(policy: "Policy", episodes: int = 100) -> float:
+    """The mean return in Gymnasium's own CartPole-v1."""
+    import gymnasium
+    import numpy as np
+
+    envs = gymnasium.make_vec("CartPole-v1", episodes)
+    observations, _ = envs.reset(seed=0)
+    playing, total = np.ones(episodes, bool), 0.0
+    while playing.any():
+        observations, rewards, terminated, truncated, _ = envs.step(policy.act(observations))
+        total += float(np.sum(rewards * playing))
+        playing &= ~(terminated | truncated)
+    return total / episodes

@@ -1,0 +1,58 @@
+"""Inserts, samples and updates CartPole transitions in a full replay, through its frames."""
+
+import argparse
+import json
+from typing import Any
+
+from raydqn.bench.timing import seconds_each
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--capacity", type=int, default=2**24, metavar="N")
+    parser.add_argument("--batch", type=int, metavar="N", help="2**20 on a GPU, 2**14 on a CPU")
+
+
+def run(args: argparse.Namespace) -> None:
+    print(json.dumps(measure(args.device, args.capacity, args.batch)))
+
+
+def measure(device_name: str, capacity: int, batch: int | None = None) -> dict[str, Any]:
+    import torch
+
+    from raydqn.actors.config import ReplayConfig
+    from raydqn.actors.frames import Header, pack
+    from raydqn.actors.prioritized import PrioritizedReplay
+    from raydqn.kernels import envs
+    from raydqn.kernels.device import choose_device, finish
+    from raydqn.kernels.environment import spaces_of
+    from raydqn.kernels.errors import RaydqnError
+    from raydqn.kernels.records import Records
+    from raydqn.learner.transitions import FEEDBACK, dqn_insertion
+
+    device = torch.device(choose_device(device_name))
+    batch = batch or (2**20 if device.type == "cuda" else 2**14)
+    if not 0 < batch <= capacity:
+        raise RaydqnError(f"--batch must be from 1 to the capacity, {capacity}")
+    torch.set_num_threads(1)
+    spaces = spaces_of(envs.create("cartpole"))
+    config = ReplayConfig(capacity=capacity, ratio=1.0, warmup=0)
+    replay = PrioritizedReplay(config, spaces, device, batch, batch, burst=1)
+    fresh = Records.zeros(dqn_insertion(spaces), batch, device)
+    feedback = Records.zeros(FEEDBACK, batch, device)
+    for column in (fresh.obs, fresh.next_obs, fresh.reward, fresh.error, feedback.error):
+        column.uniform_()
+
+    def insert() -> None:
+        replay.insert(pack(Header("bench", replay.inserted), fresh))
+
+    def cycle() -> None:
+        insert()
+        replay.sample()
+        feedback.ticket.copy_(replay.batch.ticket)
+        replay.update(pack(Header("bench", 0), feedback))
+
+    while len(replay) < capacity:
+        insert()
+    speed = batch / seconds_each(cycle, lambda: finish(device), budget=2)
+    return {"device": device.type, "capacity": capacity, "batch": batch, "transitions_per_s": speed}
