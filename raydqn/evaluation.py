@@ -7,7 +7,7 @@ import torch
 
 from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
 from raydqn.config import EVALUATION_SEEDS, Config
-from raydqn.environments import make_batch
+from raydqn.environments import is_gym, make_batch
 from raydqn.kernels.batch import Seeds
 from raydqn.kernels.device import choose_device
 from raydqn.kernels.errors import RaydqnError
@@ -17,6 +17,7 @@ from raydqn.learner.policy import Policy
 from raydqn.settings import build, flatten
 
 _FIGURES = ("episodes", "return_mean", "return_ci95", "length_mean")
+_GYM_LANES = 32
 
 
 def load(policy: str | Path, device: str = "cpu") -> Policy:
@@ -49,7 +50,8 @@ def evaluate(
     if not 0 < episodes <= EVALUATION_SEEDS or seed < 0:
         raise RaydqnError(f"episodes must be from 1 to {EVALUATION_SEEDS}, and seed 0 or more")
     where = torch.device(choose_device(device))
-    envs = make_batch(config.env, config.options, evaluation_lanes(episodes, where), where)
+    lanes = min(episodes, _GYM_LANES) if is_gym(config.env) else evaluation_lanes(episodes, where)
+    envs = make_batch(config.env, config.options, lanes, where)
     seeds = Seeds(0, EVALUATION_SEEDS, seed * episodes % EVALUATION_SEEDS)
     figures = Evaluator(envs, loaded)(seeds, episodes)
     result = {name: figures.pop(name) for name in _FIGURES}

@@ -4,17 +4,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from raydqn.extras import require
 from raydqn.run_folder import Run
 
 
 @contextmanager
 def tensorboard_log(run: Run) -> Iterator[Callable[[dict[str, Any]], None]]:
+    require("tensorboard", "--tensorboard")
     from torch.utils.tensorboard import SummaryWriter
 
-    with SummaryWriter(run.path / "tensorboard") as writer:
+    # A resumed run goes back to its checkpoint, and TensorBoard must forget what came after.
+    kept = run.metrics
+    purge_from = kept[-1]["env_steps"] + 1 if kept else None
+    with SummaryWriter(run.path / "tensorboard", purge_step=purge_from, flush_secs=10) as writer:
 
         def write(record: dict[str, Any]) -> None:
             for name, value in record.items():
-                writer.add_scalar(name, value, record["env_steps"])
+                if isinstance(value, int | float):
+                    writer.add_scalar(name, value, record["env_steps"])
 
         yield write

@@ -65,6 +65,10 @@ class Environment:
         shown = (name for name in declared_state(self) if not name.startswith("_"))
         return "\n".join(f"{name}: {getattr(self, name)}" for name in shown)
 
+    def info(self) -> dict[str, Any]:
+        """Items for Gymnasium's `info`. Plain Python."""
+        return {}
+
     def report(self, act: Act) -> dict[str, float]:
         """Figures for `raydqn eval` that no average over episodes gives. Plain Python."""
         return {}

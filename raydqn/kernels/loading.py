@@ -60,6 +60,7 @@ def import_object(reference: str) -> Any:
     place, _, name = reference.rpartition(":")
     if not place:
         raise RaydqnError(f"{reference!r} must have the form file.py:Name or module:Name")
+    search_working_folder()
     try:
         module = (
             _import_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
@@ -73,6 +74,12 @@ def import_object(reference: str) -> Any:
     if not hasattr(module, name):
         raise unknown(f"name in {place}:", name, [n for n in vars(module) if not n.startswith("_")])
     return getattr(module, name)
+
+
+def search_working_folder() -> None:
+    """Let `raydqn` find the user's modules, as `python -m raydqn` does."""
+    if "" not in sys.path:
+        sys.path.append("")
 
 
 def reference_to(kind: type) -> str:

@@ -1,42 +1,54 @@
 """What an environment shows, in the narrow form in which it is stored and sent."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.loading import coerce
 
 
 @dataclass(frozen=True, init=False)
 class Values:
-    """Numbers. The policy maps `low..high` to -1..1; values outside that range are allowed."""
+    """Numbers. The policy maps `low..high` to -1..1; values outside that range are allowed.
+
+    Where no range is given, training measures one.
+    """
+
+    OPTIONS: ClassVar = ("observation_low", "observation_high")  # replace any environment's range
 
     shape: tuple[int, ...]
     low: tuple[float, ...]  # one for all, or one for each
     high: tuple[float, ...]
     dtype: str
+    has_range: bool = field(compare=False, repr=False)
 
     def __init__(
         self,
         shape: int | Sequence[int],
-        low: ArrayLike = -1.0,
-        high: ArrayLike = 1.0,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        lows, highs = np.broadcast_arrays(np.ravel(low).astype(float), np.ravel(high).astype(float))
+        lows = np.ravel(-1 if low is None else low).astype(float)
+        highs = np.ravel(1 if high is None else high).astype(float)
+        sizes = {len(lows), len(highs)}
+        if len(sizes - {1}) < 2:
+            lows, highs = np.broadcast_arrays(lows, highs)
         vars(self).update(
             shape=tuple(np.ravel(shape).tolist()),
             low=tuple(lows.tolist()),
             high=tuple(highs.tolist()),
             dtype=np.dtype(dtype).name,
+            has_range=high is not None,
         )
-        if len(lows) not in (1, self.size) or not np.all(
-            np.isfinite(highs - lows) & (lows < highs)
-        ):
+        if min(self.shape, default=0) < 1:
+            raise RaydqnError(f"Values needs a shape of positive sizes, not {self.shape}")
+        if sizes - {1, self.size} or not np.all(np.isfinite(highs - lows) & (lows < highs)):
             raise RaydqnError(
                 f"Values needs finite bounds with low < high, one for all or {self.size} of each"
             )
@@ -57,7 +69,13 @@ class Categories:
     counts: tuple[int, ...]
 
     def __init__(self, counts: Sequence[int]) -> None:
-        vars(self).update(counts=tuple(map(int, counts)))
+        vars(self).update(counts=tuple(map(int, np.ravel(counts))))
+        if min(self.counts, default=0) < 1:
+            raise RaydqnError(f"Categories needs a positive count for each code, not {counts}")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size,)
 
     @property
     def dtype(self) -> str:
@@ -80,6 +98,11 @@ class Flags:
     dtype = "uint8"
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """As users see them: one element for each flag."""
+        return (self.count,)
+
+    @property
     def size(self) -> int:
         return (self.count + 7) // 8
 
@@ -93,6 +116,24 @@ _KINDS = {kind.__name__: kind for kind in (Values, Categories, Flags)}
 
 
 @dataclass(frozen=True)
+class Part:
+    """One array of a Gymnasium observation. A discrete one has a start and a count for each code."""
+
+    path: tuple[str | int, ...]  # the keys and indices that lead to it
+    shape: tuple[int, ...]
+    starts: tuple[int, ...] = ()
+    counts: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, ("observation", *self.path)))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
 class Spaces:
     """All that a policy needs to know about its environment."""
 
@@ -100,6 +141,11 @@ class Spaces:
     actions: int
     masked: bool = False
     observation_is_mask: bool = False
+    parts: tuple[Part, ...] = ()  # of a Gymnasium environment, which `observation` joins
+    first_action: int = 0
+
+    def showing(self, observation: Observation) -> "Spaces":
+        return replace(self, observation=observation)
 
     @property
     def mask_bytes(self) -> int:
@@ -107,13 +153,30 @@ class Spaces:
         return Flags(self.actions).size if self.masked and not self.observation_is_mask else 0
 
     def to_json(self) -> dict[str, Any]:
-        observation = {"kind": type(self.observation).__name__, **vars(self.observation)}
-        return {**vars(self), "observation": observation}
+        fields = {k: v for k, v in vars(self.observation).items() if k != "has_range"}
+        observation = {"kind": type(self.observation).__name__, **fields}
+        return {**vars(self), "observation": observation, "parts": list(map(asdict, self.parts))}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":
         fields = dict(stored["observation"])
-        return Spaces(**{**stored, "observation": _KINDS[fields.pop("kind")](**fields)})
+        observation = _KINDS[fields.pop("kind")](**fields)
+        parts = [Part(**{k: tuple(v) for k, v in p.items()}) for p in stored.get("parts", ())]
+        return Spaces(**{**stored, "observation": observation, "parts": tuple(parts)})
+
+
+def rescaled(observation: Observation, options: Mapping[str, Any]) -> Observation:
+    """`observation`, with the range that the options give it, if they do."""
+    given = [name for name in Values.OPTIONS if name in options]
+    if not given:
+        return observation
+    if not isinstance(observation, Values) or len(given) < 2:
+        raise RaydqnError(f"{' and '.join(Values.OPTIONS)} go together, and only with Values")
+    low, high = (coerce(f"options.{name}", options[name], tuple[float, ...]) for name in given)
+    try:
+        return Values(observation.shape, low, high, observation.dtype)
+    except RaydqnError as error:
+        raise RaydqnError(f"options.{' and options.'.join(given)} do not fit: {error}") from error
 
 
 def index_dtype(count: int) -> str:

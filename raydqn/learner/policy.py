@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.spaces import Categories, Flags, Spaces, Values
+from raydqn.kernels.parts import join, pick
+from raydqn.kernels.spaces import Categories, Spaces
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks import Encoder, build_network
 
@@ -29,10 +30,7 @@ class Policy(nn.Module):
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
-        observation = self.spaces.observation
-        if isinstance(observation, Values):
-            return observation.shape
-        return (observation.count if isinstance(observation, Flags) else observation.size,)
+        return self.spaces.observation.shape
 
     def take(self, weights: Mapping[str, Tensor]) -> None:
         """Copy in the network's weights. Integer buffers count batches, and are not kept."""
@@ -46,17 +44,28 @@ class Policy(nn.Module):
         """Q-values or logits for a batch of raw observations."""
         return self.network(self.encoder.raw(observations))
 
-    def forward(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
+    def legal_scores(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
         scores = self.scores(observations)
         if mask is None and self.spaces.observation_is_mask:
             mask = observations
-        if mask is not None:
-            scores = scores.masked_fill(mask == 0, -torch.inf)
-        return scores.argmax(1)
+        return scores if mask is None else scores.masked_fill(mask == 0, -torch.inf)
+
+    def forward(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
+        actions = self.legal_scores(observations, mask).argmax(1)
+        return actions + self.spaces.first_action if self.spaces.first_action else actions
 
     def act(self, observations: Any, mask: Any = None) -> Any:
         """The best legal action for each raw observation: a tensor for a tensor, else an array."""
-        batch = self._batch("observations", observations, self.observation_shape)
+        if parts := self.spaces.parts:
+            arrays = [self._batch(p.name, pick(p, observations), p.shape) for p in parts]
+            if len(set(map(len, arrays))) > 1:
+                raise RaydqnError("the parts of the observations differ in their number of rows")
+            batch = join(self.spaces, arrays)
+            for part, array in zip(parts, arrays, strict=True):
+                if mask is None and self.spaces.masked and part.path == ("action_mask",):
+                    mask = array
+        else:
+            batch = self._batch("observations", observations, self.observation_shape)
         if batch.is_floating_point() and not batch.isfinite().all():
             raise RaydqnError("the observations hold a NaN or an infinity")
         if (
@@ -77,8 +86,11 @@ class Policy(nn.Module):
 
     def _batch(self, name: str, given: Any, shape: tuple[int, ...]) -> Tensor:
         on_device = isinstance(given, Tensor) or hasattr(given, "__cuda_array_interface__")
-        batch = torch.as_tensor(given if on_device else np.array(given), device=self.device)
-        if batch.shape[1:] != shape:
+        try:
+            batch = torch.as_tensor(given if on_device else np.array(given), device=self.device)
+        except (TypeError, ValueError) as error:
+            raise RaydqnError(f"{name} must be an array of numbers: {error}") from error
+        if batch.ndim == 0 or batch.shape[1:] != shape:
             wanted = ", ".join(map(str, ("batch", *shape)))
             raise RaydqnError(f"{name} must have shape ({wanted}), not {tuple(batch.shape)}")
         return batch

@@ -7,6 +7,7 @@ from typing import Any
 from raydqn.kernels.environment import Environment, spaces_of
 from raydqn.kernels.errors import RaydqnError, unknown
 from raydqn.kernels.loading import coerce, import_object
+from raydqn.kernels.spaces import Values, rescaled
 
 BUILTIN = {
     "arcade": "raydqn.kernels.envs.arcade:Arcade",
@@ -28,6 +29,8 @@ def create(name: str, options: Mapping[str, Any] | None = None) -> Environment:
     parameters = inspect.signature(kind, eval_str=True).parameters
     given = {}
     for option, value in (options or {}).items():
+        if option in Values.OPTIONS:
+            continue
         if option not in parameters:
             raise unknown(f"{kind.__name__} option", option, parameters)
         parameter = parameters[option]
@@ -38,5 +41,5 @@ def create(name: str, options: Mapping[str, Any] | None = None) -> Environment:
         env = kind(**given)
     except (TypeError, ValueError) as error:
         raise RaydqnError(f"{kind.__name__}: {error}") from error
-    spaces_of(env)
+    env.observation = rescaled(spaces_of(env).observation, options or {})
     return env
