@@ -14,10 +14,12 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from raydqn.kernels.errors import RaydqnError, unknown
+from raydqn.storage import Mirror, is_uri
 
 FORMAT_VERSION = 1
 BUILTIN_WEIGHTS = Path(__file__).parent / "weights"
 POLICY_PREFIX = "online.scores."
+_BEST = "checkpoints/best.safetensors"
 
 
 @dataclass(frozen=True)
@@ -66,21 +68,28 @@ class Checkpoint:
 
 
 def find_policy(reference: str | Path) -> Path:
-    """The file meant by a run folder, a checkpoint's path or `builtin:NAME`."""
+    """The file meant by a run folder, a checkpoint, either at a URI, or `builtin:NAME`."""
     if str(reference).startswith("builtin:"):
         name = str(reference).removeprefix("builtin:")
         shipped = {path.stem: path for path in sorted(BUILTIN_WEIGHTS.glob("*.safetensors"))}
         if name not in shipped:
             raise unknown("built-in policy", name, shipped)
         return shipped[name]
+    if is_uri(reference):
+        uri, _, name = str(reference).rpartition("/")
+        if not name.endswith(".safetensors"):
+            uri, name = str(reference), _BEST
+        if not (path := Mirror(uri).download(name)).exists():
+            raise RaydqnError(f"there is no {name} at {uri}")
+        return path
     path = Path(reference).expanduser()
-    return path / "checkpoints" / "best.safetensors" if path.is_dir() else path
+    return path / _BEST if path.is_dir() else path
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Gives a path to write to. `path` is then replaced whole, or not at all."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         yield draft
         with draft.open("rb+") as file:

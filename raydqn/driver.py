@@ -13,7 +13,7 @@ from raydqn.checkpoints import Checkpoint
 from raydqn.interrupts import Stop
 from raydqn.kernels.batch import summarize
 from raydqn.kernels.errors import RaydqnError
-from raydqn.layouts.base import Layout, Report
+from raydqn.layouts.base import Layout, Report, Tensors
 from raydqn.run_folder import Run
 from raydqn.settings import to_dict
 
@@ -52,9 +52,10 @@ class Driver:
             with starting as layout:
                 self.stop.defer()
                 status = self._train(layout)
-                self._save(layout, "latest")
-                self._save_replay(layout)
+                self._save(layout)
                 outcome = {"status": status}
+                self._summarize(**outcome)  # before the replay, which a stopped job may not finish
+                self._save_replay(layout)
         except Exception as error:
             outcome = {"status": "failed", "error": str(error)}
             raise
@@ -65,7 +66,8 @@ class Driver:
     def _train(self, layout: Layout) -> str:
         config = self.config
         if self.starts == 1:
-            self._save(layout, "latest")  # so that there is always something to resume
+            self._save(layout)  # so that there is always something to resume
+            self.run.publish(wait=False)
         origin = time.perf_counter() - self.seconds
         next_evaluation = self.seconds + config.eval.every_seconds
         next_save, saves = self.seconds + config.checkpoint_seconds, 0
@@ -76,6 +78,8 @@ class Driver:
             record = self._record(report, now)
             done = record["progress"] >= 1
             self.evaluation = {}
+            if self.stop.requested:
+                self._save(layout)  # `ray job stop` waits only 3 s by default
             if done or now >= next_evaluation or (self.stop.requested and not self.best):
                 self._evaluate(layout)
                 cost = time.perf_counter() - origin - now
@@ -92,10 +96,10 @@ class Driver:
                 return "interrupted"
             if now >= next_save:
                 next_save, saves = now + config.checkpoint_seconds, saves + 1
-                self._save(layout, "latest")
-                self._summarize(status="running")
+                self._save(layout)
                 if saves % _CHECKPOINTS_PER_REPLAY == 0:
                     self._save_replay(layout)
+                self._summarize(status="running")
 
     def _record(self, report: Report, now: float) -> dict[str, Any]:
         """One line of metrics. Returns, speed and lag are those of the last slice."""
@@ -124,18 +128,26 @@ class Driver:
             "replay_ratio": totals["learner_samples"] / (totals["env_steps"] or 1),
             "policy_lag": totals["lag"] / (totals["frames"] or 1),
             "stale_priority_share": totals["stale_priorities"] / (totals["priorities"] or 1),
-            **{name: n for name, n in totals.items() if name.startswith("dropped_")},
+            **{name: n for name, n in totals.items() if name.startswith(("dropped_", "restarts_"))},
+            **{name: n / (self.seconds or 1) for name, n in totals.items() if name[:5] == "busy_"},
         }
 
     def _evaluate(self, layout: Layout) -> None:
         self.evaluation = layout.evaluate()
         # Of two equal scores, the later has learned for longer.
         if self.evaluation["return_mean"] >= self.best.get("return_mean", -math.inf):
-            self.best = self.evaluation
-            self._save(layout, "best")
+            tensors, totals = layout.snapshot()
+            if totals.get("restarts_learner", 0) > self.totals["restarts_learner"]:
+                self.totals["restarts_learner"] = int(totals["restarts_learner"])
+                self._evaluate(layout)  # these may not be the weights that were scored
+            else:
+                self._write("best", tensors, totals)
+                self.best = self.evaluation
 
-    def _save(self, layout: Layout, name: str) -> None:
-        tensors, totals = layout.snapshot()
+    def _save(self, layout: Layout) -> None:
+        self._write("latest", *layout.snapshot())
+
+    def _write(self, name: str, tensors: Tensors, totals: Mapping[str, float]) -> None:
         counters = {
             "totals": {**totals, "train_seconds": self.seconds},
             "starts": self.starts,
@@ -148,8 +160,9 @@ class Driver:
         replay = self.config.replay
         room = min(replay.save_limit_mb * 2**20, shutil.disk_usage(self.run.path).free // 2)
         if tensors := layout.replay_state(room):
-            counters = {"capacity": replay.capacity}
+            counters = {"capacity": replay.capacity, "shards": self.config.cluster.shards}
             Checkpoint(tensors, counters=counters).save(self.run.checkpoint("replay"))
 
     def _summarize(self, **outcome: str) -> None:
         self.run.write_summary({**outcome, **self._overall(), "best": self.best})
+        self.run.publish(wait=outcome["status"] != "running")

@@ -16,33 +16,52 @@ import tomli_w
 from raydqn.checkpoints import atomic
 from raydqn.config import Config
 from raydqn.kernels.errors import RaydqnError
+from raydqn.layouts.ray_start import job_folder
 from raydqn.settings import build, flatten, read_toml, to_dict
+from raydqn.storage import Mirror, is_uri
+
+_DRAFTS = (".*.draft", "checkpoints/.*.draft", "checkpoints/.tmp*")  # left by a killed driver
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
+    mirror: Mirror | None = None  # if the run lives at a URI, and `path` is a working copy
 
     @staticmethod
     def create(out: Path | str | None, config: Config) -> "Run":
         """A new folder. One that holds anything is refused."""
         try:
-            path = _fresh_folder(config) if out is None else Path(out).expanduser()
-            if path.exists() and (not path.is_dir() or any(path.iterdir())):
-                raise RaydqnError(f"{path} already exists; choose another --out, or resume it")
+            run = Run(_fresh_folder(config)) if out is None else Run._at(out)
+            path = run.path
+            taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
+            if taken or (run.mirror and run.mirror.holds_anything()):
+                raise RaydqnError(f"{out} already exists; choose another --out, or resume it")
             (path / "checkpoints").mkdir(parents=True)
         except OSError as error:
             raise RaydqnError(f"cannot create {error.filename}: {error.strerror}") from error
-        run = Run(path)
         run.write_config(config)
+        run.publish()  # claims the URI, and finds out now if it cannot be written
         return run
 
     @staticmethod
     def open(path: Path | str) -> "Run":
-        run = Run(Path(path).expanduser())
+        run = Run._at(path)
+        if run.mirror and run.mirror.download("config.toml").exists():
+            run.mirror.download()
         if not (run.path / "config.toml").is_file():
             raise RaydqnError(f"{path} is not a run folder: it has no config.toml")
         return run
+
+    @staticmethod
+    def _at(place: Path | str) -> "Run":
+        mirror = Mirror(str(place)) if is_uri(place) else None
+        return Run(mirror.path if mirror else Path(place).expanduser(), mirror)
+
+    @property
+    def location(self) -> str:
+        """What to call the run in a command."""
+        return self.mirror.uri if self.mirror else str(self.path)
 
     @property
     def config(self) -> Config:
@@ -69,7 +88,16 @@ class Run:
         except filelock.Timeout as error:
             raise RaydqnError(f"another process is training {self.path}") from error
         with lock:
+            (self.path / "checkpoints").mkdir(exist_ok=True)  # storage keeps no empty folders
+            for pattern in _DRAFTS:
+                for draft in self.path.glob(pattern):
+                    draft.unlink()
             yield
+
+    def publish(self, wait: bool = True) -> None:
+        """Bring the run's URI up to date, if it has one."""
+        if self.mirror:
+            (self.mirror.upload if wait else self.mirror.upload_soon)()
 
     def write_config(self, config: Config) -> None:
         self._write("config.toml", tomli_w.dumps(to_dict(config)))
@@ -97,7 +125,8 @@ class Run:
 
 def _fresh_folder(config: Config) -> Path:
     name = "".join(c if c.isalnum() else "-" for c in config.env.rpartition(":")[2].lower())
-    path = Path("runs") / f"{name}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
+    parent = Path.home() / "raydqn-runs" if job_folder() else Path("runs")
+    path = parent / f"{name}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
     try:
         path.mkdir(parents=True)
     except FileExistsError:

@@ -1,8 +1,8 @@
 """`train` and `resume`: check everything that can be checked, then hand a layout to the driver."""
 
+import logging
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,16 @@ from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.loading import reference_to
 from raydqn.kernels.random import derive
 from raydqn.layouts.base import Layout, Start
+from raydqn.layouts.blueprint import move_files
 from raydqn.layouts.inline import inline_layout
-from raydqn.layouts.ray_start import uses_own_ray
+from raydqn.layouts.ray_start import connected, job_folder, uses_own_ray
+from raydqn.layouts.seats import check_seats
 from raydqn.learner.networks import build_network
 from raydqn.run_folder import Run
 from raydqn.settings import build, flatten, layer, read_toml, to_dict, with_presets
 from raydqn.tensorboard_log import tensorboard_log
+
+_log = logging.getLogger("raydqn")
 
 
 def train(
@@ -44,12 +48,12 @@ def train(
     """
     env = reference_to(env) if isinstance(env, type) else env
     given = layer(flatten(read_toml(config)) if config else {}, flatten({**settings, "env": env}))
-    algorithm = checked_algorithm(resolve(given))
-    resolved = algorithm.config
-    start = Start(derive(resolved.seed, 0), _first_weights(algorithm) if resolved.init else None)
-    run = Run.create(out, resolved)
-    with run.locked():
-        return _drive(run, algorithm, start, {}, callbacks, quiet)
+    with _cluster(given):
+        algorithm = checked_algorithm(resolve(given))
+        start = _first_start(algorithm)
+        run = Run.create(out, algorithm.config)
+        with run.locked():
+            return _drive(run, algorithm, start, {}, callbacks, quiet)
 
 
 def resume(
@@ -66,25 +70,33 @@ def resume(
     `settings` change its config from here on, as in `device="cpu"`.
     """
     folder = Run.open(run)
-    with folder.locked():
-        latest = Checkpoint.read(folder.checkpoint("latest"))
-        totals = latest.counters["totals"]
+    with folder.locked(), ExitStack() as stack:
+        path = folder.checkpoint("latest")
+        began = path.exists() or folder.metrics  # a run that failed in start-up starts again
+        latest = Checkpoint.read(path) if began else Checkpoint({})
+        totals = latest.counters.get("totals", {})
+        spent = (totals.get("train_seconds", 0), totals.get("env_steps", 0))
         more = build(Config, layer({}, {"seconds": seconds, "steps": steps}))
         budget = {
-            "seconds": more.seconds and more.seconds + totals["train_seconds"],
-            "steps": more.steps and more.steps + totals.get("env_steps", 0),
+            "seconds": more.seconds and more.seconds + spent[0],
+            "steps": more.steps and more.steps + spent[1],
         }
-        stored = flatten(to_dict(folder.config))
-        algorithm = checked_algorithm(resolve(layer(stored, flatten({**settings, **budget}))))
+        given = layer(flatten(to_dict(folder.config)), flatten({**settings, **budget}))
+        stack.enter_context(_cluster(given))
+        algorithm = checked_algorithm(resolve(given))
         config = algorithm.config
-        if config.progress(totals["train_seconds"], totals.get("env_steps", 0)) >= 1:
+        if config.progress(*spent) >= 1:
             raise RaydqnError(f"{run} has used its budget; give --seconds or --steps to go on")
-        _check_weights(algorithm, latest, str(run))
-        replay = folder.checkpoint("replay")
-        key = derive(config.seed, latest.counters["starts"])
-        start = Start(key, latest.tensors, totals, _stored_replay(replay, config))
+        if began:
+            _check_weights(algorithm, latest, str(run))
+            replay = _stored_replay(folder.checkpoint("replay"), config)
+            start = Start(
+                derive(config.seed, latest.counters["starts"]), latest.tensors, totals, replay
+            )
+        else:
+            start = _first_start(algorithm)
         folder.write_config(config)
-        folder.rewind_metrics(totals["train_seconds"])
+        folder.rewind_metrics(spent[0])
         return _drive(folder, algorithm, start, latest.counters, callbacks, quiet)
 
 
@@ -94,14 +106,12 @@ def resolve(given: Mapping[str, Any]) -> Config:
     if not asked.env:
         raise RaydqnError("name an environment, or give a config file that does")
     local = _is_local(asked)
-    device = choose_device(asked.device) if local or asked.device == "auto" else asked.device
+    device = choose_device(asked.device) if local else _cluster_device(asked)
     config = build(Config, with_presets(dict(given), device))
     for role in (config.rollout, config.replay):
         if local and role.device == "cuda":
             choose_device(role.device)
-    network = replace(config.network, module=_anchored(config.network.module))
-    demos = config.demos and str(Path(config.demos).expanduser().resolve())
-    return replace(config, env=_anchored(config.env), network=network, demos=demos)
+    return move_files(config, _anchored)
 
 
 def checked_algorithm(config: Config) -> Algorithm:
@@ -111,8 +121,7 @@ def checked_algorithm(config: Config) -> Algorithm:
         raise RaydqnError("rollout.first_seed + rollout.seed_count must be at most 2**32")
     if -judged.episodes < judged.first_seed - rollout.first_seed < rollout.seed_count:
         raise RaydqnError("the seeds from eval.first_seed overlap those from rollout.first_seed")
-    if config.layout == "inline" and config.address:
-        raise RaydqnError("an address needs the ray layout")
+    check_seats(config)
     _scores_network(algorithm)
     algorithm.check(_is_local(config))
     return algorithm
@@ -126,6 +135,8 @@ def _drive(
     callbacks: Iterable[Callback],
     quiet: bool,
 ) -> Run:
+    if (folder := job_folder()) and run.path.resolve().is_relative_to(folder):
+        _log.warning("%s will go when this job does; give --out a URI or a full path", run.path)
     with interruptible() as stop, ExitStack() as stack:
         sinks = [stack.enter_context(dashboard(run, algorithm.config, quiet)), *callbacks]
         if algorithm.config.tensorboard:
@@ -146,10 +157,26 @@ def _is_local(config: Config) -> bool:
     return config.layout == "inline" or uses_own_ray(config.address)
 
 
-def _anchored(reference: str) -> str:
-    """`file.py:Name` in a form that holds from any folder."""
-    place, _, name = reference.rpartition(":")
-    return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else reference
+def _cluster(given: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """A connection to the user's cluster, if any. A private Ray starts after the checks."""
+    asked = build(Config, dict(given))
+    return nullcontext() if _is_local(asked) else connected(asked.address)
+
+
+def _cluster_device(asked: Config) -> str:
+    """The driver's own machine need not have a GPU."""
+    if asked.device != "auto":
+        return asked.device
+    import ray
+
+    with connected(asked.address):
+        return "cuda" if ray.cluster_resources().get("GPU") else "cpu"
+
+
+def _anchored(path: Path) -> Path:
+    """A path that holds from any folder. One in a job's folder stays relative, for later jobs."""
+    path, folder = path.expanduser().resolve(), job_folder()
+    return path.relative_to(folder) if folder and path.is_relative_to(folder) else path
 
 
 def _scores_network(algorithm: Algorithm) -> torch.nn.Module:
@@ -158,10 +185,13 @@ def _scores_network(algorithm: Algorithm) -> torch.nn.Module:
         return build_network(algorithm.config.network, spaces.observation, spaces.actions)
 
 
-def _first_weights(algorithm: Algorithm) -> Mapping[str, Any]:
-    checkpoint = Checkpoint.read(find_policy(algorithm.config.init))
-    _check_weights(algorithm, checkpoint, algorithm.config.init)
-    return checkpoint.tensors
+def _first_start(algorithm: Algorithm) -> Start:
+    config = algorithm.config
+    if not config.init:
+        return Start(derive(config.seed, 0))
+    checkpoint = Checkpoint.read(find_policy(config.init))
+    _check_weights(algorithm, checkpoint, config.init)
+    return Start(derive(config.seed, 0), checkpoint.tensors)
 
 
 def _check_weights(algorithm: Algorithm, checkpoint: Checkpoint, name: str) -> None:
@@ -182,6 +212,9 @@ def _stored_replay(path: Path, config: Config) -> Mapping[str, Any] | None:
         stored = Checkpoint.read(path)
     except RaydqnError as error:
         raise RaydqnError(f"{error}; delete it to resume with an empty replay") from error
-    if stored.counters["capacity"] != config.replay.capacity:
-        raise RaydqnError(f"{path} has another replay.capacity; delete it to resume without it")
+    shape = (stored.counters["capacity"], stored.counters.get("shards", 1))
+    if shape != (config.replay.capacity, config.cluster.shards):
+        raise RaydqnError(
+            f"{path} has another replay.capacity or cluster.shards; delete it to resume without it"
+        )
     return stored.tensors

@@ -23,11 +23,15 @@ class FreshRollouts(Replay):
         self._max_lag = max_lag
         self._queue: deque[tuple[int, torch.Tensor]] = deque()
 
+    def __len__(self) -> int:
+        return len(self._queue) * len(self.incoming)
+
     def has_room(self) -> bool:
         return not self.can_sample()
 
     def can_sample(self) -> bool:
-        fresh = deque(item for item in self._queue if self.version - item[0] <= self._max_lag)
+        # A learner that has gone back to a checkpoint never had the weights of a later version.
+        fresh = deque(item for item in self._queue if 0 <= self.version - item[0] <= self._max_lag)
         if len(fresh) < len(self._queue):
             self.totals["dropped_old"] += len(self._queue) - len(fresh)
             self._queue = fresh

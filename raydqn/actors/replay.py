@@ -1,7 +1,7 @@
 """The replay role's door: it checks each frame, counts what it drops, and passes counters on."""
 
 import math
-from collections import Counter, deque
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,7 +34,7 @@ class Replay:
         self._floats = tuple(name for name in dtype.names or () if dtype[name].base.kind == "f")
         self._poisoned = torch.zeros(1, dtype=torch.int64, pin_memory=device.type == "cuda")
         self._poisoned_in_a_row = 0
-        self._seen: deque[tuple[str, int]] = deque(maxlen=_REMEMBERED_FRAMES)
+        self._seen: OrderedDict[tuple[str, int], None] = OrderedDict()
         self._batches = 0
         self._inspect(0)
 
@@ -43,12 +43,15 @@ class Replay:
         try:
             header = self._admit(frame)
         except BadFrame as reason:
-            self.totals[f"dropped_{reason}"] += 1
+            self.drop(reason)
             return
         self.totals.update({f"episode_{name}": total for name, total in header.totals.items()})
         lag = max(self.version - header.policy_version, 0)
         self.totals.update(env_steps=len(self.incoming), frames=1, lag=lag)
         self.store(header)
+
+    def drop(self, reason: BadFrame) -> None:
+        self.totals[f"dropped_{reason}"] += 1
 
     def _admit(self, frame: Frame) -> Header:
         header, records = unpack(frame, self.incoming.dtype, len(self.incoming))
@@ -64,7 +67,9 @@ class Replay:
                 raise RaydqnError("every frame holds a NaN or an infinity; try raydqn check")
             raise BadFrame("not_finite")
         self._poisoned_in_a_row = 0
-        self._seen.append((header.sender, header.sequence))
+        self._seen[header.sender, header.sequence] = None
+        if len(self._seen) > _REMEMBERED_FRAMES:
+            self._seen.popitem(last=False)
         return header
 
     @kernel
@@ -78,6 +83,10 @@ class Replay:
         self._batches += 1
         totals, self.totals = self.totals, Counter()
         return pack(Header("replay", self._batches, self.version, dict(totals)), records)
+
+    def __len__(self) -> int:
+        """The transitions that it holds."""
+        raise NotImplementedError
 
     def has_room(self) -> bool:
         """Whether actors should play on. It is true whenever `can_sample` is false."""

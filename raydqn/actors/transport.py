@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from raydqn.actors.frames import Frame
+from raydqn.actors.frames import BadFrame, Frame
 from raydqn.kernels.device import as_tensor, finish
 
 
@@ -61,10 +61,12 @@ class Outbox:
 
 def open_parcel(parcel: Parcel) -> Frame:
     """The frame, as a view: copy from it, and let it go."""
-    block = parcel.block
-    return Frame(
-        parcel.header, _mapped(block) if isinstance(block, DeviceBlock) else as_tensor(block)
-    )
+    match parcel:
+        case Parcel(bytes(header), DeviceBlock() as block):
+            return Frame(header, _mapped(block))
+        case Parcel(bytes(header), np.ndarray(ndim=1) as array) if array.dtype == np.uint8:
+            return Frame(header, as_tensor(array))
+    raise BadFrame("foreign")
 
 
 @lru_cache(maxsize=256)  # mapping is slow; those of replaced senders fall out in time
@@ -76,7 +78,10 @@ class _Mapping:
     def __init__(self, handle: bytes) -> None:
         from cupy.cuda import runtime
 
-        self.address = runtime.ipcOpenMemHandle(handle)
+        try:
+            self.address = runtime.ipcOpenMemHandle(handle)
+        except runtime.CUDARuntimeError as error:  # its sender has died
+            raise BadFrame("cut_off") from error
         weakref.finalize(self, runtime.ipcCloseMemHandle, self.address).atexit = False
 
 

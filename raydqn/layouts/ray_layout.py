@@ -1,90 +1,134 @@
-"""The default layout: places each role in a Ray actor, and supervises them."""
+"""The default layout: each role is a Ray actor, and one that fails is replaced."""
 
-from collections.abc import Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 
-from raydqn.actors.rollout import Identity
 from raydqn.algorithms import Algorithm
-from raydqn.kernels.errors import RaydqnError
 from raydqn.layouts.base import Report, Start, Tensors
-from raydqn.layouts.ray_roles import LearnerActor, ReplayActor, RolloutActor
+from raydqn.layouts.blueprint import Blueprint
+from raydqn.layouts.placement import Placement, placed
+from raydqn.layouts.process import Process
+from raydqn.layouts.ray_roles import Shard
 from raydqn.layouts.ray_start import connected
+from raydqn.layouts.seats import seats_of
+from raydqn.layouts.supervisor import Supervisor
 
-_CPU_SHARE = 0.01  # roles cap their own threads, so a run starts even on one core
+_LOOK_SECONDS = 0.25
 
 
 @contextmanager
 def ray_layout(algorithm: Algorithm, start: Start) -> Iterator["RayLayout"]:
-    with connected(algorithm.config.address):
-        layout = RayLayout(algorithm)
-        try:
-            layout.start(start)
-            yield layout
-        finally:
-            layout.stop()
+    """Giving up the placement ends every role."""
+    config = algorithm.config
+    with connected(config.address), placed(seats_of(algorithm), config.cluster) as placement:
+        yield RayLayout(algorithm, start, placement)
+
+
+class _LearnersLost(Exception):
+    pass
 
 
 class RayLayout:
-    def __init__(self, algorithm: Algorithm) -> None:
-        self.algorithm = algorithm
-        count = algorithm.config.actors if algorithm.has_actors else 0
-        roles = ["learner", *["replay"] * bool(count), *["rollout"] * count]
-        self._gpu_roles = sum(algorithm.device(role).type == "cuda" for role in roles)
-        self.learner = self._spawn(LearnerActor, "learner")
-        self.replay = self._spawn(ReplayActor, "replay") if count else None
-        self.rollouts = [self._spawn(RolloutActor, "rollout") for _ in range(count)]
-        self._loops: list[Any] = []
+    """If one learner fails, all start again from the last snapshot, which is the last checkpoint.
 
-    def _spawn(self, kind: type, role: str) -> Any:
-        on_gpu = self.algorithm.device(role).type == "cuda"
-        share = 10_000 // self._gpu_roles / 10_000 if on_gpu else 0  # Ray counts ten-thousandths
-        return ray.remote(kind).options(num_cpus=_CPU_SHARE, num_gpus=share).remote()
+    Only `updates` goes back with them. The other counters say what was spent, so they stay.
+    """
 
-    def start(self, start: Start) -> None:
-        algorithm, count = self.algorithm, len(self.rollouts)
-        starting = [self.learner.start.remote(algorithm, replace(start, replay=None))]
-        for index, rollout in enumerate(self.rollouts):
-            starting.append(rollout.start.remote(algorithm, Identity(index, count, start.key)))
-        if self.replay is not None:
-            replay_gpu = self._get(self.replay.start.remote(algorithm, start.key, start.replay))
-            starting.append(self.learner.connect.remote(self.replay, replay_gpu))
-        for started in starting:
-            self._get(started)
-        self._loops = [rollout.run.remote(self.replay, replay_gpu) for rollout in self.rollouts]
-
-    def stop(self) -> None:
-        for actor in (*self.rollouts, self.learner, self.replay):
-            if actor is not None:
-                ray.kill(actor)
+    def __init__(self, algorithm: Algorithm, start: Start, placement: Placement) -> None:
+        self._cluster = algorithm.config.cluster
+        self._placement = placement
+        self._blueprint = ray.put(Blueprint.of(algorithm))
+        self._saved = replace(start, replay=None)
+        self._totals = dict(start.totals or {})
+        self._restarts = Counter({k: n for k, n in self._totals.items() if "restarts_" in k})
+        self._known_shards: list[Shard] | None = None
+        processes = [Process(seat, placement, self._cluster.retries) for seat in placement.homes]
+        self.learners = [process for process in processes if process.seat.role == "learner"]
+        self.supervisor = Supervisor(processes, placement, self._blueprint, start, self._restarts)
+        self.snapshot()  # starts the learners
+        while not self.supervisor.ready:
+            time.sleep(0.02)
+            self.supervisor.look()
 
     def train(self, elapsed: float, seconds: float) -> Report:
-        report = self._get(self.learner.train.remote(elapsed, seconds))
-        for ended in ray.wait(self._loops, timeout=0)[0]:
-            self._get(ended)
-        return report
+        def calls() -> list[Any]:
+            shards, news = self.supervisor.shards, None
+            if shards and shards != self._known_shards:
+                self._known_shards = news = shards
+            return [p.actor.train.remote(elapsed, seconds, news) for p in self.learners]
+
+        reports = self._ask(calls)
+        totals: Counter[str] = Counter()
+        for report in reports:
+            totals.update(report.totals)
+        self._totals = {**totals, **self._restarts, "updates": reports[0].totals.get("updates", 0)}
+        return Report(self._totals, reports[0].metrics)
 
     def evaluate(self) -> dict[str, float]:
-        return self._get(self.learner.evaluate.remote())
+        return self._ask(lambda: [self.learners[0].actor.evaluate.remote()])[0]
 
     def snapshot(self) -> tuple[Tensors, dict[str, float]]:
-        return self._get(self.learner.snapshot.remote())
+        tensors = self._ask(lambda: [self.learners[0].actor.snapshot.remote()])[0]
+        self._saved = replace(self._saved, tensors=tensors, totals=self._totals)
+        return tensors, {**self._totals, **self._restarts}
 
     def replay_state(self, most_bytes: int) -> Tensors:
-        return {} if self.replay is None else self._get(self.replay.state.remote(most_bytes))
+        return self.supervisor.replay_state(most_bytes)
 
-    def _get(self, reference: Any) -> Any:
-        try:
-            return ray.get(reference)
-        except ray.exceptions.RayTaskError as error:
-            cause = error.cause
-            while isinstance(cause, ray.exceptions.RayTaskError):
-                cause = cause.cause
-            if isinstance(cause, RaydqnError):
-                raise cause from None
-            raise
-        except ray.exceptions.RayActorError as error:
-            raise RaydqnError(f"an actor died: {error}") from error
+    def _ask(self, calls: Callable[[], Sequence[Any]]) -> list[Any]:
+        """The answers to `calls`, which are made again on new learners if need be."""
+        while True:
+            try:
+                if not self.learners[0].ready:
+                    self._start_learners()
+                return self._gather(calls())
+            except _LearnersLost:
+                self.learners[0].ready_at = None
+
+    def _start_learners(self) -> None:
+        saved, first = self._saved, self.learners[0]
+        updates = {"updates": (saved.totals or {}).get("updates", 0)}
+        self._totals, self._known_shards = {**self._totals, **updates}, None
+        for learner in self.learners:
+            learner.spawn()
+        meeting = None
+        if self._cluster.has_team:
+            hosting = first.actor.host_meeting.remote(len(self.learners), self._backend())
+            meeting = self._gather([hosting])[0]
+        starting = []
+        for learner in self.learners:
+            totals = self._totals if learner is first else updates  # `train` adds them up
+            start = saved if saved.totals is None else replace(saved, totals=totals)
+            arguments = (self._blueprint, learner.seat, start, first.starts, meeting)
+            starting.append(learner.actor.start.remote(*arguments))
+        for learner, greeting in zip(self.learners, self._gather(starting), strict=True):
+            learner.greet(greeting)
+
+    def _backend(self) -> str:
+        gpus = {self._placement.homes[p.seat] for p in self.learners if p.seat.device == "cuda"}
+        apart = len(gpus) == len(self.learners)
+        return "nccl" if apart and self._cluster.backend != "gloo" else "gloo"
+
+    def _gather(self, calls: Sequence[Any]) -> list[Any]:
+        """One answer from each of the first learners. Other roles are looked after meanwhile."""
+        answers: dict[Any, Any] = {}
+        while pending := [call for call in calls if call not in answers]:
+            self.supervisor.look()
+            first = self.learners[0]
+            if not first.ready and self._placement.reseat([p.seat for p in self.learners]):
+                raise _LearnersLost
+            for call in ray.wait(pending, timeout=_LOOK_SECONDS)[0]:
+                try:
+                    answers[call] = ray.get(call)
+                except RayError as error:
+                    first.fail(error)
+                    self._restarts["restarts_learner"] += 1
+                    raise _LearnersLost from error
+        return [answers[call] for call in calls]

@@ -2,9 +2,12 @@
 
 import logging
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from unittest import mock
 
 from raydqn.kernels.errors import RaydqnError
@@ -15,12 +18,19 @@ PRIVATE_ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would ship the working directory
     "RAY_enable_metrics_collection": "0",
 }
+_KNOCK_SECONDS = 5
 
 
 def uses_own_ray(address: str) -> bool:
     """False under `ray job submit`, which sets RAY_ADDRESS, and after the user's `ray.init`."""
     connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     return not (address or os.environ.get("RAY_ADDRESS") or connected)
+
+
+def job_folder() -> Path | None:
+    """Under `ray job submit --working-dir`, the copy of that folder. It ends with the job."""
+    shipped = '"working_dir"' in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
+    return Path.cwd() if shipped else None
 
 
 @contextmanager
@@ -35,19 +45,38 @@ def connected(address: str) -> Iterator[None]:
         if uses_own_ray(address):
             _start_private()
         else:
-            try:
-                ray.init(address or os.environ["RAY_ADDRESS"], logging_level=logging.ERROR)
-            except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-                raise RaydqnError(f"cannot connect to Ray at {address}: {error}") from error
+            _join(address or os.environ["RAY_ADDRESS"])
         yield
     finally:
         ray.shutdown()
 
 
+def _join(address: str) -> None:
+    import ray
+
+    if "://" in address:
+        raise RaydqnError(
+            f"{address} is not a head node's HOST:PORT; from outside a cluster, use ray job submit"
+        )
+    # A job brings its own runtime environment. Otherwise the roles get this very package.
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    package = None if in_job else {"py_modules": [str(Path(__file__).parents[1])]}
+    try:
+        host, _, port = address.rpartition(":")
+        if host:  # Ray would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+        ray.init(address, runtime_env=package, logging_level=logging.ERROR)
+    except (OSError, ValueError, OverflowError) as error:
+        raise RaydqnError(f"cannot connect to Ray at {address}: {error}") from error
+
+
 def _start_private() -> None:
     import ray
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, services
 
+    # `timeout` and its like signal a whole process group, and Ray must live until the run is saved.
+    # Only Linux ends a process with its parent; elsewhere Ray needs the group for that.
+    popen = partial(services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
     # With the dashboard off, Ray still starts its process for the sake of one module, which asks
     # three cloud metadata services who they are. No setting stops that, so it is never started.
     with (
@@ -55,5 +84,6 @@ def _start_private() -> None:
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         mock.patch.object(node.Node, "start_api_server"),
+        mock.patch.object(services, "ConsolePopen", popen),
     ):
         ray.init("local", include_dashboard=False, logging_level=logging.ERROR)

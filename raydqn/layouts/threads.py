@@ -12,4 +12,5 @@ def usable_cores() -> int:
 
 
 def learner_threads(config: Config, other_roles: int) -> int:
-    return config.threads or min(max(usable_cores() - other_roles, 1), _MOST)
+    spare = (usable_cores() - other_roles) // config.cluster.learners
+    return config.threads or min(max(spare, 1), _MOST)

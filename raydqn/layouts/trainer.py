@@ -12,16 +12,22 @@ from raydqn.environments import make_batch
 from raydqn.kernels.batch import Seeds
 from raydqn.kernels.device import finish
 from raydqn.layouts.base import Report, Start, Tensors
+from raydqn.layouts.team import Team
+from raydqn.learner.base import GradientLearner
 from raydqn.learner.evaluation import Evaluator, evaluation_lanes
 from raydqn.learner.policy import Policy
 
 
 class Trainer:
-    def __init__(self, algorithm: Algorithm, start: Start) -> None:
+    def __init__(self, algorithm: Algorithm, start: Start, team: Team | None = None) -> None:
+        self.team = team
         self.config = config = algorithm.config
         self.device = algorithm.device()
         torch.manual_seed(config.seed)
         self.learner = algorithm.learner()
+        if team:
+            assert isinstance(self.learner, GradientLearner)
+            self.learner.optimizer.average, self.learner.capturable = team.average, team.capturable
         self.learner.prepare()
         if start.tensors is not None:
             self.learner.load(start.tensors, weights_only=start.totals is None)
@@ -29,21 +35,29 @@ class Trainer:
         self.learner.updates = self.totals["updates"]
         self.progress = config.progress(self.totals["train_seconds"], self.totals["env_steps"])
 
+        if team and team.rank:
+            return  # the first learner evaluates for all
         lanes = evaluation_lanes(config.eval.episodes, self.device)
         envs = make_batch(config.env, config.options, lanes, self.device)
         self._evaluator = Evaluator(envs, Policy(algorithm.spaces, config.network))
 
     def run(self, elapsed: float, seconds: float, advance: Callable[[], None]) -> Report:
         """Call `advance`, which feeds `learn`, until the time or the budget is used."""
-        began, spent = time.perf_counter(), 0.0
-        while spent < seconds:
-            self.progress = self.config.progress(elapsed + spent, self.totals["env_steps"])
-            if self.progress >= 1:
+        began = time.perf_counter()
+        while True:
+            spent, steps = time.perf_counter() - began, float(self.totals["env_steps"])
+            if self.team:  # all must stop at the same burst, and anneal alike
+                spent, steps = self.team.total([spent / self.team.size, steps])
+            self.progress = self.config.progress(elapsed + spent, steps)
+            if spent >= seconds or self.progress >= 1:
                 break
             advance()
-            spent = time.perf_counter() - began
         finish(self.device)
         return Report(dict(self.totals), self.learner.metrics() if self.learner.updates else {})
+
+    def everyone(self, ready: bool) -> bool:
+        """Whether every learner is ready."""
+        return self.team.total([ready])[0] == self.team.size if self.team else ready
 
     def learn(self, frame: Frame | None) -> Frame | None:
         """Start a burst on a batch, and give the feedback for the replay, if there is any."""
