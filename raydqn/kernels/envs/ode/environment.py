@@ -1,0 +1,127 @@
+"""Choose the length of each attempted step, to reach a global error with the fewest attempts."""
+
+import math
+
+from raydqn.kernels.environment import Environment, state
+from raydqn.kernels.envs.ode.control import ACTIONS, FEATURES
+from raydqn.kernels.envs.ode.families import COMPONENTS, NAMES, PARAMETERS, RANGES, SIZES
+from raydqn.kernels.envs.ode.survey import MOST_STEPS, Survey
+from raydqn.kernels.spaces import Values
+
+
+class OdeStep(Survey, Environment):
+    """An attempt that covers `x` steps of the ideal mesh (see `survey`) earns
+
+        efficiency * (1.2 x - 1) - accuracy * 0.2 x**6
+
+    With equal weights this is 0 at x = 1, and less elsewhere. A rejected attempt has x = 0 and
+    also costs `stability`; reaching the end earns `convergence`.
+    """
+
+    observation = Values(FEATURES)
+    actions = ACTIONS
+    max_steps = 4 * MOST_STEPS
+    tracked = {
+        "evaluations": "evaluations",
+        "rejections": "rejections",
+        "finished": "finished",
+        "log_work": "log_work",
+    }
+
+    evaluations = state(int)
+    finished = state(bool)
+    log_work = state(float)
+    _covered = state(float)
+    _added = state(float)
+
+    def __init__(
+        self,
+        accuracy: float = 1.0,
+        efficiency: float = 1.0,
+        stability: float = 0.0,
+        convergence: float = 0.0,
+        loosest_rtol: float = 1e-3,
+        tightest_rtol: float = 1e-9,
+        safety: float = 0.55,
+        end_weight: float = 0.3,
+        dense_weight: float = 0.3,
+        power: float = 6.0,
+        cap: float = 3.0,
+    ) -> None:
+        if not 1e-12 <= tightest_rtol <= loosest_rtol <= 1e-2:
+            raise ValueError("it needs 1e-12 <= tightest_rtol <= loosest_rtol <= 1e-2")
+        if not 0.2 <= safety <= 0.95:
+            raise ValueError("safety must be from 0.2 to 0.95")
+        super().__init__(safety, end_weight, dense_weight, power)
+        self.accuracy, self.efficiency = accuracy, efficiency
+        self.stability, self.convergence = stability, convergence
+        self.loosest_rtol, self.tightest_rtol = loosest_rtol, tightest_rtol
+        self.cap = cap
+
+    def reset(self) -> None:
+        self.family = self.randint(0, len(NAMES) - 1)
+        self.size = SIZES[self.family]
+        ranges = RANGES[self.family]
+        self.t_end, self.max_step = self._draw(ranges[0, 0], ranges[0, 1]), math.inf
+        for i in range(PARAMETERS):
+            self.parameters[i] = self._draw(ranges[1 + i, 0], ranges[1 + i, 1])
+        for i in range(COMPONENTS):
+            self.y[i] = self._draw(ranges[1 + PARAMETERS + i, 0], ranges[1 + PARAMETERS + i, 1])
+            if i >= self.size // 2 and ranges[1 + PARAMETERS + i, 0] < 0 and self.random() < 0.2:
+                self.y[i] = 0.0  # users often start from rest, which makes the first step tiny
+        self.rtol[:] = self._draw(self.tightest_rtol, self.loosest_rtol)
+        self.atol[:] = self.rtol[0] * min(self._draw(3e-4, 5.0), 1.0)
+
+        for stage in range(2):
+            self.evaluate(stage, self.probe() if stage else self.place(0))
+        size = self.first_size()
+        self.survey(size)
+        self.evaluations = 2
+        self._attempt(min(size, self.t_end / 2))
+
+    def step(self, action: int) -> tuple[float, bool]:
+        before = self._covered
+        if not self._attempt(abs(self.h) * self.chosen_factor(action)):
+            return -self.efficiency - self.stability, True
+        covered = self._covered - before
+        self._added += covered**6
+        self.finished = self.t == self.t_end
+        if self.finished:
+            self.log_work = math.log(self.attempts / self.surveyed) + 0.2 * math.log(
+                self._added / self.surveyed + 1e-9
+            )
+        # One very bad step spoils one solution, and no more than that.
+        cost = self.cap * math.log1p(0.2 * covered**6 / self.cap)
+        reward = self.efficiency * (1.2 * min(covered, 1.5) - 1) - self.accuracy * cost
+        return (
+            reward - self.stability * self.rejected + self.convergence * self.finished,
+            self.finished,
+        )
+
+    def render(self) -> str:
+        done = round(40 * self.t / self.t_end)
+        values = " ".join(f"{value:10.4g}" for value in self.y[: self.size])
+        return "\n".join(
+            [
+                f"{NAMES[self.family]}, rtol {self.rtol[0]:.1e}, atol {self.atol[0]:.1e}",
+                f"{'█' * done}{'░' * (40 - done)} t = {self.t:.4g} of {self.t_end:.4g}",
+                f"y {values}",
+                f"step {self.h:.3g}, {'rejected' if self.rejected else 'accepted'} "
+                f"at {self.error:.2g} of the tolerance",
+                f"{self.evaluations} evaluations, {self.rejections} rejected steps",
+            ]
+        )
+
+    def _attempt(self, size: float) -> bool:
+        if not self.aim(size):
+            return False
+        self.run_stages()
+        self.evaluations += 6  # a solver has the first slope from the step before
+        self.judge()
+        self.describe()
+        self.commit()
+        self._covered = self.worth()
+        return True
+
+    def _draw(self, low: float, high: float) -> float:
+        return low * (high / low) ** self.random() if low > 0 else self.uniform(low, high)

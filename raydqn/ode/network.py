@@ -1,0 +1,70 @@
+"""A trained step policy in NumPy: torch would take longer to call than a step takes."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
+from raydqn.kernels.envs.ode import OdeStep
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.spaces import Spaces
+
+Choose = Callable[[list[float]], int]
+
+
+def _mish(x: np.ndarray) -> np.ndarray:
+    grown = np.exp(np.minimum(x, 20))
+    grown *= grown + 2
+    return x * grown / (grown + 2)
+
+
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "mish": _mish,
+    "swish": lambda x: x / (1 + np.exp(np.minimum(-x, 80))),
+    "tanh": np.tanh,
+}
+
+
+def check_spaces(spaces: Spaces | None, policy: str | Path) -> None:
+    if spaces != Spaces(OdeStep.observation, OdeStep.actions):
+        raise RaydqnError(f"{policy} is not a policy for the ode environment")
+
+
+def chooser(policy: str | Path) -> Choose:
+    """The greedy action for a list of features."""
+    path = find_policy(policy)
+    return _load(path.absolute(), path.exists() and path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=8)
+def _load(path: Path, _version: int) -> Choose:
+    checkpoint = Checkpoint.read(path)
+    check_spaces(Spaces.from_json(checkpoint.spaces) if checkpoint.spaces else None, path)
+    config = checkpoint.config["network"]
+    names = config["activation"]
+    unusual = config.get("module") or config["attention"] or config["normalization"] != "none"
+    if unusual or not set(names) <= set(_ACTIVATIONS):
+        from raydqn.evaluation import load
+
+        policy = load(path)
+        return lambda features: int(policy.act([features])[0])
+
+    def layer(index: int) -> list[np.ndarray]:
+        prefix = f"{POLICY_PREFIX}layers.{index}"
+        return [checkpoint.tensors[f"{prefix}.{part}"].astype("f4") for part in ("weight", "bias")]
+
+    depth = len(config["hidden"])
+    hidden = [(*layer(index), _ACTIVATIONS[names[index % len(names)]]) for index in range(depth)]
+    # A dueling head's last row is the value, which is the same for all actions.
+    head, offset = (part[: OdeStep.actions] for part in layer(depth))
+
+    def choose(features: list[float]) -> int:
+        x = np.array(features, "f4")
+        for weight, bias, activation in hidden:
+            x = activation(weight.dot(x) + bias)
+        return int((head.dot(x) + offset).argmax())
+
+    return choose
