@@ -56,7 +56,7 @@ def test_flags_win_over_a_file_as_windows_saves_it_which_wins_over_the_preset(tm
     assert (config.seed, config.steps, config.seconds) == (3, 10_000, None)
     assert (config.dqn.learning_rate, config.dqn.n_step) == (3e-4, 2)
     assert (config.network.hidden, config.network.dueling) == ((8, 9), False)
-    assert config.dqn.gamma > 0.99
+    assert config.dqn.pessimism > 1
     lines = capsys.readouterr().err
     assert "steps/s" in lines and "policy lag" in lines and "\x1b" not in lines
 

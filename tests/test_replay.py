@@ -56,7 +56,8 @@ def test_a_late_priority_for_an_overwritten_slot_is_dropped_and_counted(device):
         insert(replay, np.ones(8))
     update(replay, [1, 10], [1000.0, 3.0])
     header, drawn = sample(replay)
-    assert header.totals["stale_priorities"] == BATCH // 2
+    later = sample(replay)[0]  # a GPU's count arrives one batch late
+    assert header.totals["stale_priorities"] + later.totals["stale_priorities"] == BATCH // 2
     np.testing.assert_array_equal(drawn["ticket"], drawn["reward"])
     assert set(drawn["ticket"]) == set(range(4, 24))
     wanted = np.where(drawn["ticket"] == 10, 3, 1) * 20 / 22

@@ -23,6 +23,7 @@ def test_q_values_of_a_chain_with_a_time_limit(tmp_path, device):
         rollout={"envs": 256, "steps": 16},
         replay={"warmup": 0},
         dqn={"gamma": 0.8, "n_step": 1, "learning_rate": 0.01, "target_tau": 0.1, "reward_scale": 1}
+        | {"epsilon": 1.0}
         | {"batch_size": 256, "burst": 16},
         **TINY | {"device": device.type},
     )

@@ -11,11 +11,11 @@ from raydqn.actors.frames import Frame, Header, unpack
 from raydqn.actors.replay import Replay, require_memory
 from raydqn.actors.sum_tree import UNIT, SumTree, leaf_of
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import as_tensor, finish, upload
+from raydqn.kernels.device import LateReader, as_tensor, finish, upload
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.intrinsics import atomic_add, atomic_max
 from raydqn.kernels.random import derive, uniform
-from raydqn.kernels.records import Records, copy_record
+from raydqn.kernels.records import WORD, Records
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.transitions import FEEDBACK, dqn_insertion, dqn_sample, dqn_transition
 
@@ -54,8 +54,12 @@ class PrioritizedReplay(Replay):
         self._credit = 0.0  # samples that the steps played so far still pay for
         self._top = torch.full((1,), UNIT, dtype=torch.int32, device=device)
         self._stale = torch.zeros(_STALE_COUNTERS, dtype=torch.int64, device=device)
+        self._stale_reader = LateReader(device)
+        self._words = self.memory.dtype.itemsize // WORD
         # Empty launches compile the kernels ahead of the clock.
+        self._rank(0, 0)
         self._store(0, 0)
+        self._fetch(0)
         self._draw(0, 0, 0)
         self._update(0, 0)
 
@@ -69,7 +73,8 @@ class PrioritizedReplay(Replay):
         return self._credit >= len(self.batch) and len(self) >= self.config.warmup
 
     def store(self, header: Header) -> None:
-        self._store(len(self.incoming), self.inserted)
+        self._store(len(self.incoming) * self._words, self.inserted)
+        self._rank(len(self.incoming), self.inserted)
         self.inserted += len(self.incoming)
         self._credit += self.config.ratio * len(self.incoming)
 
@@ -77,7 +82,8 @@ class PrioritizedReplay(Replay):
         self._credit -= len(self.batch)
         self.tree.refresh()
         self._draw(len(self.batch), self.inserted, derive(self._key, self._batches))
-        self.totals["stale_priorities"] += int(self._stale.sum())
+        self._fetch(len(self.batch) * self._words)
+        self.totals["stale_priorities"] += sum(self._stale_reader.swap(self._stale))
         self._stale.zero_()
         return self.batch
 
@@ -87,9 +93,14 @@ class PrioritizedReplay(Replay):
         self.totals["priorities"] += len(self.batch)
 
     @kernel
-    def _store(self, row: int, inserted: int) -> None:
+    def _store(self, index: int, inserted: int) -> None:
+        row, word = divmod(index, self._words)
+        slot = (inserted + row) % self.config.capacity
+        self.memory[slot].words[word] = self.incoming[row].words[word]
+
+    @kernel
+    def _rank(self, row: int, inserted: int) -> None:
         record, slot = self.incoming[row], (inserted + row) % self.config.capacity
-        copy_record(self.memory[slot], record)
         leaf = self._top[0] if record.error < 0 else leaf_of(record.error, self.config.alpha)
         self.tree.set(slot, int(leaf))
 
@@ -99,9 +110,14 @@ class PrioritizedReplay(Replay):
         share = (row % self._batch_size + uniform(key, row)) / self._batch_size
         slot = self.tree.find(min(int(share * total), total - 1))
         sample = self.batch[row]
-        copy_record(sample, self.memory[slot])
         sample.ticket = inserted - 1 - (inserted - 1 - slot) % capacity
         sample.odds = self.tree.leaves[slot] / total * min(inserted, capacity)
+
+    @kernel
+    def _fetch(self, index: int) -> None:
+        row, word = divmod(index, self._words)
+        sample = self.batch[row]
+        sample.words[word] = self.memory[sample.ticket % self.config.capacity].words[word]
 
     @kernel
     def _update(self, row: int, inserted: int) -> None:

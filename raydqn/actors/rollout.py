@@ -12,7 +12,7 @@ from raydqn.actors.config import RolloutConfig
 from raydqn.actors.frames import Frame, Header, pack
 from raydqn.kernels.batch import Batch, Seeds, is_legal
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import captured, finish, upload
+from raydqn.kernels.device import LateReader, captured, upload
 from raydqn.kernels.random import derive, uniform
 from raydqn.kernels.records import Records, copy_array
 from raydqn.learner.config import DQNConfig, LearningConfig, NetworkConfig, PPOConfig
@@ -64,6 +64,7 @@ class Rollout:
         self._key = torch.zeros(1, dtype=torch.int64, device=envs.device)  # of this frame's draws
         self._stream = derive(identity.key, identity.index)
         self._sequence = 0
+        self._totals_reader = LateReader(envs.device)
         start = derive(identity.key, -1) % config.seed_count + identity.index * envs.lanes
         self._seeds = Seeds(
             config.first_seed, config.seed_count, start, identity.actors * envs.lanes
@@ -81,11 +82,13 @@ class Rollout:
         self.version = version
 
     def collect(self) -> Frame:
+        """Start a rollout. On a GPU, the block is complete once the queued work is."""
         self._sequence += 1
         self._key.fill_(derive(self._stream, self._sequence))
         self._captured()
-        totals = self.envs.take_totals()
-        finish(self.envs.device)
+        sums = self._totals_reader.swap(self.envs.totals.sum(0))
+        totals = dict(zip(self.envs.total_names, sums, strict=False))
+        self.envs.totals.zero_()
         return pack(Header(self.sender, self._sequence, self.version, totals), self.records)
 
     def play(self) -> None:

@@ -45,6 +45,31 @@ def finish(device: torch.device) -> None:
         check_faults()
 
 
+def mark(device: torch.device) -> Callable[[], None]:
+    """A function, for any thread, that waits for the work queued so far."""
+    if device.type != "cuda":
+        return lambda: None
+    return torch.cuda.current_stream(device).record_event().synchronize
+
+
+class LateReader:
+    """Reads counters without waiting for the GPU, by giving each reading one call later."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._copy = torch.zeros(0)
+        self._arrived: Callable[[], None] = lambda: None
+
+    def swap(self, counters: torch.Tensor) -> list[float]:
+        """The previous call's counters, which are none at first. On a CPU, these ones."""
+        if self._device.type != "cuda":
+            return counters.tolist()
+        self._arrived()
+        earlier, self._copy = self._copy, counters.to("cpu", non_blocking=True)
+        self._arrived = mark(self._device)
+        return earlier.tolist()
+
+
 def as_tensor(array: np.ndarray) -> torch.Tensor:
     """A view of `array` for reading. The object store's arrays are not writable."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):

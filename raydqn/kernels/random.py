@@ -30,12 +30,11 @@ def uniform(key: int, counter: int) -> float:
 
 def shuffled(key: int, place: int, count: int) -> int:
     """Element `place` of a random permutation of `range(count)`, with no table and no sort."""
-    half = ((count - 1).bit_length() + 1) // 2
-    low = (1 << half) - 1
-    while True:  # a Feistel network permutes a power of four; walk on until back in range
-        left, right = place >> half, place & low
-        for stage in range(4):
-            left, right = right, left ^ (mix(key ^ (4 * right + stage)) & low)
-        place = left << half | right
+    bits = (count - 1).bit_length()
+    low, half = (1 << bits) - 1, (bits + 1) // 2
+    while True:  # each stage permutes a power of two; walk on until back in range
+        for stage in range(3):
+            place = wrapping_mul(place + (key >> (11 * stage)), _GOLDEN) & low
+            place ^= place >> half
         if place < count:
             return place

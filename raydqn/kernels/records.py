@@ -1,6 +1,7 @@
 """Packed records: one contiguous block of bytes, with a typed view for each field."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import torch
 from raydqn.kernels.compiler import Table
 
 Fields = Mapping[str, Any]  # name -> dtype, or (dtype, length)
+WORD = 8  # bytes; every record is a whole number of words
 
 
 def schema(fields: Fields, after: np.dtype[Any] | None = None) -> np.dtype[Any]:
     """A record type with its widest fields first, so that each is aligned with no padding.
 
-    With `after`, the record begins with that one, and `copy_record` converts between the two.
+    With `after`, the record begins with that one, so copying words converts between the two.
     """
     placed = {name: after.fields[name][:2] for name in after.names} if after else {}  # type: ignore[index, union-attr]
     end = after.itemsize if after else 0
@@ -24,7 +26,7 @@ def schema(fields: Fields, after: np.dtype[Any] | None = None) -> np.dtype[Any]:
             start = _round_up(end, dtype.alignment)
             placed[name], end = (dtype, start), start + dtype.itemsize
     formats, offsets = zip(*placed.values(), strict=True)
-    size = _round_up(end, max(4, *(dtype.alignment for dtype in formats)))
+    size = _round_up(end, WORD)
     return np.dtype(
         {"names": list(placed), "formats": formats, "offsets": offsets, "itemsize": size}
     )
@@ -36,11 +38,21 @@ class Records(Table):
     def __init__(self, dtype: np.dtype[Any], block: torch.Tensor) -> None:
         self.dtype = dtype
         self.block = block.view(-1, dtype.itemsize)
-        self.words = self.block.view(torch.int32)
         self._layout = (dtype, block.device)
-        for name, (field, start, *_) in (dtype.fields or {}).items():
-            column = self.block[:, start : start + field.itemsize].view(torch_dtype(field.base))
-            setattr(self, name, column if field.shape else column[:, 0])
+
+    def __getattr__(self, name: str) -> Any:
+        """Views are made on first use, since most frames are only copied."""
+        if name not in (fields := self.dtype.fields or {}):
+            return super().__getattr__(name)
+        field, start = fields[name][:2]
+        column = self.block[:, start : start + field.itemsize].view(torch_dtype(field.base))
+        vars(self)[name] = column if field.shape else column[:, 0]
+        return vars(self)[name]
+
+    @cached_property
+    def words(self) -> torch.Tensor:
+        """For copying. With a thread for each word, a GPU's accesses fall side by side."""
+        return self.block.view(torch.int64)
 
     @staticmethod
     def zeros(dtype: np.dtype[Any], count: int, device: torch.device | str) -> "Records":
@@ -64,11 +76,6 @@ def torch_dtype(dtype: Any) -> torch.dtype:
 def copy_array(target: Any, source: Any) -> None:
     for index in range(min(len(target), len(source))):
         target[index] = source[index]
-
-
-def copy_record(target: Any, source: Any) -> None:
-    """Copy the fields with which both records begin."""
-    copy_array(target.words, source.words)
 
 
 def _round_up(number: int, multiple: int) -> int:

@@ -96,7 +96,7 @@ class GradientLearner(Learner):
     def metrics(self) -> dict[str, float]:
         return {
             "learning_rate": self.optimizer.learning_rate * self.optimizer.damping.item(),
-            "grad_norm": self.optimizer.norm.item(),
+            "grad_norm": self.optimizer.squared_norm.item() ** 0.5,
         }
 
     def tensors(self) -> dict[str, Tensor]:

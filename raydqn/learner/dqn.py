@@ -106,7 +106,7 @@ class DQN(GradientLearner):
     @kernel
     def _damp(self, _: int, mean_error: Tensor) -> None:
         """Lower the learning rate while the TD error swings more than it usually does."""
-        last, recent, usual = self._volatility
+        last, recent, usual = self._volatility[0], self._volatility[1], self._volatility[2]
         swing = abs(mean_error[0] - last) if last else 0.0
         recent += (swing - recent) * (_RECENT if usual else 1)
         usual += (swing - usual) * (_USUAL if usual else 1)

@@ -34,8 +34,8 @@ class Tiling:
 def tilings(width: int) -> tuple[Tiling, Tiling]:
     """Forward and backward, as measured best on an H100."""
     if width > 128:
-        return Tiling(128, 8, 1), Tiling(32, 8, 1, slice=128)
-    return Tiling(64, 4, 4), Tiling(64, 4, 2)
+        return Tiling(128, 8, 1), Tiling(32, 8, 1, stages=3, slice=128)
+    return Tiling(64, 4, 5), Tiling(64, 4, 2, stages=3)
 
 
 def fits(network: nn.Module, observation: Observation, device: torch.device) -> bool:

@@ -62,9 +62,15 @@ class Encoder(nn.Module):
 
     def forward(self, stored: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         if isinstance(self.observation, Flags):
-            bits = functional.embedding(stored.int(), self.bits.to(dtype))
-            return bits.flatten(1)[:, : self.observation.count]
+            return self._unpack(stored, dtype).flatten(1)[:, : self.observation.count]
         return self.raw(stored, dtype)
+
+    def _unpack(self, stored: Tensor, dtype: torch.dtype) -> Tensor:
+        if not stored.is_cuda or torch.compiler.is_compiling():
+            return functional.embedding(stored.int(), self.bits.to(dtype))
+        # `embedding` would launch a thread block for each byte. Eight bf16 move as one number.
+        table = self.bits.bfloat16().view(torch.complex128)
+        return table.take(stored.long()).view(torch.bfloat16).to(dtype)
 
     def raw(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """From observations as users see them, in which flags are not packed."""

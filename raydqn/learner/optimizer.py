@@ -23,7 +23,7 @@ class Adam:
         self.burst = burst
         self.mean = torch.zeros_like(weights.gradient)
         self.square = torch.zeros_like(weights.gradient)
-        self.norm = torch.zeros(1, device=weights.device)
+        self.squared_norm = torch.zeros(1, device=weights.device)
         self.damping = torch.ones(1, device=weights.device)  # multiplies the learning rate
         self.learning_rate = config.learning_rate
         # Replaces a tensor by its mean over data-parallel learners.
@@ -46,13 +46,13 @@ class Adam:
     def step(self, update: int) -> None:
         """Apply and clear the gradient, as update number `update` of the burst."""
         self.average(self.weights.gradient)
-        torch.linalg.vector_norm(self.weights.gradient, dim=0, keepdim=True, out=self.norm)
+        torch.dot(self.weights.gradient, self.weights.gradient, out=self.squared_norm[0])
         self._step(len(self.mean), update)
         self.weights.changed()
 
     @kernel
     def _step(self, i: int, update: int) -> None:
-        norm = float(self.norm[0])
+        norm = math.sqrt(self.squared_norm[0])
         if not math.isfinite(norm):
             raise FloatingPointError("the loss is not finite")
         rate, correction, tau = self._plan[update]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from raydqn.kernels.batch import is_legal
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.random import derive, shuffled
-from raydqn.kernels.records import Records, copy_array, copy_record, schema
+from raydqn.kernels.records import WORD, Records, copy_array, schema
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig, PPOConfig
@@ -63,9 +63,10 @@ class PPO(GradientLearner):
         if (masks := masks_of(self.batch, spaces)) is not None:
             masks.fill_(255)
         kept = {n: self.batch.dtype[n] for n in ("obs", "mask", "action") if hasattr(self.batch, n)}
-        estimates = dict.fromkeys(("log_prob", "weight", "advantage", "target"), "float32")
+        estimates = dict.fromkeys(("log_prob", "advantage", "target"), "float32")
         self.samples = Records.zeros(schema({**kept, **estimates}), count, device)
         self.minibatch = Records.zeros(self.samples.dtype, size, device)
+        self._words = self.samples.dtype.itemsize // WORD
         self._logit_gradient = torch.zeros((size, spaces.actions), device=device)
         self._value_gradient = torch.zeros((size, 1), device=device)
         self._figures = torch.zeros((len(_FIGURES), size), device=device)
@@ -86,7 +87,7 @@ class PPO(GradientLearner):
         self.estimate()
         batch, size = self.minibatch, len(self.minibatch)
         for update in range(self.optimizer.burst):
-            self._gather(size, *divmod(update, self.config.minibatches))
+            self._gather(size * self._words, *divmod(update, self.config.minibatches))
             logits, policy_backward = self.policy.differentiate(batch.obs)
             values, value_backward = self.value.differentiate(batch.obs)
             self._loss(size, masks_of(batch, self.spaces), logits, values)
@@ -98,8 +99,8 @@ class PPO(GradientLearner):
         """Fill `samples` with advantages, value targets and the present log-probabilities."""
         batch = self.batch
         self._trace(self.rollouts * self.lanes, self.value(batch.obs), self.value(batch.next_obs))
-        self._anchor(len(batch), masks_of(batch, self.spaces), self.policy(batch.obs))
         torch.stack(torch.std_mean(self._advantages, correction=0), out=self._moments)
+        self._anchor(len(batch), masks_of(batch, self.spaces), self.policy(batch.obs))
 
     @kernel
     def _trace(self, column: int, values: Tensor, next_values: Tensor) -> None:
@@ -122,15 +123,18 @@ class PPO(GradientLearner):
         if self.spaces.mask_bytes:
             copy_array(sample.mask, record.mask)
         sample.action = record.action
-        sample.advantage = self._advantages[row]
         sample.log_prob = logits[row, record.action] - log_partition(logits, masks, row)
-        sample.weight = min(math.exp(sample.log_prob - record.log_prob), MAX_LAG_WEIGHT)
+        weight = min(math.exp(sample.log_prob - record.log_prob), MAX_LAG_WEIGHT)
+        deviation, mean = self._moments[0], self._moments[1]
+        sample.advantage = weight * (self._advantages[row] - mean) / (deviation + 1e-8)
 
     @kernel
-    def _gather(self, row: int, epoch: int, part: int) -> None:
+    def _gather(self, index: int, epoch: int, part: int) -> None:
+        row, word = divmod(index, self._words)
         key = derive(int(self._shuffle_key[0]), epoch)
         place = part * len(self.minibatch.block) + row
-        copy_record(self.minibatch[row], self.samples[shuffled(key, place, len(self.batch.block))])
+        source = self.samples[shuffled(key, place, len(self.batch.block))]
+        self.minibatch[row].words[word] = source.words[word]
 
     @kernel
     def _loss(self, row: int, masks: Any, logits: Tensor, values: Tensor) -> None:
@@ -139,9 +143,8 @@ class PPO(GradientLearner):
         partition = log_partition(logits, masks, row)
         log_ratio = logits[row, sample.action] - partition - sample.log_prob
         ratio = math.exp(log_ratio)
-        advantage = (sample.advantage - self._moments[1]) / (self._moments[0] + 1e-8)
-        clipped = (ratio - 1 if advantage > 0 else 1 - ratio) > self.config.clip
-        gain = 0.0 if clipped else sample.weight * ratio * advantage
+        clipped = (ratio - 1 if sample.advantage > 0 else 1 - ratio) > self.config.clip
+        gain = 0.0 if clipped else ratio * sample.advantage
 
         entropy, gradients = 0.0, self._logit_gradient[row]
         for action in range(self.spaces.actions):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from raydqn.kernels import intrinsics
 from raydqn.kernels.compiler import operators, reductions
 from raydqn.kernels.compiler.body import Body
@@ -121,7 +123,7 @@ class Expressions:
 
     def _attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner, Row):
-            if name in vars(owner.table.object):
+            if isinstance(getattr(owner.table.object, name, None), torch.Tensor):
                 return self.body.place(self._attribute(owner.table, name), owner.offset)
             return self._member(self._member(owner.table, "_prototype", owner), name, owner)
         if isinstance(owner, Scalar) and name in ("bit_count", "bit_length"):

@@ -47,6 +47,10 @@ class kernel:
     def __call__(self, count: int, *arguments: Any) -> None:
         self._launch(self._launchers, None, count, *arguments)
 
+    def bound(self, owner: Any, count: int) -> Callable[[], None]:
+        """This method's launch, with its object's tensors and floats read once, now."""
+        return Launcher(self.function, owner, ()).bound(count, owner)
+
     def _launch(self, known: dict[Any, "Launcher"], owner: Any, count: int, *rest: Any) -> None:
         key = (self, *map(_layout, rest))
         if key not in known:
@@ -98,6 +102,16 @@ class Launcher:
         self._call(int(count), *[get(roots) for get in self._getters])
         if not self._gpu:
             self.check()
+
+    def bound(self, count: int, owner: Any) -> Callable[[], None]:
+        roots = SimpleNamespace(self=owner)
+        call = partial(self._call, count, *[get(roots) for get in self._getters])
+
+        def launch() -> None:
+            call()
+            self.check()  # on a GPU, this raises what earlier launches reported
+
+        return launch
 
     def check(self) -> None:
         if code := self._fault_code[0]:
