@@ -1,0 +1,165 @@
+"""The rows of `raydqn bench all`. Each goes through the interface that a user calls."""
+
+import gc
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import psutil
+import torch
+
+import raydqn
+from raydqn.bench.timing import seconds_each
+from raydqn.checkpoints import Checkpoint
+from raydqn.kernels.device import choose_device, finish
+from raydqn.kernels.envs import BUILTIN
+from raydqn.training import resolve
+
+_TRAININGS = [
+    *((env, algo) for env in BUILTIN for algo in ("dqn", "ppo")),
+    ("minefield", "tabular"),
+    ("arcade", "gail"),
+]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    size: int
+    unit: str
+    measure: Callable[[], float]
+
+
+def measured(device: str, seconds: float, only: str) -> Iterator[tuple[Case, float, int]]:
+    """Each case, with its figure and the most memory that it held on the device."""
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = _Bench(choose_device(device), seconds, Path(scratch))
+        for case in bench.cases():
+            if only in case.name:
+                yield case, *_with_peak_memory(case.measure, bench.device)
+
+
+class _Bench:
+    def __init__(self, device: str, seconds: float, scratch: Path) -> None:
+        self.device = device
+        self.seconds = seconds
+        self.scratch = scratch
+
+    def cases(self) -> Iterator[Case]:
+        for name, words in {"import raydqn": "-c", "raydqn train --help": "-m"}.items():
+            arguments = [words, name] if words == "-c" else [words, *name.split()]
+            yield Case(name, 1, "s", partial(self._launch, arguments))
+        for env, algo in _TRAININGS:
+            yield from self._trainings(env, algo)
+        for episodes in (300, 300_000):
+            yield Case("evaluate arcade", episodes, "episodes/s", partial(self._evaluate, episodes))
+        for count in (1, 30_000):
+            yield Case("policy.act", count, "actions/s", partial(self._act, count))
+        yield Case("gymnasium Env", 1, "steps/s", self._single_env)
+        for count in (30, 300_000):
+            yield Case("gymnasium VectorEnv", count, "steps/s", partial(self._vector_env, count))
+        for size in (300_000, 300_000_000):
+            yield Case("checkpoint, save and read", size, "bytes/s", partial(self._store, size))
+
+    def _trainings(self, env: str, algo: str) -> Iterator[Case]:
+        usual = resolve({"env": env, "algo": algo, "device": self.device})
+        tenfold = env == "cartpole"
+        for factor in (0.3, 1, 10) if tenfold else (0.3, 3):
+            count = int(usual.rollout.envs * factor)
+            capacity = max(usual.replay.capacity, count * usual.rollout.steps)
+            settings = {"rollout.envs": count, "replay.capacity": capacity}
+            speed = partial(self._speed, env, algo, settings)
+            yield Case(f"train {env} {algo}", count, "steps/s", speed)
+        if tenfold and algo == "dqn":
+            capacity = 10 * usual.replay.capacity
+            speed = partial(self._speed, env, algo, {"replay.capacity": capacity})
+            yield Case(f"train {env} {algo}, replay slots", capacity, "steps/s", speed)
+
+    def _train(self, env: str, algo: str, settings: dict[str, Any]) -> raydqn.Run:
+        if algo == "gail":
+            settings = {**settings, "demos": self._demonstrations}
+        fixed = {"algo": algo, "device": self.device, "layout": "inline", "seconds": self.seconds}
+        spared = {"eval.episodes": 1, "eval.every_seconds": 1e6, "replay.save_limit_mb": 0}
+        out = tempfile.mkdtemp(dir=self.scratch)
+        return raydqn.train(env, out=out, quiet=True, **fixed | spared | settings)
+
+    def _speed(self, env: str, algo: str, settings: dict[str, Any]) -> float:
+        return float(self._train(env, algo, settings).summary["steps_per_s"])
+
+    @cached_property
+    def _arcade(self) -> Path:
+        return self._train("arcade", "dqn", {}).path
+
+    @cached_property
+    def _demonstrations(self) -> Path:
+        from raydqn.cli import main
+
+        path = self.scratch / "demos.npz"
+        main(["record", str(self._arcade), "--out", str(path)])
+        return path
+
+    def _each(self, work: Callable[[], object]) -> float:
+        return seconds_each(work, lambda: finish(torch.device(self.device)), self.seconds)
+
+    def _launch(self, arguments: list[str]) -> float:
+        command = [sys.executable, *arguments]
+        return self._each(lambda: subprocess.run(command, check=True, capture_output=True))
+
+    def _evaluate(self, episodes: int) -> float:
+        policy = self._arcade
+        return episodes / self._each(lambda: raydqn.evaluate(policy, episodes, device=self.device))
+
+    def _act(self, count: int) -> float:
+        policy = raydqn.load(self._arcade, self.device)
+        observations = np.random.default_rng(0).integers(1, 30, (count, 5))
+        return count / self._each(lambda: policy.act(observations))
+
+    def _single_env(self) -> float:
+        env = gymnasium.make("raydqn:raydqn/CartPole-v0")
+        env.reset(seed=0)
+        return 1 / self._each(lambda: any(env.step(0)[2:4]) and env.reset())
+
+    def _vector_env(self, count: int) -> float:
+        envs = raydqn.make("cartpole", num_envs=count, seed=0, device=self.device)
+        envs.reset()
+        actions = np.random.default_rng(0).integers(2, size=count)
+        return count / self._each(lambda: envs.step(actions))
+
+    def _store(self, size: int) -> float:
+        checkpoint = Checkpoint({"bytes": np.random.default_rng(0).random(size // 8)})
+        path = self.scratch / "checkpoint.safetensors"
+
+        def round_trip() -> None:
+            checkpoint.save(path)
+            Checkpoint.read(path)
+
+        return size / self._each(round_trip)
+
+
+def _with_peak_memory(measure: Callable[[], float], device: str) -> tuple[float, int]:
+    """On a CPU the memory is the whole process's, with its libraries."""
+    gc.collect()
+    if device == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        return measure(), torch.cuda.max_memory_allocated()
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        return measure(), max(sizes)
+    finally:
+        done.set()

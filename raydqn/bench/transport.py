@@ -1,0 +1,86 @@
+"""Sends frames from one actor's device to another's through the object store."""
+
+import argparse
+import json
+import time
+from collections import deque
+from typing import Any
+
+_IN_FLIGHT = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--transitions", type=int, default=2**20, metavar="N", help="in a frame")
+    parser.add_argument("--frames", type=int, default=100, metavar="N")
+
+
+def run(args: argparse.Namespace) -> None:
+    import ray
+
+    from raydqn.kernels import envs
+    from raydqn.kernels.device import choose_device
+    from raydqn.kernels.environment import spaces_of
+    from raydqn.kernels.errors import RaydqnError
+    from raydqn.layouts.ray_start import connected
+    from raydqn.learner.transitions import dqn_insertion
+
+    if not (0 < args.transitions <= 2**24 and args.frames > 0):
+        raise RaydqnError("--transitions must be from 1 to 2**24, and --frames at least 1")
+    device = choose_device(args.device)
+    size = args.transitions * dqn_insertion(spaces_of(envs.create("cartpole"))).itemsize
+    result: dict[str, Any] = {"device": device, "frame_bytes": size}
+    with connected(""):
+        end = ray.remote(_End).options(num_cpus=0, num_gpus=0.5 * (device == "cuda"))
+        sender, receiver = end.remote(device, size), end.remote(device, size)
+        for name, method in (("plain_", sender.send_plainly), ("", sender.send)):
+            ray.get(method.remote(receiver, 2 * _IN_FLIGHT))
+            seconds = ray.get(method.remote(receiver, args.frames)) / args.frames
+            result[f"{name}gb_per_s"] = round(size / seconds / 1e9, 2)
+            result[f"{name}transitions_per_s"] = round(args.transitions / seconds)
+    print(json.dumps(result))
+
+
+class _End:
+    def __init__(self, device: str, size: int) -> None:
+        import torch
+
+        from raydqn.actors.transport import Outbox
+
+        torch.set_num_threads(1)
+        self.block = torch.randint(256, (size,), dtype=torch.uint8, device=device)
+        self.outbox = Outbox(self.block.device, receiver_gpu=None, slots=1)
+
+    def send(self, receiver: Any, frames: int) -> float:
+        import ray
+
+        from raydqn.actors.frames import Frame
+
+        began, replies = time.perf_counter(), deque[Any]()
+        for _ in range(frames):
+            if len(replies) == _IN_FLIGHT:
+                ray.get(replies.popleft())
+            replies.append(receiver.receive.remote(self.outbox.seal(Frame(b"", self.block))))
+        ray.get(list(replies))
+        return time.perf_counter() - began
+
+    def receive(self, parcel: Any) -> None:
+        from raydqn.actors.transport import open_parcel
+        from raydqn.kernels.device import finish, upload
+
+        upload(self.block, open_parcel(parcel).block)
+        finish(self.block.device)
+
+    def send_plainly(self, receiver: Any, frames: int) -> float:
+        """The baseline: pageable copies, one frame at a time."""
+        import ray
+
+        began = time.perf_counter()
+        for _ in range(frames):
+            ray.get(receiver.receive_plainly.remote(self.block.cpu().numpy()))
+        return time.perf_counter() - began
+
+    def receive_plainly(self, array: Any) -> None:
+        from raydqn.kernels.device import as_tensor
+
+        self.block.copy_(as_tensor(array))
