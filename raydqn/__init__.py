@@ -3,8 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 if TYPE_CHECKING:
     from raydqn.evaluation import evaluate, load
+    from raydqn.gym_vector import make
+    from raydqn.kernels.commands import CommandBatch
     from raydqn.kernels.environment import Environment, play, state
     from raydqn.kernels.errors import RaydqnError
     from raydqn.kernels.spaces import Categories, Flags, Values, get_flag, set_flag
@@ -17,6 +21,8 @@ __version__ = "0.1.0"
 # Imported on first use, because torch and Ray take seconds to load.
 _EXPORTS = {
     "evaluation": ("evaluate", "load"),
+    "gym_vector": ("make",),
+    "kernels.commands": ("CommandBatch",),
     "kernels.environment": ("Environment", "play", "state"),
     "kernels.errors": ("RaydqnError",),
     "kernels.spaces": ("Categories", "Flags", "Values", "get_flag", "set_flag"),
@@ -26,6 +32,7 @@ _EXPORTS = {
 }
 __all__ = [
     "Categories",
+    "CommandBatch",
     "Environment",
     "Flags",
     "Policy",
@@ -35,12 +42,29 @@ __all__ = [
     "evaluate",
     "get_flag",
     "load",
+    "make",
     "play",
     "resume",
     "set_flag",
     "state",
     "train",
 ]
+
+_GYMNASIUM_NAMES = {
+    "arcade": "Arcade",
+    "cartpole": "CartPole",
+    "drop7": "Drop7",
+    "mastermind": "Mastermind",
+    "minefield": "Minefield",
+    "ode": "OdeStep",
+}
+for _env, _name in _GYMNASIUM_NAMES.items():
+    gymnasium.register(
+        f"raydqn/{_name}-v0",
+        "raydqn.gym_env:Env",
+        vector_entry_point="raydqn.gym_vector:VectorEnv",
+        kwargs={"env": _env},
+    )
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ import torch
 from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
 from raydqn.config import EVALUATION_SEEDS, Config
 from raydqn.environments import is_gym, make_batch
-from raydqn.kernels.batch import Seeds
+from raydqn.kernels.batch import Batch, Seeds
 from raydqn.kernels.device import choose_device
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.spaces import Spaces
@@ -38,14 +38,20 @@ def open_policy(reference: str | Path) -> tuple[Policy, Config]:
     return policy, config
 
 
+def open_playable(reference: str | Path) -> tuple[Policy, Config, Batch]:
+    """`open_policy`, with a batch that shows that the environment still fits the policy."""
+    policy, config = open_policy(reference)
+    sample = make_batch(config.env, config.options, 1, "meta")
+    if sample.spaces != policy.spaces:
+        raise RaydqnError(f"the observations or actions of {config.env} changed since training")
+    return policy, config, sample
+
+
 def evaluate(
     policy: str | Path, episodes: int | None = None, seed: int = 0, device: str = "auto"
 ) -> dict[str, Any]:
     """Play greedily on block `seed` of the evaluation seeds, where a block has `episodes`."""
-    loaded, config = open_policy(policy)
-    sample = make_batch(config.env, config.options, 1, "meta")
-    if sample.spaces != loaded.spaces:
-        raise RaydqnError(f"the observations or actions of {config.env} changed since training")
+    loaded, config, sample = open_playable(policy)
     episodes = sample.evaluation_episodes if episodes is None else episodes
     if not 0 < episodes <= EVALUATION_SEEDS or seed < 0:
         raise RaydqnError(f"episodes must be from 1 to {EVALUATION_SEEDS}, and seed 0 or more")

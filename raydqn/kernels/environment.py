@@ -21,6 +21,11 @@ class State:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
+    @property
+    def kind(self) -> type:
+        """Kernels compute in 64 bits, whatever the width in which they store."""
+        return {"b": bool, "f": float}.get(self.dtype.kind, int)
+
 
 def state(dtype: DTypeLike, *shape: int) -> Any:
     """Declares an attribute that each game has for itself: a number, or an array of `shape`."""
@@ -119,8 +124,7 @@ def play(env: E, seed: int = 0) -> E:
     game = copy.copy(env)
     declared = declared_state(env)
     for name, field in declared.items():
-        # Kernels compute in 64 bits, whatever the width in which they store.
-        wide = np.zeros(field.shape, {"b": bool, "f": float}.get(field.dtype.kind, int))
+        wide = np.zeros(field.shape, field.kind)
         setattr(game, name, wide if field.shape else wide.item())
     vars(game).update(_declared=declared, seed=seed)
     game.reset()

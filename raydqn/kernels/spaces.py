@@ -95,6 +95,8 @@ class Flags:
     """Bits, stored eight to a byte with the first in the lowest place. Write with `set_flag`."""
 
     count: int
+    # How the flags are arranged, as in (8, 8) for a board. Only a network of your own reads it.
+    axes: Sequence[int] = field(default=(), compare=False)
     dtype = "uint8"
 
     @property

@@ -1,0 +1,19 @@
+import argparse
+
+from raydqn.outputs import output_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "policy", metavar="POLICY", help="a run folder, a checkpoint or builtin:NAME"
+    )
+    parser.add_argument("--out", default="policy.onnx", metavar="FILE.onnx", help="(policy.onnx)")
+    parser.add_argument("--force", action="store_true", help="replace that file")
+
+
+def run(args: argparse.Namespace) -> None:
+    path = output_path(args.out, args.force)
+    from raydqn.exporting import export
+
+    inputs = ", ".join(f"{name} {form}" for name, form in export(args.policy, path).items())
+    print(f"Wrote {path}. It takes {inputs}, and gives action and scores.")

@@ -1,0 +1,20 @@
+import argparse
+
+from raydqn.outputs import output_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or a folder of them")
+    parser.add_argument("--out", default="report.html", metavar="FILE.html", help="(report.html)")
+    parser.add_argument("--force", action="store_true", help="replace that file")
+
+
+def run(args: argparse.Namespace) -> None:
+    path = output_path(args.out, args.force)
+    from raydqn.checkpoints import atomic
+    from raydqn.reporting import report
+
+    page = report(args.runs)
+    with atomic(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+    print(f"Wrote {path}")

@@ -1,0 +1,40 @@
+import argparse
+from itertools import islice
+
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.loading import coerce
+from raydqn.outputs import output_path
+
+_GIF_STEPS = 1000
+_SLOWEST, _FASTEST = 0.1, 50  # browsers slow down a GIF that asks for more
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "policy", metavar="POLICY", help="a run folder, a checkpoint or builtin:NAME"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="K", help="of the episode")
+    parser.add_argument("--fps", type=float, default=8, metavar="N", help="steps a second (8)")
+    parser.add_argument("--steps", metavar="N", help=f"stop early; a GIF does at {_GIF_STEPS}")
+    parser.add_argument("--gif", metavar="FILE.gif", help="write the episode there instead")
+    parser.add_argument("--force", action="store_true", help="replace that file")
+
+
+def run(args: argparse.Namespace) -> None:
+    steps = coerce("--steps", args.steps, int | None)
+    if not _SLOWEST <= args.fps <= _FASTEST:
+        raise RaydqnError(f"--fps must be from {_SLOWEST} to {_FASTEST}, not {args.fps}")
+    if args.seed < 0 or (steps is not None and not 0 < steps < 2**32):
+        raise RaydqnError("--seed must be 0 or more, and --steps from 1 to 2**32")
+    path = args.gif and output_path(args.gif, args.force)
+    from raydqn.watching import episode, show
+
+    frames = episode(args.policy, args.seed, pixels=bool(path))
+    if not path:
+        show(islice(frames, steps and steps + 1), args.fps)
+        return
+    from raydqn.gif import write_gif
+
+    kept = list(islice(frames, (steps or _GIF_STEPS) + 1))
+    write_gif(kept, path, args.fps)
+    print(f"Wrote {path}: {kept[-1].caption}")

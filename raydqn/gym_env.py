@@ -1,0 +1,111 @@
+"""Any raydqn environment as a `gymnasium.Env`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces as gym_spaces
+
+from raydqn.kernels import envs
+from raydqn.kernels.driven import EPISODE_SEEDS, DrivenBatch
+from raydqn.kernels.errors import RaydqnError, unknown
+from raydqn.kernels.loading import reference_to
+from raydqn.kernels.spaces import Categories, Flags, Observation
+
+RENDER_MODES = ["ansi"]
+
+
+def observation_space(observation: Observation) -> gymnasium.Space[Any]:
+    """The range of `Values` is a scale and no limit, so their bounds are those of their type."""
+    if isinstance(observation, Flags):
+        return gym_spaces.MultiBinary(observation.count)
+    dtype = np.dtype(observation.dtype)
+    if isinstance(observation, Categories):
+        return gym_spaces.MultiDiscrete(np.array(observation.counts))
+    limits: Any = np.iinfo(dtype) if dtype.kind in "iu" else np.finfo(np.float32)
+    low, high = (0, 1) if dtype.kind == "b" else (dtype.type(limits.min), dtype.type(limits.max))
+    return gym_spaces.Box(low, high, observation.shape, dtype.type)
+
+
+def driven_batch(
+    env: str | type,
+    options: Mapping[str, Any],
+    render_mode: str | None,
+    lanes: int = 1,
+    device: str = "cpu",
+    same_step: bool = False,
+) -> DrivenBatch:
+    if render_mode is not None and render_mode not in RENDER_MODES:
+        raise unknown("render mode", render_mode, RENDER_MODES)
+    name = reference_to(env) if isinstance(env, type) else env
+    return DrivenBatch(envs.create(name, options), lanes, device, same_step)
+
+
+class Env(gymnasium.Env[np.ndarray, Any]):
+    """One compiled game on the CPU. Further keywords are the environment's options."""
+
+    metadata = {"render_modes": RENDER_MODES, "render_fps": 8}
+
+    def __init__(self, env: str | type, render_mode: str | None = None, **options: Any) -> None:
+        self.render_mode = render_mode
+        self._arguments = env, render_mode, options
+        self._batch = batch = driven_batch(env, options, render_mode)
+        self.observation_space = observation_space(batch.spaces.observation)
+        self.action_space = gym_spaces.Discrete(batch.spaces.actions)
+        self._running = False
+        # NumPy views of the batch's one lane, which are far quicker to index than tensors.
+        self._observation = batch.shown.numpy().reshape(batch.spaces.observation.shape)
+        self._mask, self._state = batch.allowed.numpy()[0], batch.states()[0]
+        self._action, self._reward = batch.actions.numpy(), batch.reward.numpy()
+        self._terminated, self._truncated = batch.terminated.numpy(), batch.truncated.numpy()
+        self._refused, self._count = batch.refused.numpy(), batch.spaces.actions
+
+    @property
+    def game(self) -> Any:
+        """A copy of the game as it stands, in plain Python."""
+        return self._batch.view(self._state)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        batch = self._batch
+        episode = self.np_random.integers(EPISODE_SEEDS) if seed is None else seed % EPISODE_SEEDS
+        batch.seeds.numpy()[0], batch.due.numpy()[0] = episode, True
+        batch.start_due()
+        self._running = True
+        return self._observation.astype(self.observation_space.dtype), self._info()
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if not self._running:
+            raise gymnasium.error.ResetNeeded("no episode is running; call reset()")
+        if not 0 <= action < self._count or action != int(action):
+            raise RaydqnError(f"the action {action} is not in {self.action_space}")
+        self._action[0] = action
+        self._batch.play()
+        terminated, truncated = self._terminated.item(), self._truncated.item()
+        self._running = not (terminated or truncated)
+        observation = self._observation.astype(self.observation_space.dtype)
+        return observation, self._reward.item(), terminated, truncated, self._info()
+
+    def render(self) -> Any:
+        return self.game.render() if self.render_mode else None
+
+    def _info(self) -> dict[str, Any]:
+        info = {"action_mask": self._mask.copy(), "illegal_action": self._refused.item()}
+        return info | self.game.info() if self._batch.view.has_info else info
+
+    # Compiled code cannot be copied or sent, so a copy builds its own and takes the arrays.
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = ("spec", "_running", "_np_random", "_np_random_seed")
+        kept = {name: getattr(self, name) for name in names}
+        return {"arguments": self._arguments, "kept": kept, "arrays": self._batch.arrays()}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        env, render_mode, options = stored["arguments"]
+        Env.__init__(self, env, render_mode, **options)
+        vars(self).update(stored["kept"])
+        for array, source in zip(self._batch.arrays(), stored["arrays"], strict=True):
+            array[:] = source

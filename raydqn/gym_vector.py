@@ -1,0 +1,175 @@
+"""Any raydqn environment as a `gymnasium.vector.VectorEnv`, on either device."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from gymnasium import error, spaces, vector
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+
+from raydqn.gym_env import RENDER_MODES, driven_batch, observation_space
+from raydqn.kernels.device import choose_device
+from raydqn.kernels.driven import EPISODE_SEEDS
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.loading import coerce
+
+Arrays = Literal["numpy", "torch", "cupy"]
+_MOST_ENVS = 2**24
+
+
+class VectorEnv(vector.VectorEnv[Any, Any, Any]):
+    """`num_envs` compiled games. Further keywords are the environment's options.
+
+    NumPy `arrays` are copies. Torch and CuPy ones are the games' own memory, which the next step
+    overwrites. The default is NumPy on the CPU and torch on a GPU.
+    """
+
+    def __init__(
+        self,
+        env: str | type,
+        num_envs: int = 1,
+        seed: int | None = None,
+        device: str = "cpu",
+        arrays: Arrays | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.num_envs = coerce("num_envs", num_envs, int)
+        if not 0 < self.num_envs <= _MOST_ENVS:
+            raise RaydqnError(f"num_envs must be from 1 to {_MOST_ENVS}, not {num_envs}")
+        device = choose_device(coerce("device", str(device), Literal["auto", "cpu", "cuda"]))
+        self.arrays = coerce("arrays", arrays or ("numpy", "torch")[device == "cuda"], Arrays)
+        if self.arrays == "cupy" and device != "cuda":
+            raise RaydqnError('CuPy arrays need device="cuda"')
+        mode = getattr(autoreset_mode, "value", autoreset_mode)
+        same_step = coerce("autoreset_mode", mode, Literal["NextStep", "SameStep"]) == "SameStep"
+
+        self.metadata = {"autoreset_mode": AutoresetMode(mode), "render_modes": RENDER_MODES}
+        self.render_mode = render_mode
+        self._batch = driven_batch(env, options, render_mode, self.num_envs, device, same_step)
+        self.single_observation_space = observation_space(self._batch.spaces.observation)
+        self.single_action_space = spaces.Discrete(self._batch.spaces.actions)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._first_seed = seed
+        self._started = False
+        self._everywhere = torch.ones_like(self._batch.due)
+        self._own_keys: tuple[str, ...] = ()
+
+    def reset(
+        self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Game `i` plays its episode `k` with the seed `seed + i + k * num_envs`."""
+        batch = self._batch
+        seed = self._first_seed if seed is None and not self._started else seed
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+            seed = seed % EPISODE_SEEDS + np.arange(self.num_envs)  # type: ignore[assignment]
+        elif seed is None:
+            seed = self.np_random.integers(EPISODE_SEEDS) + np.arange(self.num_envs)  # type: ignore[assignment]
+        chosen = (options or {}).get("reset_mask", self._everywhere) if self._started else None
+        chosen = self._everywhere if chosen is None else self._row("reset_mask", chosen).bool()
+        waiting = batch.due & ~chosen
+        batch.seeds.copy_(torch.where(chosen, self._row("seed", seed), batch.seeds))
+        batch.due.copy_(chosen)
+        batch.start_due()
+        batch.due.copy_(waiting)
+        self._started = True
+        if batch.view.has_info:
+            self._own_keys = tuple(batch.view(batch.states()[0]).info())
+        return self._observations(batch.shown), self._info()
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if not self._started:
+            raise error.ResetNeeded("call reset() before step()")
+        batch, actions = self._batch, self._row("actions", actions)
+        # On a GPU this check would wait for the device, so there the kernel reports it later.
+        if not actions.is_cuda and not 0 <= actions.min() <= actions.max() < batch.spaces.actions:
+            raise RaydqnError(f"an action is not in {self.single_action_space}")
+        batch.actions.copy_(actions)
+        batch.play()
+        info = self._info()
+        if batch.same_step:
+            info["final_obs"] = self._observations(batch.final)
+            info["_final_obs"] = self._out(batch.terminated | batch.truncated)
+        results = map(self._out, (batch.reward, batch.terminated, batch.truncated))
+        return self._observations(batch.shown), *results, info  # type: ignore[return-value]
+
+    def render(self) -> Any:
+        if self.render_mode:
+            return tuple(self._batch.view(state).render() for state in self._batch.states())
+        return None
+
+    def _row(self, name: str, given: Any) -> Tensor:
+        on_device = isinstance(given, Tensor) or hasattr(given, "__cuda_array_interface__")
+        row = torch.as_tensor(given if on_device else np.array(given))
+        if row.shape != (self.num_envs,) or row.is_floating_point():
+            raise RaydqnError(
+                f"{name} must be integers of shape ({self.num_envs},), "
+                f"not {row.dtype} of shape {tuple(row.shape)}"
+            )
+        return row if name == "actions" else row.to(self._batch.device)
+
+    def _observations(self, tensor: Tensor) -> Any:
+        shaped = tensor.view(self.num_envs, *self._batch.spaces.observation.shape)
+        return self._out(shaped, self.single_observation_space.dtype)
+
+    def _out(self, tensor: Tensor, dtype: Any = None) -> Any:
+        if self.arrays == "numpy":
+            return np.array(tensor.cpu().numpy(), dtype, copy=None if tensor.is_cuda else True)
+        if self.arrays == "cupy":
+            import cupy
+
+            return cupy.asarray(tensor)
+        return tensor
+
+    def _info(self) -> dict[str, Any]:
+        batch = self._batch
+        info = {"action_mask": self._out(batch.allowed), "illegal_action": self._out(batch.refused)}
+        info |= dict.fromkeys([f"_{key}" for key in info], self._out(self._everywhere))
+        if not self._own_keys:
+            return info
+        return LazyInfo(info, self._own_keys, partial(self._own_info, batch.games._words.clone()))
+
+    def _own_info(self, states: Tensor) -> dict[str, Any]:
+        info: dict[str, Any] = {}
+        for lane, state in enumerate(states.cpu().numpy()):
+            self._add_info(info, self._batch.view(state).info(), lane)
+        return info
+
+
+class LazyInfo(dict[str, Any]):
+    """An environment's own `info` runs Python for each game, so it waits until a key is read."""
+
+    def __init__(
+        self, ready: dict[str, Any], keys: Sequence[str], compute: Callable[[], dict[str, Any]]
+    ) -> None:
+        super().__init__(ready)
+        self._keys, self._compute = {*keys, *(f"_{key}" for key in keys)}, compute
+
+    def __missing__(self, key: str) -> Any:
+        if key not in self._keys:
+            raise KeyError(key)
+        self._keys = set()
+        self.update(self._compute())
+        return self[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys or super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __reduce__(self) -> Any:
+        """A copy is a plain dictionary with everything in it."""
+        return dict, ({**(self._compute() if self._keys else {}), **self},)
+
+
+def make(env: str | type, num_envs: int = 1, seed: int | None = None, **rest: Any) -> VectorEnv:
+    """A `VectorEnv` of a built-in, `file.py:Name`, `module:Name` or an `Environment` class."""
+    return VectorEnv(env, num_envs, seed, **rest)
