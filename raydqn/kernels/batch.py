@@ -140,7 +140,8 @@ class CompiledBatch(Batch):
         self.advance(lane, actions[lane])
         if self.terminated[lane] or self.truncated[lane]:
             self.finish(lane)
-            self.begin(lane)
+            if self._episode[lane] < self._plan[4]:
+                self.begin(lane)
 
     # The methods below run inside kernels.
 

@@ -99,9 +99,10 @@ class Body:
     def load(self, place: Value) -> Value:
         if not isinstance(place, View) or place.shape:
             return place
-        code = f"{place.array}[uint64({place.offset.code})]"
-        widened = f"({code} != 0)" if place.kind is bool else f"{place.kind.__name__}64({code})"
-        return self.hold(Scalar(widened, place.kind))
+        code = f"{place.array}[{place.offset.code}]"
+        if place.kind is bool:
+            return self.hold(Scalar(f"({code} != 0)", bool))
+        return self.hold(Scalar(_cast(code, place.dtype, _wide(place.kind)), place.kind))
 
     def element(self, place: Value, value: Value) -> tuple[View, str]:
         """Check that `value` can be stored at `place`, and convert it."""
@@ -117,11 +118,11 @@ class Body:
                 f"a float cannot be stored as {place.dtype}; convert it with int() or round(), "
                 "or declare a float"
             )
-        return place, f"{storage_type(place.dtype)}({number.to(place.kind)})"
+        return place, _cast(number.to(place.kind), _wide(place.kind), storage_type(place.dtype))
 
     def store(self, place: Value, value: Value) -> None:
         view, converted = self.element(place, value)
-        self.emit(f"{view.array}[uint64({view.offset.code})] = {converted}")
+        self.emit(f"{view.array}[{view.offset.code}] = {converted}")
 
     def place(self, container: Value, index: Value) -> Value:
         """`container[index]`, without loading it."""
@@ -170,8 +171,16 @@ class Body:
                 raise Unsupported(problem)
             return str(int(index.object) % length)
         fault = self.program.fault(f"{self.location}: IndexError: {problem}")
-        code = f"checked(int64({number.code}), int64({length}), {FAULT}, int64({fault}))"
+        code = f"checked({number.to(int)}, {length}, {FAULT}, {fault})"
         return scalar(self.hold(Scalar(code, int))).code
+
+
+def _wide(kind: Kind) -> str:
+    return f"{kind.__name__}64"
+
+
+def _cast(code: str, source: str, target: str) -> str:
+    return code if source == target else f"{target}({code})"  # Numba is slow to compile each call
 
 
 def _is_sequence(item: Any) -> bool:

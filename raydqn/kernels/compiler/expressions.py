@@ -205,7 +205,7 @@ class Expressions:
 
     def _atomic(self, name: str, array: Value, index: Value, value: Value) -> Value:
         view, converted = self.body.element(self.body.place(array, index), value)
-        code = f"{name}({view.array}, uint64({view.offset.code}), {converted})"
+        code = f"{name}({view.array}, int64({view.offset.code}), {converted})"
         if name == "atomic_exchange":
             return self.body.hold(Scalar(f"int64({code})", int))
         self.body.emit(code)
