@@ -107,16 +107,27 @@ def _flip(plane: int) -> int:
     return flipped
 
 
-def mirror_is_smaller(board: Board) -> bool:
-    """Whether the mirror image has the lower code in the first cell where the two differ."""
-    other = mirrored(board)
-    differing = occupied(
-        (board[0] ^ other[0], board[1] ^ other[1], board[2] ^ other[2], board[3] ^ other[3])
-    )
-    if not differing:
+def differences(a: Board, b: Board) -> int:
+    return (a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3])
+
+
+def precedes(a: Board, b: Board) -> bool:
+    """Whether `a` has the lower code in the first cell where the two differ."""
+    if not differences(a, b):
         return False
-    place = first_in_reading_order(differing).bit_length() - 1
-    return code_at(other, place) < code_at(board, place)
+    place = first_in_reading_order(differences(a, b)).bit_length() - 1
+    return code_at(a, place) < code_at(b, place)
+
+
+def canonical(board: Board) -> tuple[Board, bool]:
+    """The earlier of a board and its mirror image, and whether that is the image."""
+    image = mirrored(board)
+    flipped = precedes(image, board)
+    return (image if flipped else board), flipped
+
+
+def board_in(planes: Any) -> Board:
+    return int(planes[0]), int(planes[1]), int(planes[2]), int(planes[3])
 
 
 def column_runs(cells: int) -> tuple[int, int, int]:

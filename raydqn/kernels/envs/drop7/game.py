@@ -9,11 +9,11 @@ from raydqn.kernels.envs.drop7.board import (
     EVERY_CELL,
     SIZE,
     Board,
+    board_in,
+    canonical,
     code_at,
     from_codes,
     matching,
-    mirror_is_smaller,
-    mirrored,
     occupied,
     place_of,
     rows_used,
@@ -72,7 +72,7 @@ class Drop7(Restartable):
 
     @property
     def board(self) -> Board:
-        return int(self.planes[0]), int(self.planes[1]), int(self.planes[2]), int(self.planes[3])
+        return board_in(self.planes)
 
     @property
     def filled(self) -> int:
@@ -115,7 +115,7 @@ class Drop7(Restartable):
 
     def snapshot(self, out: Any) -> None:
         """The 49 cell codes, the disc and the phase. Mirror images give the same snapshot."""
-        board = mirrored(self.board) if mirror_is_smaller(self.board) else self.board
+        board = canonical(self.board)[0]
         for index in range(CELLS):
             out[index] = code_at(board, place_of(index))
         out[CELLS], out[CELLS + 1] = self.disc, self.phase

@@ -10,6 +10,7 @@ from raydqn.kernels.envs.drop7.board import (
     BLANK,
     SIZE,
     Board,
+    canonical,
     code_at,
     column_runs,
     exceeding,
@@ -17,7 +18,6 @@ from raydqn.kernels.envs.drop7.board import (
     holding,
     landing,
     matching,
-    mirror_is_smaller,
     mirrored,
     occupied,
     put,
@@ -56,7 +56,7 @@ def _leans_right(board: Board) -> bool:
     moment = 0
     for column in range(SIZE):
         moment += (column - SIZE // 2) * height(occupied(board), column)
-    return moment > 0 or (moment == 0 and mirror_is_smaller(board))
+    return moment > 0 or (moment == 0 and canonical(board)[1])
 
 
 def _write_planes(out: Any, start: int, board: Board) -> None:

@@ -1,0 +1,43 @@
+import argparse
+from pathlib import Path
+
+from raydqn.cli.flags import parse
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.loading import coerce, import_object
+
+__all__ = ["add_arguments", "parse", "run"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "policy",
+        metavar="POLICY",
+        help="a run folder, a checkpoint or builtin:NAME; or with --env, file.py:function",
+    )
+    parser.add_argument("--out", required=True, metavar="FILE.npz", help="a new file")
+    parser.add_argument("--env", default="", help="by default, the one that trained the policy")
+    parser.add_argument("--episodes", default="256", metavar="N")
+    parser.add_argument("--seed", type=int, default=0, metavar="K", help="another K, other games")
+    parser.epilog = "An environment's own options are given as --options.NAME VALUE."
+
+
+def run(args: argparse.Namespace) -> None:
+    from raydqn.demonstrations import record
+
+    policy = args.policy
+    if policy.rpartition(":")[0].endswith(".py") and not Path(policy).exists():
+        policy = import_object(policy)
+        if not callable(policy):
+            raise RaydqnError(f"{args.policy} is not a function of (observations, mask)")
+    options = {
+        key.removeprefix("options.").replace("-", "_"): value
+        for key, value in args.settings.items()
+    }
+    episodes = coerce("--episodes", args.episodes, int)
+    figures = record(
+        policy, args.out, env=args.env, options=options, episodes=episodes, seed=args.seed
+    )
+    print(
+        f"Wrote {episodes} episodes ({episodes * figures['length_mean']:.0f} steps, mean return "
+        f"{figures['return_mean']:.6g}) to {args.out}"
+    )

@@ -1,0 +1,98 @@
+"""Compares players on the same seeds. Intervals come from resampling those seeds together."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from raydqn.experiment.config import ExperimentConfig
+from raydqn.kernels.batch import Batch
+from raydqn.kernels.errors import RaydqnError, unknown
+from raydqn.kernels.loading import coerce
+
+Games = Mapping[str, np.ndarray]  # each figure, for each seed
+_RESAMPLES = 2000
+_RELATIVE = ("score_ratio", "moves_ratio", "score_difference", "moves_difference", "share_won")
+
+
+def games_of(envs: Batch, score: str) -> dict[str, np.ndarray]:
+    """The figures of the one game that each lane has played. `x_mean` is known here as `x`."""
+    totals = dict(zip(envs.total_names, envs.totals.T.cpu().numpy(), strict=True))
+    tracked = {name.removesuffix("_mean"): totals[name] for name in envs.total_names[4:]}
+    games = {"return": totals["return"], "moves": totals["length"], **tracked}
+    return {**games, "score": games[score]}
+
+
+def measures(games: Games) -> dict[str, float]:
+    moves = games["moves"]
+    quarter = len(moves) // 4
+    counts = (name for name in games if name not in ("moves", "return", "score"))
+    return {
+        **{name: figure.mean() for name, figure in games.items()},
+        "shortest_quarter_moves": np.partition(moves, quarter)[:quarter].mean(),
+        **{f"{name}_per_move": games[name].sum() / moves.sum() for name in counts},
+    }
+
+
+def comparison(ours: Games, theirs: Games) -> dict[str, float]:
+    """A ratio to a mean that is not positive says nothing, and is NaN."""
+    result = {}
+    for name in ("score", "moves"):
+        own, other = ours[name].mean(), theirs[name].mean()
+        result[f"{name}_ratio"] = own / other if other > 0 else np.nan
+        result[f"{name}_difference"] = own - other
+    won = (ours["score"] > theirs["score"]) & (ours["moves"] > theirs["moves"])
+    return {**result, "share_won": won.mean()}
+
+
+def with_intervals(statistics: Callable[..., dict[str, float]], *played: Games) -> dict[str, Any]:
+    """Each statistic's value and its 95% percentile interval, or None where it has none."""
+    generator, count = np.random.default_rng(0), len(played[0]["moves"])
+    draws = []
+    for _ in range(_RESAMPLES):
+        rows = generator.integers(count, size=count)
+        draws.append(statistics(*({k: v[rows] for k, v in games.items()} for games in played)))
+    result = {}
+    for name, value in statistics(*played).items():
+        bounds = np.quantile([draw[name] for draw in draws], (0.025, 0.975))
+        result[name] = {
+            "value": float(value) if np.isfinite(value) else None,
+            "ci95": bounds.tolist() if np.isfinite(bounds).all() else None,
+        }
+    return result
+
+
+def judge(played: Mapping[str, Games], floors: Mapping[str, float]) -> dict[str, Any]:
+    """Floors apply to the candidate: alone, or for the relative ones, against the inherited."""
+    players = {name: with_intervals(measures, games) for name, games in played.items()}
+    against = {
+        name: with_intervals(comparison, played["candidate"], games)
+        for name, games in played.items()
+        if name != "candidate"
+    }
+    checks = {}
+    for name, floor in floors.items():
+        found = (against["inherited"] if name in _RELATIVE else players["candidate"])[name]
+        met = found["value"] is not None and found["value"] >= floor
+        checks[name] = {**found, "floor": floor, "met": met}
+    absolute = (check for name, check in checks.items() if name not in _RELATIVE)
+    return {
+        "passed": all(check["met"] for check in checks.values()),
+        "absolute_floors_met": all(check["met"] for check in absolute),
+        "checks": checks,
+        "players": players,
+        "candidate_against": against,
+    }
+
+
+def checked_floors(config: ExperimentConfig, tracked: Iterable[str]) -> dict[str, float]:
+    figures = ["return", "moves", *(name.removesuffix("_mean") for name in tracked)]
+    if config.gate.score not in figures:
+        raise unknown("gate.score", config.gate.score, figures)
+    known = [*measures(dict.fromkeys([*figures, "score"], np.ones(4))), *_RELATIVE]
+    if not config.floors:
+        raise RaydqnError(f"the gate needs [floors], for some of {', '.join(known)}")
+    for name in config.floors:
+        if name not in known:
+            raise unknown("floor", name, known)
+    return {name: coerce(f"floors.{name}", floor, float) for name, floor in config.floors.items()}
