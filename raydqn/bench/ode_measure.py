@@ -15,16 +15,13 @@ from raydqn.ode import PI, Rule, solve_batch
 
 RTOLS = 10.0 ** -np.arange(3, 9.01, 0.25)
 TARGETS = (1e-5, 1e-6, 1e-7)
+# The plain and the PI rule, each with and without Gustafsson's forecast. A PI rule settles at a
+# lower error than the plain one does, so it gets higher safety factors.
 CLASSICAL = [
-    rule._replace(safety=safety)
-    for rule in (
-        Rule(),
-        PI,
-        Rule(now=0.14, before=0.08),
-        Rule(predict=1.0),
-        PI._replace(predict=1.0),
-    )
-    for safety in (0.5, 0.6, 0.7, 0.8, 0.9)
+    rule._replace(safety=safety, predict=predict)
+    for rule, safeties in ((Rule(), (0.5, 0.6, 0.7, 0.8, 0.9)), (PI, (0.7, 0.8, 0.9)))
+    for safety in safeties
+    for predict in (0.0, 1.0)
 ]
 _POINTS = 1001
 _SMOOTHING = 0.5  # decades of tolerance; errors that happen to cancel make the raw curves jump
@@ -65,11 +62,11 @@ class Sweep:
         problem, rows = self.problem, []
         for rtol in RTOLS:
             tolerances = {"rtol": rtol, "atol": rtol * self.atol_ratio}
-            start = time.process_time()
+            start = time.perf_counter()
             result = _solve(problem, dense_output=True, **tolerances, **options)
-            seconds = time.process_time() - start
+            seconds = time.perf_counter() - start
             rows.append((self._error(result.sol(_times(problem))), result.nfev, seconds))
-        return Curve(*np.transpose(rows))
+        return Curve(*np.array(rows).T)
 
     def batched(self, controller: str | Sequence[Rule]) -> list[Curve]:
         """A curve for the policy, or for each rule, from one call of the batched solver."""
@@ -92,6 +89,30 @@ class Sweep:
     def _error(self, states: np.ndarray) -> np.ndarray:
         squares = ((states - _reference(self.problem)) ** 2).sum(-2)
         return np.sqrt(squares.max(-1) if self.norm == "max" else squares.mean(-1))
+
+
+def best_rule(sweeps: Sequence[Sweep]) -> Rule:
+    """The one of CLASSICAL that needs the fewest evaluations at equal error, over all problems."""
+    ratios = []
+    for sweep in sweeps:
+        base, *curves = sweep.batched([Rule(), *CLASSICAL])
+        ratios.append([curve.against(base) for curve in curves])
+    return CLASSICAL[np.nanargmin(geometric_mean(ratios, (0, 2)))]
+
+
+def figures(curves: dict[str, Curve]) -> dict[str, Any]:
+    """One problem's row of the table. Times are for the error of the middle target."""
+    base, learned = curves["RK45"], curves["learned"]
+    error = base.error_at(TARGETS[1])
+    same = np.isclose(RTOLS, RTOLS.clip(min(TARGETS), max(TARGETS)), atol=0)
+    return {
+        **{name: curve.against(base) for name, curve in curves.items() if curve is not base},
+        "RK45_seconds": base.cost_of(error, "seconds"),
+        "learned_seconds": learned.cost_of(error, "seconds"),
+        "RK45_evaluations": base.cost_of(error),
+        "same_rtol_evaluations": geometric_mean((learned.evaluations / base.evaluations)[same]),
+        "same_rtol_error": geometric_mean((learned.errors / base.errors)[same]),
+    }
 
 
 def geometric_mean(values: Any, axis: Any = None) -> Any:

@@ -52,9 +52,9 @@ def _load(path: Path, _version: int) -> Choose:
         policy = load(path)
         return lambda features: int(policy.act([features])[0])
 
-    def layer(index: int) -> list[np.ndarray]:
-        prefix = f"{POLICY_PREFIX}layers.{index}"
-        return [checkpoint.tensors[f"{prefix}.{part}"].astype("f4") for part in ("weight", "bias")]
+    def layer(index: int) -> tuple[np.ndarray, np.ndarray]:
+        prefix, tensors = f"{POLICY_PREFIX}layers.{index}", checkpoint.tensors
+        return tensors[f"{prefix}.weight"].astype("f4"), tensors[f"{prefix}.bias"].astype("f4")
 
     depth = len(config["hidden"])
     hidden = [(*layer(index), _ACTIVATIONS[names[index % len(names)]]) for index in range(depth)]

@@ -25,6 +25,11 @@ class LearnedRK45(RK45):
     or a classical `Rule`.
     """
 
+    t: float
+    y: np.ndarray
+    f: np.ndarray
+    h_abs: float
+
     def __init__(
         self, *arguments: Any, controller: str | Path | Rule = "builtin:ode", **options: Any
     ) -> None:

@@ -69,15 +69,15 @@ class StepControl:
     def aim(self, size: float) -> bool:
         """Set up an attempt of about `size`. False means that no step is left to try."""
         least = max(10 * 2.0**-52 * abs(self.t), _TINY)
-        if self.rejected and not size >= least:
+        size = min(size if self.rejected else max(least, size), self.max_step)
+        if not size >= least:
             return False
-        size = min(max(least, size), self.max_step)
         if self.t_end > self.t:
             self.t_new = min(self.t + size, self.t_end)
         else:
             self.t_new = max(self.t - size, self.t_end)
         self.h = self.t_new - self.t
-        return self.h != 0 and math.isfinite(self.h)
+        return math.isfinite(self.h)
 
     def settle(self, error: float) -> None:
         """Accept or reject the attempt. No controller has a say in this."""

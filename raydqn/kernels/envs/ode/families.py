@@ -48,10 +48,10 @@ _FAMILIES: dict[str, tuple[Range, list[Range], list[Range]]] = {
 }
 NAMES = tuple(_FAMILIES)
 SIZES = np.array([len(start) for _, _, start in _FAMILIES.values()])
+_UNUSED = [(0.0, 0.0)] * COMPONENTS
 RANGES = np.array(
     [
-        [span, *given, *[(0, 0)] * (PARAMETERS - len(given))]
-        + [*start, *[(0, 0)] * (COMPONENTS - len(start))]
+        [span, *(given + _UNUSED)[:PARAMETERS], *(start + _UNUSED)[:COMPONENTS]]
         for span, given, start in _FAMILIES.values()
     ]
 )
