@@ -5,7 +5,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,11 +83,7 @@ class Run:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout as error:
-            raise RaydqnError(f"another process is training {self.path}") from error
-        with lock:
+        with locked(self.path):
             (self.path / "checkpoints").mkdir(exist_ok=True)  # storage keeps no empty folders
             for pattern in _DRAFTS:
                 for draft in self.path.glob(pattern):
@@ -121,6 +117,15 @@ class Run:
     def _write(self, name: str, text: str) -> None:
         with atomic(self.path / name) as draft:
             draft.write_text(text, encoding="utf-8")
+
+
+def locked(folder: Path) -> AbstractContextManager[Any]:
+    try:
+        return filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise RaydqnError(f"another process is training {folder}") from error
+    except OSError as error:
+        raise RaydqnError(f"cannot write {folder}: {error.strerror}") from error
 
 
 def _fresh_folder(config: Config) -> Path:

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 
 from raydqn.algorithms import Algorithm, algorithm_for
+from raydqn.calibration import calibrated
 from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
 from raydqn.config import Config
 from raydqn.dashboard import dashboard
 from raydqn.driver import Callback, Driver
 from raydqn.environments import checked_spaces
+from raydqn.extras import require
 from raydqn.interrupts import interruptible
 from raydqn.kernels.device import choose_device
 from raydqn.kernels.errors import RaydqnError
@@ -48,7 +50,7 @@ def train(
     """
     env = reference_to(env) if isinstance(env, type) else env
     given = layer(flatten(read_toml(config)) if config else {}, flatten({**settings, "env": env}))
-    with _cluster(given):
+    with users_cluster(given):
         algorithm = checked_algorithm(resolve(given))
         start = _first_start(algorithm)
         run = Run.create(out, algorithm.config)
@@ -82,7 +84,7 @@ def resume(
             "steps": more.steps and more.steps + spent[1],
         }
         given = layer(flatten(to_dict(folder.config)), flatten({**settings, **budget}))
-        stack.enter_context(_cluster(given))
+        stack.enter_context(users_cluster(given))
         algorithm = checked_algorithm(resolve(given))
         config = algorithm.config
         if config.progress(*spent) >= 1:
@@ -107,7 +109,7 @@ def resolve(given: Mapping[str, Any]) -> Config:
         raise RaydqnError("name an environment, or give a config file that does")
     local = _is_local(asked)
     device = choose_device(asked.device) if local else _cluster_device(asked)
-    config = build(Config, with_presets(dict(given), device))
+    config = build(Config, with_presets(calibrated(dict(given), device), device))
     for role in (config.rollout, config.replay):
         if local and role.device == "cuda":
             choose_device(role.device)
@@ -121,6 +123,8 @@ def checked_algorithm(config: Config) -> Algorithm:
         raise RaydqnError("rollout.first_seed + rollout.seed_count must be at most 2**32")
     if -judged.episodes < judged.first_seed - rollout.first_seed < rollout.seed_count:
         raise RaydqnError("the seeds from eval.first_seed overlap those from rollout.first_seed")
+    if config.tensorboard:
+        require("tensorboard", "--tensorboard")
     check_seats(config)
     _scores_network(algorithm)
     algorithm.check(_is_local(config))
@@ -157,7 +161,7 @@ def _is_local(config: Config) -> bool:
     return config.layout == "inline" or uses_own_ray(config.address)
 
 
-def _cluster(given: Mapping[str, Any]) -> AbstractContextManager[None]:
+def users_cluster(given: Mapping[str, Any]) -> AbstractContextManager[None]:
     """A connection to the user's cluster, if any. A private Ray starts after the checks."""
     asked = build(Config, dict(given))
     return nullcontext() if _is_local(asked) else connected(asked.address)

@@ -37,9 +37,14 @@ class FreshRollouts(Replay):
             self._queue = fresh
         return len(self._queue) >= self._rollouts
 
+    def count_lag(self, header: Header) -> None:
+        """Not yet: a rollout ages until the learner starts on it."""
+
     def store(self, header: Header) -> None:
         self._queue.append((header.policy_version, self.incoming.block.clone()))
 
     def draw(self) -> Records:
-        torch.cat([self._queue.popleft()[1] for _ in range(self._rollouts)], out=self.batch.block)
+        versions, blocks = zip(*(self._queue.popleft() for _ in range(self._rollouts)), strict=True)
+        self.totals.update(frames=len(versions), acting_versions=sum(versions))
+        torch.cat(blocks, out=self.batch.block)
         return self.batch

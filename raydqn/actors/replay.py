@@ -46,9 +46,12 @@ class Replay:
             self.drop(reason)
             return
         self.totals.update({f"episode_{name}": total for name, total in header.totals.items()})
-        lag = max(self.version - header.policy_version, 0)
-        self.totals.update(env_steps=len(self.incoming), frames=1, lag=lag)
+        self.totals["env_steps"] += len(self.incoming)
+        self.count_lag(header)
         self.store(header)
+
+    def count_lag(self, header: Header) -> None:
+        self.totals.update(frames=1, lag=max(self.version - header.policy_version, 0))
 
     def drop(self, reason: BadFrame) -> None:
         self.totals[f"dropped_{reason}"] += 1

@@ -41,10 +41,15 @@ class Outbox:
         self._sent = 0
 
     def seal(self, frame: Frame) -> Parcel:
+        parcel = self.stage(frame)
+        finish(self.device)
+        return parcel
+
+    def stage(self, frame: Frame) -> Parcel:
+        """The parcel may be sent once the work that is now queued on the device is done."""
         index, self._sent = self._sent % len(self._ring), self._sent + 1
         slot = self._ring[index] = self._ring[index] or self._allocate(len(frame.block))
         slot[0].copy_(frame.block, non_blocking=True)
-        finish(self.device)
         return Parcel(frame.header, slot[1])
 
     def _allocate(self, size: int) -> tuple[torch.Tensor, np.ndarray | DeviceBlock]:

@@ -14,6 +14,7 @@ from raydqn.config import Config
 from raydqn.kernels.device import choose_device
 from raydqn.kernels.spaces import Spaces
 from raydqn.layouts.seats import Seat, config_for
+from raydqn.learner.config import NetworkConfig
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Blueprint:
         files = {}
 
         def pack(path: Path) -> Path:
-            if path.is_absolute():  # the others are in a job's folder, which Ray ships
+            if path.is_absolute() and path.is_file():  # Ray itself ships a job's folder
                 files.update({found: found.read_bytes() for found in _with_imports(path)})
             return path
 
@@ -48,7 +49,7 @@ class Blueprint:
         root = platformdirs.user_cache_path("raydqn") / "shipped" / digest
 
         def copy_of(path: Path) -> Path:
-            return root / path.relative_to(path.anchor) if path.is_absolute() else path
+            return root / path.relative_to(path.anchor) if path in self.files else path
 
         for path, contents in self.files.items():
             copy_of(path).parent.mkdir(parents=True, exist_ok=True)
@@ -60,13 +61,26 @@ class Blueprint:
 def move_files(config: Config, move: Callable[[Path], Path]) -> Config:
     """The config with `move` applied to the path of each file that its roles read."""
 
-    def moved(reference: str) -> str:
-        place, _, name = reference.rpartition(":")
-        return f"{move(Path(place))}:{name}" if place.endswith(".py") else reference
+    def file(path: str) -> str:
+        return path and str(move(Path(path)))
 
-    network = replace(config.network, module=moved(config.network.module))
-    demos = config.demos and str(move(Path(config.demos)))
-    return replace(config, env=moved(config.env), network=network, demos=demos)
+    def code(reference: str) -> str:
+        place, _, name = reference.rpartition(":")
+        return f"{file(place)}:{name}" if place.endswith(".py") else reference
+
+    def network(settings: NetworkConfig) -> NetworkConfig:
+        return replace(settings, module=code(settings.module))
+
+    gail = config.gail
+    data = {name: file(text) for name, text in config.options.items() if str(text).endswith(".npz")}
+    return replace(
+        config,
+        env=code(config.env),
+        options=config.options | data,
+        network=network(config.network),
+        demos=file(config.demos),
+        gail=replace(gail, network=network(gail.network), discriminator=file(gail.discriminator)),
+    )
 
 
 def _with_imports(path: Path) -> Iterator[Path]:

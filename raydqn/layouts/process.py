@@ -9,7 +9,8 @@ from ray.exceptions import RayError, RayTaskError
 
 from raydqn.kernels.errors import RaydqnError
 from raydqn.layouts.placement import Placement
-from raydqn.layouts.ray_roles import LearnerActor, ReplayActor, RolloutActor
+from raydqn.layouts.ray_learner import LearnerActor
+from raydqn.layouts.ray_roles import ReplayActor, RolloutActor
 from raydqn.layouts.seats import Seat
 from raydqn.layouts.team import TeamBroken
 

@@ -3,11 +3,12 @@
 import logging
 import os
 import socket
+import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from raydqn.kernels.errors import RaydqnError
@@ -41,14 +42,13 @@ def connected(address: str) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    try:
+    with ExitStack() as stack:
+        stack.callback(ray.shutdown)
         if uses_own_ray(address):
-            _start_private()
+            stack.enter_context(_bound_to_this_process(_start_private()))
         else:
             _join(address or os.environ["RAY_ADDRESS"])
         yield
-    finally:
-        ray.shutdown()
 
 
 def _join(address: str) -> None:
@@ -70,13 +70,19 @@ def _join(address: str) -> None:
         raise RaydqnError(f"cannot connect to Ray at {address}: {error}") from error
 
 
-def _start_private() -> None:
+def _start_private() -> list[int]:
+    """Start Ray, and return its process groups."""
     import ray
     from ray._private import node, ray_constants, services
 
-    # `timeout` and its like signal a whole process group, and Ray must live until the run is saved.
-    # Only Linux ends a process with its parent; elsewhere Ray needs the group for that.
-    popen = partial(services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
+    groups, popen = [], services.ConsolePopen
+
+    def in_own_group(*arguments: Any, **options: Any) -> Any:
+        """`timeout` signals a whole group, and Ray must live until the run is saved."""
+        process = popen(*arguments, **options, process_group=0)
+        groups.append(process.pid)
+        return process
+
     # With the dashboard off, Ray still starts its process for the sake of one module, which asks
     # three cloud metadata services who they are. No setting stops that, so it is never started.
     with (
@@ -84,6 +90,19 @@ def _start_private() -> None:
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(services, "ConsolePopen", popen),
+        mock.patch.object(services, "ConsolePopen", in_own_group),
     ):
         ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
+    return groups
+
+
+@contextmanager
+def _bound_to_this_process(groups: list[int]) -> Iterator[None]:
+    """If this process is killed, so are `groups`. Ray's agents would linger for a minute."""
+    command = ["sh", "-c", 'read _; kill -s KILL -- "$@"', "sh", *(f"-{pid}" for pid in groups)]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as guard:
+        try:
+            yield
+        finally:
+            guard.kill()

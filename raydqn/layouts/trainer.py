@@ -65,6 +65,8 @@ class Trainer:
         if frame is not None:
             assert learner.batch is not None
             header, batch = unpack(frame, learner.batch.dtype, len(learner.batch))
+            if (versions := header.totals.pop("acting_versions", None)) is not None:
+                header.totals["lag"] = header.totals["frames"] * learner.updates - versions
             self.totals.update(header.totals)
         before = learner.updates
         feedback = learner.learn(batch, self.progress)

@@ -1,0 +1,160 @@
+"""The learner on Ray. It never waits for its own burst: a second thread does, and then sends."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import cycle
+from socket import socket
+from typing import Any
+
+import ray
+import torch
+from ray.exceptions import GetTimeoutError
+
+from raydqn.actors.frames import BadFrame, Frame
+from raydqn.actors.shards import Merger
+from raydqn.actors.transport import Outbox, Parcel, gpu_of, open_parcel
+from raydqn.kernels.compiler import check_faults
+from raydqn.kernels.device import mark
+from raydqn.layouts.base import Report, Start, Tensors
+from raydqn.layouts.blueprint import Blueprint
+from raydqn.layouts.ray_roles import PEER_LOST, Broadcast, Shard
+from raydqn.layouts.seats import Seat
+from raydqn.layouts.team import Meeting, Team, listen
+from raydqn.layouts.threads import learner_threads
+from raydqn.layouts.trainer import Trainer
+
+_WAIT_SECONDS = 0.1  # the longest that a learner looks away from its clock
+News = Future[Broadcast | None]
+
+
+class _Feed:
+    """One learner's requests to one shard, oldest first. Each keeps a slot in the shard."""
+
+    def __init__(
+        self,
+        shard: Shard,
+        device: torch.device,
+        term: int,
+        sender: ThreadPoolExecutor,
+        slots: range,
+        news: News,
+    ) -> None:
+        self.shard = shard
+        self.part: tuple[Frame, int] | None = None  # the oldest reply, with the shard's size
+        self._outbox = Outbox(device, shard.gpu, len(slots))
+        self._term, self._gpu = term, gpu_of(device)
+        self._send = partial(sender.submit, self._request)
+        self._requests = deque((slot, self._send(None, news, slot)) for slot in slots)
+
+    def poll(self) -> bool:
+        if self.part is None:
+            try:
+                parcel, size = ray.get(self._requests[0][1].result(), timeout=_WAIT_SECONDS)
+                self.part = open_parcel(parcel), size
+            except GetTimeoutError:
+                pass
+            except (*PEER_LOST, BadFrame):  # ask again, in case only the message was lost
+                time.sleep(_WAIT_SECONDS)
+                self.renew(None, None)
+        return self.part is not None
+
+    def stage(self, feedback: Frame | None) -> Parcel | None:
+        return feedback and self._outbox.stage(feedback)
+
+    def renew(self, feedback: Parcel | None, news: News | None) -> None:
+        slot, self.part = self._requests.popleft()[0], None
+        self._requests.append((slot, self._send(feedback, news, slot)))
+
+    def _request(self, feedback: Parcel | None, news: News | None, slot: int) -> Any:
+        broadcast = news and news.result()
+        return self.shard.actor.exchange.remote(feedback, broadcast, self._term, slot, self._gpu)
+
+
+class LearnerActor:
+    _listener: socket | None = None
+
+    def host_meeting(self, size: int, backend: str) -> Meeting:
+        host = ray.util.get_node_ip_address()
+        self._listener = listen(host)
+        return Meeting(host, self._listener.getsockname()[1], size, backend)
+
+    def start(
+        self, blueprint: Blueprint, seat: Seat, start: Start, term: int, meeting: Meeting | None
+    ) -> None:
+        algorithm, config = blueprint.algorithm(seat), blueprint.config
+        torch.set_num_threads(learner_threads(config, config.actors * algorithm.has_actors))
+        team = meeting and Team(meeting, seat.index, ray.util.get_node_ip_address(), self._listener)
+        self.trainer = trainer = Trainer(algorithm, start, team)
+        self._alone = not algorithm.has_actors
+        self._rank, self._term = seat.index, term
+        self._feeds: list[_Feed] = []
+        self._merger = None
+        if (shards := config.cluster.shards) > 1:
+            assert trainer.learner.batch is not None
+            self._merger = Merger(trainer.learner.batch, shards, config.dqn.burst)
+        self._sender = ThreadPoolExecutor(1)
+        self._idle_since = 0.0
+        # A copy is in the store before its request is made, so one for each request is enough.
+        values, prefetch = trainer.learner.weights.values, config.replay.prefetch
+        self._copies = cycle(torch.empty((prefetch, *values.shape), pin_memory=values.is_cuda))
+
+    def train(self, elapsed: float, seconds: float, shards: Sequence[Shard] | None) -> Report:
+        """`shards` is given at first, and again whenever one of them is new."""
+        trainer = self.trainer
+        if shards:
+            known, prefetch = {f.shard: f for f in self._feeds}, trainer.config.replay.prefetch
+            slots = range(self._rank * prefetch, (self._rank + 1) * prefetch)
+            weights = trainer.learner.weights.values.to("cpu", copy=True)
+            news = self._announce(weights, time.perf_counter())
+            self._feeds = [
+                known.get(shard)
+                or _Feed(shard, trainer.device, self._term, self._sender, slots, news)
+                for shard in shards
+            ]
+        return trainer.run(elapsed, seconds, self._advance)
+
+    def _advance(self) -> None:
+        trainer, feeds, merger = self.trainer, self._feeds, self._merger
+        if self._alone:
+            trainer.learn(None)
+            return
+        if not feeds:  # it was replaced at the same time as a shard
+            time.sleep(_WAIT_SECONDS)
+            return
+        if not trainer.everyone(all(feed.poll() for feed in feeds)):
+            return
+        check_faults()
+        began = time.perf_counter()
+        frames, sizes = zip(*(feed.part for feed in feeds), strict=True)
+        feedback = trainer.learn(merger.merge(frames, sizes) if merger else frames[0])
+        parts = merger.split(feedback) if merger and feedback else [feedback]
+        parcels = [feed.stage(part) for feed, part in zip(feeds, parts, strict=True)]
+        weights = next(self._copies).copy_(trainer.learner.weights.values, non_blocking=True)
+        news = self._announce(weights, began)
+        for feed, parcel in zip(feeds, parcels, strict=True):
+            feed.renew(parcel, news)
+
+    def _announce(self, weights: torch.Tensor, began: float) -> News:
+        """Have the sender wait for all that is queued on the device, and then store `weights`."""
+        trainer = self.trainer
+        version, progress = trainer.learner.updates, trainer.progress
+        done = mark(trainer.device)
+
+        def announce() -> Broadcast | None:
+            done()
+            start, self._idle_since = max(began, self._idle_since), time.perf_counter()
+            busy = (self._idle_since - start) / trainer.config.cluster.learners
+            trainer.totals["busy_learner"] += busy
+            # Every learner has the same weights, so the first speaks for all.
+            return None if self._rank else Broadcast(version, progress, ray.put(weights.numpy()))
+
+        return self._sender.submit(announce)
+
+    def evaluate(self) -> dict[str, float]:
+        return self.trainer.evaluate()
+
+    def snapshot(self) -> Tensors:
+        return self.trainer.learner.state()
