@@ -33,7 +33,7 @@ class Mirror:
         self._sender = ThreadPoolExecutor(1)
         self._sending: Future[None] | None = None
         self._complete = True
-        atexit.register(lambda: self._complete and shutil.rmtree(self.path, ignore_errors=True))
+        atexit.register(self._discard)
 
     def holds_anything(self) -> bool:
         with self._reaching("read"):
@@ -80,6 +80,10 @@ class Mirror:
                 self._files.mv(draft, remote)
             self._sent[name] = stamp
         self._complete = True
+
+    def _discard(self) -> None:
+        if self._complete:
+            shutil.rmtree(self.path, ignore_errors=True)
 
     @contextmanager
     def _reaching(self, verb: str) -> Iterator[None]:

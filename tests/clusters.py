@@ -33,6 +33,8 @@ LIGHT = {
     "dqn.burst": 8,
     "dqn.learning_rate": 0.01,
     "dqn.gamma": 0,
+    "dqn.epsilon": 1,
+    "dqn.reward_scale": 1,
     "eval.episodes": 64,
     "eval.every_seconds": 0.2,
 }

@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from itertools import cycle
 from socket import socket
 from typing import Any
@@ -46,7 +45,7 @@ class _Feed:
         self.part: tuple[Frame, int] | None = None  # the oldest reply, with the shard's size
         self._outbox = Outbox(device, shard.gpu, len(slots))
         self._term, self._gpu = term, gpu_of(device)
-        self._send = partial(sender.submit, self._request)
+        self._sender = sender
         self._requests = deque((slot, self._send(None, news, slot)) for slot in slots)
 
     def poll(self) -> bool:
@@ -62,15 +61,17 @@ class _Feed:
         return self.part is not None
 
     def stage(self, feedback: Frame | None) -> Parcel | None:
-        return feedback and self._outbox.stage(feedback)
+        return self._outbox.stage(feedback) if feedback else None
 
     def renew(self, feedback: Parcel | None, news: News | None) -> None:
         slot, self.part = self._requests.popleft()[0], None
         self._requests.append((slot, self._send(feedback, news, slot)))
 
-    def _request(self, feedback: Parcel | None, news: News | None, slot: int) -> Any:
-        broadcast = news and news.result()
-        return self.shard.actor.exchange.remote(feedback, broadcast, self._term, slot, self._gpu)
+    def _send(self, feedback: Parcel | None, news: News | None, slot: int) -> Future[Any]:
+        exchange = self.shard.actor.exchange.remote
+        return self._sender.submit(
+            lambda: exchange(feedback, news and news.result(), self._term, slot, self._gpu)
+        )
 
 
 class LearnerActor:
@@ -86,7 +87,8 @@ class LearnerActor:
     ) -> None:
         algorithm, config = blueprint.algorithm(seat), blueprint.config
         torch.set_num_threads(learner_threads(config, config.actors * algorithm.has_actors))
-        team = meeting and Team(meeting, seat.index, ray.util.get_node_ip_address(), self._listener)
+        host = ray.util.get_node_ip_address()
+        team = Team(meeting, seat.index, host, self._listener) if meeting else None
         self.trainer = trainer = Trainer(algorithm, start, team)
         self._alone = not algorithm.has_actors
         self._rank, self._term = seat.index, term
@@ -147,7 +149,7 @@ class LearnerActor:
             done()
             start, self._idle_since = max(began, self._idle_since), time.perf_counter()
             busy = (self._idle_since - start) / trainer.config.cluster.learners
-            trainer.totals["busy_learner"] += busy
+            trainer.totals.update({"busy_learner": busy})
             # Every learner has the same weights, so the first speaks for all.
             return None if self._rank else Broadcast(version, progress, ray.put(weights.numpy()))
 

@@ -66,7 +66,7 @@ class ReplayActor:
         async with self.changed:
             if parcel is not None:
                 self._store(parcel)
-                self.replay.totals["busy_rollout"] += seconds / self.config.actors
+                self.replay.totals.update({"busy_rollout": seconds / self.config.actors})
                 self.changed.notify_all()
             self._waiting[sender] += 1
             await self.changed.wait_for(lambda: self.broadcast and self.replay.has_room())
@@ -107,7 +107,7 @@ class ReplayActor:
                 self._outboxes[slot] = Outbox(self.replay.device, gpu, slots=1)
             before, self._cpu_seconds = self._cpu_seconds, time.process_time()
             busy = (self._cpu_seconds - before) / self.config.cluster.shards
-            self.replay.totals["busy_replay"] += busy
+            self.replay.totals.update({"busy_replay": busy})
             parcel = self._outboxes[slot].seal(self.replay.sample())
             self.changed.notify_all()
             return parcel, len(self.replay)

@@ -74,7 +74,8 @@ class Trainer:
         self.totals.update(
             learner_samples=learner.samples_per_burst, updates=learner.updates - before
         )
-        return feedback and pack(Header("learner", learner.updates, learner.updates), feedback)
+        header = Header("learner", learner.updates, learner.updates)
+        return pack(header, feedback) if feedback else None
 
     def evaluate(self) -> dict[str, float]:
         self._evaluator.policy.take(self.learner.weights.networks[0]["scores"].state_dict())

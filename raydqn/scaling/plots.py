@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -51,7 +52,7 @@ def plot(experiment: Experiment, rows: Sequence[Row], path: Path) -> None:
         figure.savefig(draft, format="png", dpi=90)
 
 
-def _draw(panel: Axes, rows: Sequence[Row], axis: str, column: str, **style: str) -> None:
+def _draw(panel: Axes, rows: Sequence[Row], axis: str, column: str, **style: Any) -> None:
     dots = [(row[axis], row[column]) for row in rows if row[column] is not None]
     if dots:
         places = sorted({x for x, _ in dots})
