@@ -3,6 +3,7 @@
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -28,6 +29,7 @@ from raydqn.layouts import placement
 from raydqn.layouts.base import Start
 from raydqn.layouts.ray_layout import ray_layout
 from raydqn.layouts.ray_start import connected
+from raydqn.layouts.seats import seats_of
 from raydqn.training import checked_algorithm, resolve
 
 SPREAD = {"actors": 2, "cluster.shards": 2, "cluster.learners": 2, "cluster.hang_seconds": 3}
@@ -187,3 +189,21 @@ def test_the_roles_of_a_lost_node_move_in_with_the_others(cluster, layout):
     trains_on(layout)
     assert len({whereabouts(process)[1] for process in roles(layout)}) == 2
     assert layout.evaluate()["return_mean"] == 4
+
+
+def test_a_run_that_waits_is_placed_when_a_gpu_node_joins(cluster):
+    """The node only claims a GPU, which is all that the driver can know of one."""
+    given = {"env": f"{ENVS}:Echo", **LIGHT, "cluster.wait": True}
+    assert resolve(given).device == "cpu"
+    algorithm = checked_algorithm(resolve({**given, "device": "cuda"}))
+
+    def place():
+        with placement.placed(seats_of(algorithm), algorithm.config.cluster) as placed:
+            return placed.homes
+
+    with ThreadPoolExecutor() as threads:
+        placing = threads.submit(place)
+        until(lambda: "PENDING" in {g["state"] for g in ray.util.placement_group_table().values()})
+        cluster.add_node(cpus=1, gpus=1)
+        assert list(placing.result().values()) == [0, 0, 0]
+    assert resolve(given).device == "cuda"

@@ -1,6 +1,7 @@
 """The default layout: each role is a Ray actor, and one that fails is replaced."""
 
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from raydqn.layouts.ray_roles import Shard
 from raydqn.layouts.ray_start import connected
 from raydqn.layouts.seats import seats_of
 from raydqn.layouts.supervisor import Supervisor
+from raydqn.layouts.team import Meeting
 
 _LOOK_SECONDS = 0.25
 
@@ -54,7 +56,7 @@ class RayLayout:
         self.supervisor = Supervisor(processes, placement, self._blueprint, start, self._restarts)
         self.snapshot()  # starts the learners
         while not self.supervisor.ready:
-            time.sleep(0.02)
+            time.sleep(0.05)
             self.supervisor.look()
 
     def train(self, elapsed: float, seconds: float) -> Report:
@@ -98,10 +100,7 @@ class RayLayout:
         self._totals, self._known_shards = {**self._totals, **updates}, None
         for learner in self.learners:
             learner.spawn()
-        meeting = None
-        if self._cluster.has_team:
-            hosting = first.actor.host_meeting.remote(len(self.learners), self._backend())
-            meeting = self._gather([hosting])[0]
+        meeting = Meeting(uuid.uuid4().hex, len(self.learners), self._backend())
         starting = []
         for learner in self.learners:
             totals = self._totals if learner is first else updates  # `train` adds them up

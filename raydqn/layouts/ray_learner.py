@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import cycle
-from socket import socket
 from typing import Any
 
 import ray
@@ -21,7 +20,7 @@ from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.layouts.blueprint import Blueprint
 from raydqn.layouts.ray_roles import PEER_LOST, Broadcast, Shard
 from raydqn.layouts.seats import Seat
-from raydqn.layouts.team import Meeting, Team, listen
+from raydqn.layouts.team import Meeting, Team
 from raydqn.layouts.threads import learner_threads
 from raydqn.layouts.trainer import Trainer
 
@@ -75,20 +74,12 @@ class _Feed:
 
 
 class LearnerActor:
-    _listener: socket | None = None
-
-    def host_meeting(self, size: int, backend: str) -> Meeting:
-        host = ray.util.get_node_ip_address()
-        self._listener = listen(host)
-        return Meeting(host, self._listener.getsockname()[1], size, backend)
-
     def start(
-        self, blueprint: Blueprint, seat: Seat, start: Start, term: int, meeting: Meeting | None
+        self, blueprint: Blueprint, seat: Seat, start: Start, term: int, meeting: Meeting
     ) -> None:
         algorithm, config = blueprint.algorithm(seat), blueprint.config
         torch.set_num_threads(learner_threads(config, config.actors * algorithm.has_actors))
-        host = ray.util.get_node_ip_address()
-        team = Team(meeting, seat.index, host, self._listener) if meeting else None
+        team = Team(meeting, seat.index) if config.cluster.has_team else None
         self.trainer = trainer = Trainer(algorithm, start, team)
         self._alone = not algorithm.has_actors
         self._rank, self._term = seat.index, term

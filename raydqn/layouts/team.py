@@ -1,13 +1,16 @@
 """Data-parallel learners, joined by torch.distributed."""
 
 import os
-import socket
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
+import ray
 import torch
 import torch.distributed as dist
+from ray.experimental import internal_kv
 
 
 class TeamBroken(Exception):
@@ -16,39 +19,51 @@ class TeamBroken(Exception):
 
 @dataclass(frozen=True)
 class Meeting:
-    host: str
-    port: int
+    name: str  # new for each start of the learners
     size: int
     backend: str
 
 
-def listen(host: str) -> socket.socket:
-    """The first learner's socket. Left to itself, torch would listen on every interface."""
-    return socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0], backlog=4096)
+class _RayStore(dist.Store):
+    """Where learners find each other. Torch's own store would open a port and ask DNS about it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._name = name
+
+    def set(self, key: str, value: Any) -> None:
+        internal_kv._internal_kv_put(key, value, namespace=self._name)
+
+    def get(self, key: str) -> bytes:
+        while (value := internal_kv._internal_kv_get(key, namespace=self._name)) is None:
+            time.sleep(0.02)  # if the other has died, the driver ends this one
+        return value
+
+    def wait(self, keys: Sequence[str], timeout: object = None) -> None:
+        for key in keys:
+            self.get(key)
+
+    def check(self, keys: Sequence[str]) -> bool:
+        return all(internal_kv._internal_kv_exists(key, namespace=self._name) for key in keys)
+
+    def clone(self) -> "_RayStore":
+        return self
 
 
 class Team:
     """Every learner must make the same calls in the same order."""
 
-    def __init__(
-        self, meeting: Meeting, rank: int, own_host: str, listener: socket.socket | None
-    ) -> None:
+    def __init__(self, meeting: Meeting, rank: int) -> None:
         self.rank = rank
         self.size = meeting.size
         self.capturable = meeting.backend == "nccl"
         for name, addresses in psutil.net_if_addrs().items():  # use the network that Ray uses
-            if any(item.address == own_host for item in addresses):
+            if any(item.address == ray.util.get_node_ip_address() for item in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
-        store = dist.TCPStore(
-            meeting.host,
-            meeting.port,
-            self.size,
-            is_master=listener is not None,
-            master_listen_fd=listener.detach() if listener else None,
-        )
+        self._store = _RayStore(meeting.name)
         backend = "cpu:gloo,cuda:nccl" if self.capturable else "gloo"
-        dist.init_process_group(backend, store=store, rank=rank, world_size=self.size)
+        dist.init_process_group(backend, store=self._store, rank=rank, world_size=self.size)
 
     def average(self, tensor: torch.Tensor) -> None:
         self._add_up(tensor).div_(self.size)

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -12,14 +13,16 @@ from raydqn.environments import make_batch
 from raydqn.kernels.batch import Seeds
 from raydqn.kernels.device import finish
 from raydqn.layouts.base import Report, Start, Tensors
-from raydqn.layouts.team import Team
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.evaluation import Evaluator, evaluation_lanes
 from raydqn.learner.policy import Policy
 
+if TYPE_CHECKING:  # the inline layout does without Ray
+    from raydqn.layouts.team import Team
+
 
 class Trainer:
-    def __init__(self, algorithm: Algorithm, start: Start, team: Team | None = None) -> None:
+    def __init__(self, algorithm: Algorithm, start: Start, team: "Team | None" = None) -> None:
         self.team = team
         self.config = config = algorithm.config
         self.device = algorithm.device()
