@@ -33,7 +33,7 @@ def dashboard(run: Run, config: Config, quiet: bool) -> Iterator[Callable[[dict[
         with Live(starting, console=Console(stderr=True), auto_refresh=False) as live:
             yield lambda record: live.update(view.panel(record), refresh=True)
     else:
-        print(f"{title}, in {run.path}", file=sys.stderr, flush=True)
+        print(f"{title}, in {run.location}", file=sys.stderr, flush=True)
         yield view.print_line
 
 
@@ -85,7 +85,7 @@ class _View:
         )
         for label, text in self._figures(record).items():
             table.add_row(label, text, self._curve() if label == "return" else "")
-        return Panel.fit(table, title=Text(self.title), subtitle=Text(str(self.run.path)))
+        return Panel.fit(table, title=Text(self.title), subtitle=Text(self.run.location))
 
     def _curve(self) -> str:
         shown = self.returns[:: -(-len(self.returns) // _CURVE_WIDTH) or 1]

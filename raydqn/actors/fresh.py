@@ -18,7 +18,6 @@ class FreshRollouts(Replay):
         self, spaces: Spaces, device: torch.device, frame_count: int, rollouts: int, max_lag: int
     ) -> None:
         super().__init__(ppo_transition(spaces), frame_count, spaces, device)
-        self.batch = Records.zeros(self.incoming.dtype, rollouts * frame_count, device)
         self._rollouts = rollouts
         self._max_lag = max_lag
         self._queue: deque[tuple[int, torch.Tensor]] = deque()
@@ -41,10 +40,9 @@ class FreshRollouts(Replay):
         """Not yet: a rollout ages until the learner starts on it."""
 
     def store(self, header: Header) -> None:
-        self._queue.append((header.policy_version, self.incoming.block.clone()))
+        self._queue.append((header.policy_version, self.incoming.block))
 
     def draw(self) -> Records:
         versions, blocks = zip(*(self._queue.popleft() for _ in range(self._rollouts)), strict=True)
         self.totals.update(frames=len(versions), acting_versions=sum(versions))
-        torch.cat(blocks, out=self.batch.block)
-        return self.batch
+        return Records(self.incoming.dtype, torch.cat(blocks) if len(blocks) > 1 else blocks[0])

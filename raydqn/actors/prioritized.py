@@ -83,7 +83,7 @@ class PrioritizedReplay(Replay):
         self.tree.refresh()
         self._draw(len(self.batch), self.inserted, derive(self._key, self._batches))
         self._fetch(len(self.batch) * self._words)
-        self.totals["stale_priorities"] += sum(self._stale_reader.swap(self._stale))
+        self.totals["stale_priorities"] += int(sum(self._stale_reader.swap(self._stale)))
         self._stale.zero_()
         return self.batch
 

@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from raydqn.actors.frames import BadFrame, Frame, Header, pack, unpack
-from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import finish, free_memory, upload
+from raydqn.kernels.compiler import check_faults, kernel
+from raydqn.kernels.device import free_memory, mark, upload
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.intrinsics import attributes
 from raydqn.kernels.records import Records
@@ -18,6 +19,14 @@ from raydqn.kernels.spaces import Spaces
 
 _REMEMBERED_FRAMES = 4096  # a retried call arrives long before this many others have
 _MOST_POISONED = 64  # in a row; by then the environment is at fault, not the transport
+
+
+@dataclass(frozen=True)
+class Arrival:
+    header: Header
+    records: Records  # the replay's own copy
+    poisoned: torch.Tensor
+    wait: Callable[[], None]  # until the two tensors above are complete
 
 
 class Replay:
@@ -32,19 +41,44 @@ class Replay:
         self.incoming = Records.zeros(dtype, frame_count, device)
         self._actions = spaces.actions
         self._floats = tuple(name for name in dtype.names or () if dtype[name].base.kind == "f")
-        self._poisoned = torch.zeros(1, dtype=torch.int64, pin_memory=device.type == "cuda")
         self._poisoned_in_a_row = 0
         self._seen: OrderedDict[tuple[str, int], None] = OrderedDict()
         self._batches = 0
-        self._inspect(0)
+        self._inspect(0, self.incoming, self._flag())
 
     def insert(self, frame: Frame) -> None:
         """Store a frame, or drop and count it. Its block is not read after this returns."""
         try:
-            header = self._admit(frame)
+            self.accept(self.receive(frame))
         except BadFrame as reason:
             self.drop(reason)
-            return
+
+    def receive(self, frame: Frame) -> Arrival:
+        """The first half of `insert`: start to copy and to inspect, without waiting for a GPU."""
+        header, sent = unpack(frame, self.incoming.dtype, len(self.incoming))
+        records = Records(sent.dtype, torch.empty_like(self.incoming.block))
+        upload(records.block, sent.block)
+        poisoned = self._flag()
+        self._inspect(len(records), records, poisoned)
+        return Arrival(header, records, poisoned, mark(self.device))
+
+    def accept(self, arrival: Arrival) -> None:
+        header = arrival.header
+        arrival.wait()
+        check_faults()  # in the inline layout, this is where a rollout's fault comes to light
+        if (header.sender, header.sequence) in self._seen:
+            raise BadFrame("repeated")
+        if arrival.poisoned.item() or not all(map(math.isfinite, header.totals.values())):
+            self._poisoned_in_a_row += 1
+            if self._poisoned_in_a_row >= _MOST_POISONED:
+                raise RaydqnError("every frame holds a NaN or an infinity; try raydqn check")
+            raise BadFrame("not_finite")
+        self._poisoned_in_a_row = 0
+        self._seen[header.sender, header.sequence] = None
+        if len(self._seen) > _REMEMBERED_FRAMES:
+            self._seen.popitem(last=False)
+
+        self.incoming = arrival.records
         self.totals.update({f"episode_{name}": total for name, total in header.totals.items()})
         self.totals["env_steps"] += len(self.incoming)
         self.count_lag(header)
@@ -56,30 +90,14 @@ class Replay:
     def drop(self, reason: BadFrame) -> None:
         self.totals[f"dropped_{reason}"] += 1
 
-    def _admit(self, frame: Frame) -> Header:
-        header, records = unpack(frame, self.incoming.dtype, len(self.incoming))
-        if (header.sender, header.sequence) in self._seen:
-            raise BadFrame("repeated")
-        upload(self.incoming.block, records.block)
-        self._poisoned.zero_()
-        self._inspect(len(records))
-        finish(self.device)
-        if self._poisoned.item() or not all(map(math.isfinite, header.totals.values())):
-            self._poisoned_in_a_row += 1
-            if self._poisoned_in_a_row >= _MOST_POISONED:
-                raise RaydqnError("every frame holds a NaN or an infinity; try raydqn check")
-            raise BadFrame("not_finite")
-        self._poisoned_in_a_row = 0
-        self._seen[header.sender, header.sequence] = None
-        if len(self._seen) > _REMEMBERED_FRAMES:
-            self._seen.popitem(last=False)
-        return header
+    def _flag(self) -> torch.Tensor:
+        return torch.zeros(1, dtype=torch.int64, pin_memory=self.device.type == "cuda")
 
     @kernel
-    def _inspect(self, row: int) -> None:
-        record = self.incoming[row]
+    def _inspect(self, row: int, records: Records, poisoned: torch.Tensor) -> None:
+        record = records[row]
         if not (0 <= record.action < self._actions and _finite(attributes(record, self._floats))):
-            self._poisoned[0] = 1
+            poisoned[0] = 1
 
     def sample(self) -> Frame:
         records = self.draw()
@@ -99,7 +117,7 @@ class Replay:
         raise NotImplementedError
 
     def store(self, header: Header) -> None:
-        """Keep `incoming`."""
+        """Keep `incoming`, which nothing will overwrite."""
         raise NotImplementedError
 
     def draw(self) -> Records:

@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> None:
     result: dict[str, Any] = {"device": device, "frame_bytes": size}
     with connected(""):
         end = ray.remote(_End).options(num_cpus=0, num_gpus=0.5 * (device == "cuda"))
-        sender, receiver = end.remote(device, size), end.remote(device, size)
+        ends: list[Any] = [end.remote(device, size) for _ in range(2)]
+        sender, receiver = ends
         for name, method in (("plain_", sender.send_plainly), ("", sender.send)):
             ray.get(method.remote(receiver, 2 * _IN_FLIGHT))
             seconds = ray.get(method.remote(receiver, args.frames)) / args.frames

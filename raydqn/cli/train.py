@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "env", nargs="?", metavar="ENV", help="a built-in name, file.py:Name, module:Name or gym:ID"
     )
-    parser.add_argument("--out", metavar="RUN", help="a new folder; by default one under runs/")
+    parser.add_argument("--out", metavar="RUN", help="a new folder or URI; by default under runs/")
     parser.add_argument("--config", metavar="FILE.toml", help="settings, which flags override")
     add_config_flags(parser)
 
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def conclude(finished: "Run") -> int:
-    summary, path = finished.summary, shlex.quote(str(finished.path))
+    summary, path = finished.summary, shlex.quote(finished.location)
     if summary["status"] == "interrupted":
         print(f"Saved. To go on: raydqn resume {path}")
         return INTERRUPTED

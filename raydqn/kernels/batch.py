@@ -1,6 +1,7 @@
 """Many games of one environment, stepped together on a device."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -198,7 +199,7 @@ def is_legal(masks: Any, row: int, action: Any) -> bool:
     return masks is None or get_flag(masks[row], action)
 
 
-def summarize(totals: dict[str, float]) -> dict[str, float]:
+def summarize(totals: Mapping[str, float]) -> dict[str, float]:
     """Means, and the 95% interval of the mean return, from totals over episodes."""
     episodes = totals.get("episodes", 0)
     if not episodes:

@@ -18,7 +18,7 @@ def schema(fields: Fields, after: np.dtype[Any] | None = None) -> np.dtype[Any]:
 
     With `after`, the record begins with that one, so copying words converts between the two.
     """
-    placed = {name: after.fields[name][:2] for name in after.names} if after else {}  # type: ignore[index, union-attr]
+    placed = {name: place[:2] for name, place in (after.fields or {}).items()} if after else {}
     end = after.itemsize if after else 0
     dtypes = {name: np.dtype(field) for name, field in fields.items()}
     for name, dtype in sorted(dtypes.items(), key=lambda item: -item[1].alignment):
@@ -42,7 +42,8 @@ class Records(Table):
 
     def __getattr__(self, name: str) -> Any:
         """Views are made on first use, since most frames are only copied."""
-        if name not in (fields := self.dtype.fields or {}):
+        fields: Any = self.dtype.fields
+        if name not in fields:
             return super().__getattr__(name)
         field, start = fields[name][:2]
         column = self.block[:, start : start + field.itemsize].view(torch_dtype(field.base))
@@ -70,7 +71,7 @@ class Records(Table):
 
 
 def torch_dtype(dtype: Any) -> torch.dtype:
-    return getattr(torch, np.dtype(dtype).name)  # type: ignore[no-any-return]
+    return getattr(torch, np.dtype(dtype).name)
 
 
 def copy_array(target: Any, source: Any) -> None:

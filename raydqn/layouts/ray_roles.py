@@ -22,7 +22,7 @@ from ray.exceptions import ObjectLostError, RayActorError
 from raydqn.actors.frames import BadFrame
 from raydqn.actors.rollout import Identity
 from raydqn.actors.transport import Outbox, Parcel, gpu_of, open_parcel
-from raydqn.kernels.device import as_tensor
+from raydqn.kernels.device import as_tensor, mark
 from raydqn.kernels.random import derive
 from raydqn.layouts.base import Tensors
 from raydqn.layouts.blueprint import Blueprint
@@ -63,11 +63,11 @@ class ReplayActor:
 
     async def insert(self, parcel: Parcel | None, sender: str, seconds: float) -> Broadcast | None:
         """Store a frame that took `seconds`. The reply is leave to play on, with new weights."""
+        if parcel is not None:
+            await self._store(parcel)
+            self.replay.totals.update({"busy_rollout": seconds / self.config.actors})
         async with self.changed:
-            if parcel is not None:
-                self._store(parcel)
-                self.replay.totals.update({"busy_rollout": seconds / self.config.actors})
-                self.changed.notify_all()
+            self.changed.notify_all()
             self._waiting[sender] += 1
             await self.changed.wait_for(lambda: self.broadcast and self.replay.has_room())
             self._waiting[sender] -= 1
@@ -75,11 +75,18 @@ class ReplayActor:
             self._due[sender] = time.monotonic() + allowed
             return self.broadcast
 
-    def _store(self, parcel: Parcel) -> None:
+    async def _store(self, parcel: Parcel) -> None:
         try:
-            self.replay.insert(open_parcel(parcel))
+            arrival = self.replay.receive(open_parcel(parcel))
+            await self._queued_work()
+            self.replay.accept(arrival)
         except BadFrame as reason:
             self.replay.drop(reason)
+
+    async def _queued_work(self) -> None:
+        """A shared GPU serves each process in turn. Other calls can queue work for the same turn."""
+        if self.replay.device.type == "cuda":
+            await asyncio.to_thread(mark(self.replay.device))
 
     async def exchange(
         self,
@@ -108,9 +115,10 @@ class ReplayActor:
             before, self._cpu_seconds = self._cpu_seconds, time.process_time()
             busy = (self._cpu_seconds - before) / self.config.cluster.shards
             self.replay.totals.update({"busy_replay": busy})
-            parcel = self._outboxes[slot].seal(self.replay.sample())
+            parcel = self._outboxes[slot].stage(self.replay.sample())
             self.changed.notify_all()
-            return parcel, len(self.replay)
+        await self._queued_work()
+        return parcel, len(self.replay)
 
     def silent(self, senders: Sequence[str]) -> list[str]:
         """Those of `senders` that have had leave to play for too long without sending a frame."""

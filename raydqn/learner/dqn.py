@@ -49,7 +49,7 @@ class DQN(GradientLearner):
         self._beta = self._setting()
         self._q_gradient = torch.zeros((config.batch_size, spaces.actions), device=device)
         # The last mean error, then the recent and the usual size of its changes.
-        self._volatility = torch.zeros(3, device=device)
+        self._volatility: Any = torch.zeros(3, device=device)
         size = config.batch_size
         self._minibatches = [
             (self.batch.part(start, start + size), self.feedback.part(start, start + size))

@@ -35,7 +35,7 @@ def tilings(width: int) -> tuple[Tiling, Tiling]:
     """Forward and backward, as measured best on an H100."""
     if width > 128:
         return Tiling(128, 8, 1), Tiling(32, 8, 1, stages=3, slice=128)
-    return Tiling(64, 4, 5), Tiling(64, 4, 2, stages=3)
+    return Tiling(64, 4, 5), Tiling(64, 4, 2)
 
 
 def fits(network: nn.Module, observation: Observation, device: torch.device) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numba
 import platformdirs
@@ -30,9 +31,8 @@ def build(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> C
     source = "\n".join([_HEADER, *(f"@function\n{text}" for text in definitions), loop])
     pairs = [_SCALARS.get(name) or _pointer(name) for name in ("int", *types)]
     signature = numba.void(*(numba_type for numba_type, _ in pairs))
-    compiled = numba.cfunc(signature, cache=True, error_model="numpy", _nrt=False)(
-        _import(source, types).launch
-    )
+    options: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
+    compiled: Any = numba.cfunc(signature, **options)(_import(source, types).launch)
     call = ctypes.CFUNCTYPE(None, *(c_type for _, c_type in pairs))(compiled.address)
     call.keep_alive = compiled  # type: ignore[attr-defined]
     return call

@@ -39,7 +39,7 @@ class kernel:
         self.__doc__ = function.__doc__
         self._launchers: dict[Any, Launcher] = {}
 
-    def __get__(self, owner: Any, _: Any = None) -> Callable[..., None]:
+    def __get__(self, owner: Any, _: Any = None) -> Any:
         if owner is None:
             return self
         return partial(self._launch, vars(owner).setdefault("_launchers", {}), owner)

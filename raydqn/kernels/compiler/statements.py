@@ -191,11 +191,12 @@ class _Statements:
     def loop(self, target: ast.expr, iterable: ast.expr, statements: list[ast.stmt]) -> None:
         index = Scalar(self.body.fresh_name(), int)
         sequences: list[Value] = []
-        wrapper = None
+        wrapper = ""
         match iterable:
             case ast.Call(ast.Name("range"), arguments, []):
                 bounds = [self.evaluate(argument) for argument in arguments]
-            case ast.Call(ast.Name("enumerate" | "zip" as wrapper), arguments, []):
+            case ast.Call(ast.Name(name), arguments, []) if name in ("enumerate", "zip"):
+                wrapper = name
                 sequences = [self.body.hold(self.evaluate(argument)) for argument in arguments]
             case _:
                 sequences = [self.body.hold(self.evaluate(iterable))]

@@ -24,7 +24,7 @@ class Table:
     _prototype: object = None
     _layout: Hashable  # equal for tables that the same compiled code can serve
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: Any) -> Any:
         raise TypeError("rows exist only inside kernels; index a column instead")
 
     def __getattr__(self, name: str) -> Any:
