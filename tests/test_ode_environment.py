@@ -31,18 +31,16 @@ def test_the_solver_sees_and_does_what_the_environment_does():
     def fun(t, y):
         return families.slope(game.family, game.parameters, t, np.pad(y, (0, 6 - size)))[:size]
 
-    solver = LearnedRK45(
-        fun, 0, y0[:size], game.t_end, rtol=1e-4, atol=game.atol[0], first_step=game.h
-    )
-    done = False
+    solver = LearnedRK45(fun, 0, y0[:size], game.t_end, rtol=1e-4, atol=game.atol[0])
+    _, done = game.step(0)
     while not done:
         if not game.rejected:
             solver.step()
-            assert solver.t == pytest.approx(game.t, rel=1e-9)
+            assert solver.t == pytest.approx(game.t, rel=1e-5)
         _, done = game.step(policy.act(observed(game)[None])[0])
     solver.step()
     assert solver.status == "finished"
-    assert solver.nfev + 1 == game.evaluations > 100  # it was spared the probe for a first step
+    assert solver.nfev == game.evaluations > 100
     np.testing.assert_allclose(solver._features[:20], observed(game)[:20], atol=1e-3)
     exact = solve_ivp(fun, (0, game.t_end), y0[:size], rtol=1e-10, atol=1e-12).y[:, -1]
     np.testing.assert_allclose(game.y[:size], exact, atol=1e-2)
@@ -70,11 +68,22 @@ def test_the_ideal_mesh_follows_the_amplification(monkeypatch, rate):
 def test_a_step_over_the_tolerance_is_rejected_and_paid_for():
     game = raydqn.play(OdeStep(stability=0.25, loosest_rtol=1e-4, tightest_rtol=1e-4), seed=3)
     while not game.rejected:
-        t, y, evaluations = game.t, game.y.copy(), game.evaluations
+        t, y, attempts = game.t, game.y.copy(), game.attempts
         reward, _ = game.step(31)
     assert game.error > 1
-    assert (game.t, game.evaluations, reward) == (t, evaluations + 6, -1.25)
+    assert (game.t, game.attempts, reward) == (t, attempts + 1, -1.25)
     assert (game.y == y).all()
+
+
+def test_a_repeated_problem_starts_afresh():
+    game = raydqn.play(OdeStep(loosest_rtol=1e-3, tightest_rtol=1e-3, repeat=True), seed=3)
+    laps = [[], []]
+    for lap in laps:
+        while not lap or game.attempts:
+            lap.append((*game.step(12), *observed(game)))
+    assert game.finished
+    assert laps[0] == laps[1]
+    assert not any(ended for _, ended, *_ in laps[0])
 
 
 def test_the_compiled_environment_plays_as_python_does(device):

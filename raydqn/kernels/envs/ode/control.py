@@ -66,6 +66,14 @@ class StepControl:
     _top_speed = state(float)
     _least_size = state(float)
 
+    def forget(self) -> None:
+        """Clear the memory, for another integration."""
+        self._features[:] = 0.0
+        self._passed[:] = 0.0
+        self._means[:] = 0.0
+        self._variances[:] = 0.0
+        self.attempts, self.rejections, self.rejected, self._work = 0, 0, False, 0.0
+
     def aim(self, size: float) -> bool:
         """Set up an attempt of about `size`. False means that no step is left to try."""
         least = max(10 * 2.0**-52 * abs(self.t), _TINY)

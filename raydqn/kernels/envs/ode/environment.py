@@ -5,7 +5,7 @@ import math
 from raydqn.kernels.environment import Environment, state
 from raydqn.kernels.envs.ode.control import ACTIONS, FEATURES
 from raydqn.kernels.envs.ode.families import COMPONENTS, NAMES, PARAMETERS, RANGES, SIZES
-from raydqn.kernels.envs.ode.survey import MOST_STEPS, Survey
+from raydqn.kernels.envs.ode.survey import Survey
 from raydqn.kernels.spaces import Values
 
 
@@ -15,23 +15,32 @@ class OdeStep(Survey, Environment):
         efficiency * (1.2 x - 1) - accuracy * 0.2 x**6
 
     With equal weights this is 0 at x = 1, and less elsewhere. A rejected attempt has x = 0 and
-    also costs `stability`; reaching the end earns `convergence`.
+    also costs `stability`; reaching the end earns `convergence`. The first attempt has the
+    usual starting size, whatever the action.
+
+    With `repeat`, the problem is solved again and again until the episode is truncated. All games
+    then reset together, and a GPU does not wait for one game's survey at every step.
     """
 
     observation = Values(FEATURES)
     actions = ACTIONS
-    max_steps = 4 * MOST_STEPS
+    max_steps = 1024
     tracked = {
         "evaluations": "evaluations",
-        "rejections": "rejections",
+        "rejected_share": "rejected_share",
         "finished": "finished",
         "log_work": "log_work",
     }
 
-    evaluations = state(int)
+    # Of the last solution that reached the end:
     finished = state(bool)
-    log_work = state(float)
-    _covered = state(float)
+    evaluations = state(int)
+    rejected_share = state(float)
+    log_work = state(
+        float
+    )  # the reward's estimate of evaluations over the survey's, at equal error
+
+    _first_size = state(float)
     _added = state(float)
 
     def __init__(
@@ -42,6 +51,7 @@ class OdeStep(Survey, Environment):
         convergence: float = 0.0,
         loosest_rtol: float = 1e-3,
         tightest_rtol: float = 1e-9,
+        repeat: bool = False,
         safety: float = 0.55,
         end_weight: float = 0.3,
         dense_weight: float = 0.3,
@@ -57,6 +67,7 @@ class OdeStep(Survey, Environment):
         self.stability, self.convergence = stability, convergence
         self.loosest_rtol, self.tightest_rtol = loosest_rtol, tightest_rtol
         self.cap = cap
+        self.repeat = float(repeat)  # as a float, it does not need kernels of its own
 
     def reset(self) -> None:
         self.family = self.randint(0, len(NAMES) - 1)
@@ -74,29 +85,34 @@ class OdeStep(Survey, Environment):
 
         for stage in range(2):
             self.evaluate(stage, self.probe() if stage else self.place(0))
-        size = self.first_size()
-        self.survey(size)
-        self.evaluations = 2
-        self._attempt(min(size, self.t_end / 2))
+        self._first_size = self.first_size()
+        self.survey(self._first_size)
+        self._start()
 
     def step(self, action: int) -> tuple[float, bool]:
-        before = self._covered
-        if not self._attempt(abs(self.h) * self.chosen_factor(action)):
+        size = abs(self.h) * self.chosen_factor(action) if self.attempts else self._first_size
+        if not self.aim(size):
             return -self.efficiency - self.stability, True
-        covered = self._covered - before
+        before = self.worth()
+        self.run_stages()
+        self.judge()
+        self.describe()
+        self.commit()
+        covered = self.worth() - before
         self._added += covered**6
-        self.finished = self.t == self.t_end
-        if self.finished:
-            self.log_work = math.log(self.attempts / self.surveyed) + 0.2 * math.log(
-                self._added / self.surveyed + 1e-9
-            )
         # One very bad step spoils one solution, and no more than that.
         cost = self.cap * math.log1p(0.2 * covered**6 / self.cap)
         reward = self.efficiency * (1.2 * min(covered, 1.5) - 1) - self.accuracy * cost
-        return (
-            reward - self.stability * self.rejected + self.convergence * self.finished,
-            self.finished,
-        )
+        if self.t < self.t_end:
+            return reward - self.stability * self.rejected, False
+
+        self.finished, self.evaluations = True, 2 + 6 * self.attempts
+        self.rejected_share = self.rejections / self.attempts
+        error = self._added / self.surveyed
+        self.log_work = math.log(self.attempts / self.surveyed) + 0.2 * math.log(error + 1e-9)
+        if self.repeat:
+            self._start()
+        return reward + self.convergence, not self.repeat
 
     def render(self) -> str:
         done = round(40 * self.t / self.t_end)
@@ -108,20 +124,15 @@ class OdeStep(Survey, Environment):
                 f"y {values}",
                 f"step {self.h:.3g}, {'rejected' if self.rejected else 'accepted'} "
                 f"at {self.error:.2g} of the tolerance",
-                f"{self.evaluations} evaluations, {self.rejections} rejected steps",
+                f"{self.attempts} attempts, {self.rejections} of them rejected",
             ]
         )
 
-    def _attempt(self, size: float) -> bool:
-        if not self.aim(size):
-            return False
-        self.run_stages()
-        self.evaluations += 6  # a solver has the first slope from the step before
-        self.judge()
-        self.describe()
-        self.commit()
-        self._covered = self.worth()
-        return True
+    def _start(self) -> None:
+        self.forget()
+        self.y[:] = self._path[0]
+        self.peak[:] = 0.0
+        self.t, self._cursor, self._added = 0.0, 0, 0.0
 
     def _draw(self, low: float, high: float) -> float:
         return low * (high / low) ** self.random() if low > 0 else self.uniform(low, high)

@@ -51,7 +51,7 @@ class Survey(Stepper):
             self.evaluate(stage, self.place(stage))
 
     def survey(self, size: float) -> None:
-        """Solve the problem with a classical rule, weigh each step, and go back to the start."""
+        """Solve the problem with a classical rule, and weigh each of its steps."""
         self._path[0][:] = self.y
         while self.t < self.t_end and self.surveyed < MOST_STEPS and self.aim(size):
             self.run_stages()
@@ -75,10 +75,6 @@ class Survey(Stepper):
         unit = (total / self.surveyed) ** (1 / self.power)
         for step in range(self.surveyed):
             self._worth[step + 1] = self._worth[step] + self._worth[step + 1] / unit
-        self.y[:] = self._path[0]
-        self.peak[:] = 0.0
-        self._passed[:] = 0.0
-        self.t, self.attempts, self.rejections, self.rejected = 0.0, 0, 0, False
 
     def worth(self) -> float:
         """Steps of the ideal mesh before `t`, which only grows between calls."""
