@@ -4,38 +4,27 @@ They become ordinary settings. The run's config therefore records them, and a re
 run measures nothing again.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config import Config
 from raydqn.environments import is_gym, make_batch
-from raydqn.kernels.batch import Batch, Seeds
 from raydqn.kernels.envs import BUILTIN
-from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.spaces import Spaces, Values
 from raydqn.learner.convolution import ConvNet, is_image
 from raydqn.learner.transitions import dqn_transition
-from raydqn.random_play import random_actions
+from raydqn.random_play import Sample, play_randomly
 from raydqn.settings import PRESETS, Settings, build, flatten, layer, read_toml, with_presets
 
-_STEPS = 1024
-_COMPILED_LANES, _GYM_LANES = 64, 4
+_COMPILED_LANES, _GYM_LANES = 64, 8
+_DEVIATIONS = 1.0  # on each side of the mean, that the policy maps to -1..1
+_LARGEST_INPUT = 8.0  # where an element rarely moves, its range widens to keep within this
 _MOST_RANGES = 1024  # larger observations share one range
 # What a large discounted return of random play is scaled to.
 _RETURN_SIZE = {"dqn": 10.0, "ppo": 2.0}
 _REPLAY_BYTES = {"cpu": 2**30, "cuda": 2**33}
 _FRAME_BYTES = 2**27
 _RANGE_KEYS = tuple(f"options.{name}" for name in Values.OPTIONS)
-
-
-@dataclass(frozen=True)
-class Sample:
-    low: np.ndarray  # of each stored observation's elements
-    high: np.ndarray
-    rewards: np.ndarray  # (step, lane)
-    ended: np.ndarray
 
 
 def calibrated(given: Settings, device: str) -> Settings:
@@ -56,46 +45,43 @@ def calibrated(given: Settings, device: str) -> Settings:
     needs_range = isinstance(spaces.observation, Values) and not spaces.observation.has_range
     if needs_range or scale_key not in given:
         lanes = _GYM_LANES if is_gym(asked.env) else _COMPILED_LANES
-        sample = play_randomly(make_batch(asked.env, asked.options, lanes, "cpu"))
-        size = return_size(sample, getattr(config, family).gamma)
-        found[scale_key] = float(f"{_RETURN_SIZE[family] / size:.3g}") if size else 1.0
+        sample = play_randomly(make_batch(asked.env, asked.options, lanes, "cpu"), biased=True)
+        returns = _discounted_returns(sample, getattr(config, family).gamma)
+        # Bad play can run far from where a policy will be, so only the better lanes count.
+        better = returns.mean(0) >= np.quantile(returns.mean(0), 0.75)
+        scored = returns[:, better] if returns[:, better].any() else returns
+        found[scale_key] = _reward_scale(scored, _RETURN_SIZE[family])
         if needs_range:
-            found |= _inherited_ranges(config) or _ranges(sample)
+            found |= _inherited_ranges(config) or _ranges(sample, better)
     return layer(found, given)
 
 
-def play_randomly(envs: Batch) -> Sample:
-    """Always the same games, from the seeds of training, so that every run measures the same."""
-    generator = np.random.default_rng(0)
-    envs.reset(Seeds(2**31, 2**31))
-    low, high = envs.obs.numpy().min(0), envs.obs.numpy().max(0)
-    rewards, ended = np.zeros((_STEPS, envs.lanes)), np.zeros((_STEPS, envs.lanes), bool)
-    for step in range(_STEPS):
-        envs.step(random_actions(envs, generator))
-        seen = envs.next_obs.numpy()
-        low, high = np.minimum(low, seen.min(0)), np.maximum(high, seen.max(0))
-        rewards[step], ended[step] = envs.reward.numpy(), (envs.terminated | envs.truncated).numpy()
-    if not all(np.isfinite(numbers).all() for numbers in (low, high, rewards)):
-        raise RaydqnError("random play gave a NaN or an infinity; raydqn check shows where")
-    return Sample(low.astype(float), high.astype(float), rewards, ended)
-
-
-def return_size(sample: Sample, gamma: float) -> float:
-    """A high quantile of the discounted returns, leaving out zeros so that rare rewards count."""
+def _discounted_returns(sample: Sample, gamma: float) -> np.ndarray:
     returns, ahead = np.zeros_like(sample.rewards), 0.0
     for step in reversed(range(len(returns))):
         returns[step] = ahead = sample.rewards[step] + gamma * ahead * ~sample.ended[step]
+    return returns
+
+
+def _reward_scale(returns: np.ndarray, wanted_size: float) -> float:
+    """Zeros are left out, so that rare rewards count."""
     sizes = np.abs(returns[returns != 0])
-    return float(np.quantile(sizes, 0.9)) if sizes.size else 0.0
+    return float(f"{wanted_size / np.quantile(sizes, 0.9):.3g}") if sizes.size else 1.0
 
 
-def _ranges(sample: Sample) -> Settings:
-    low, high = sample.low, sample.high
-    if len(low) > _MOST_RANGES:
-        low, high = low.min(keepdims=True), high.max(keepdims=True)
+def _ranges(sample: Sample, lanes: np.ndarray) -> Settings:
+    axis = 0 if sample.mean.shape[1] <= _MOST_RANGES else None
+    means = sample.mean[lanes]
+    middle = np.atleast_1d(means.mean(axis))
+    deviation = np.sqrt(sample.variance[lanes].mean(axis) + means.var(axis))
+    farthest = np.maximum(
+        sample.high[lanes].max(axis) - middle, middle - sample.low[lanes].min(axis)
+    )
+    reach = np.maximum(_DEVIATIONS * deviation, farthest / _LARGEST_INPUT)
     # An element that never moved may still do so under better play.
-    margin = np.where(high > low, 0, np.maximum(np.abs(low), 1))
-    return dict(zip(_RANGE_KEYS, ((low - margin).tolist(), (high + margin).tolist()), strict=True))
+    reach = np.where(reach > 1e-6 * np.abs(middle), reach, np.maximum(np.abs(middle), 1))
+    ends = ([float(f"{x:.8g}") for x in end] for end in (middle - reach, middle + reach))
+    return dict(zip(_RANGE_KEYS, ends, strict=True))
 
 
 def _inherited_ranges(config: Config) -> Settings:

@@ -13,7 +13,6 @@ import numpy as np
 
 from raydqn import plain_play
 from raydqn.audit import Audit, describe
-from raydqn.calibration import play_randomly
 from raydqn.environments import checked_spaces, is_gym, make_batch
 from raydqn.kernels import envs
 from raydqn.kernels.batch import Batch, summarize
@@ -21,6 +20,7 @@ from raydqn.kernels.compiler import cuda
 from raydqn.kernels.compiler.launch import recorded_cuda_sources
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.spaces import Spaces, Values
+from raydqn.random_play import play_randomly
 
 Finding = tuple[Literal["ok", "warning"], str]
 _LANES, _GYM_LANES = 128, 2
@@ -104,7 +104,7 @@ def _check_gym(name: str, options: Mapping[str, Any]) -> Iterator[Finding]:
         raise RaydqnError("the same seeds and actions play other games; draw from self.np_random")
     yield "ok", "the same seeds play the same games"
     yield _episodes(batches[0])
-    yield from _check_range(batches[0].spaces, first.low, first.high)
+    yield from _check_range(batches[0].spaces, first.low.min(0), first.high.max(0))
 
 
 def _episodes(batch: Batch) -> Finding:
@@ -125,7 +125,7 @@ def _check_range(spaces: Spaces, low: np.ndarray, high: np.ndarray) -> Iterator[
         yield (
             "warning",
             (
-                f"observation[{index}] went from {low[index]:.4g} to {high[index]:.4g}, far outside "
-                "its range; widen the range, or leave it out to have it measured"
+                f"observation[{index}] went from {low[index]:.4g} to {high[index]:.4g}, far "
+                "outside its range; widen the range, or leave it out to have it measured"
             ),
         )

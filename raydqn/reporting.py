@@ -28,7 +28,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; margin: 2em auto; 
 h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 1.8em }
 .scroll { overflow-x: auto } table { border-collapse: collapse }
 th, td { padding: .3em 1.2em .3em 0; text-align: left; border-bottom: 1px solid #e2e5ea;
-  vertical-align: top; overflow-wrap: break-word; max-width: 28em; font-variant-numeric: tabular-nums }
+  vertical-align: top; overflow-wrap: break-word; max-width: 28em }
 i { display: inline-block; width: .8em; height: .8em; border-radius: 2px; margin-right: .45em }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr));
   gap: 1.2em 2em; margin: 1.2em 0 }

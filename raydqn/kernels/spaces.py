@@ -119,7 +119,7 @@ _KINDS = {kind.__name__: kind for kind in (Values, Categories, Flags)}
 
 @dataclass(frozen=True)
 class Part:
-    """One array of a Gymnasium observation. A discrete one has a start and a count for each code."""
+    """One array of a Gymnasium observation. If discrete, each code has a start and a count."""
 
     path: tuple[str | int, ...]  # the keys and indices that lead to it
     shape: tuple[int, ...]
