@@ -84,7 +84,7 @@ class ReplayActor:
             self.replay.drop(reason)
 
     async def _queued_work(self) -> None:
-        """A shared GPU serves each process in turn. Other calls can queue work for the same turn."""
+        """A shared GPU serves processes in turn. Other calls can queue work for the same turn."""
         if self.replay.device.type == "cuda":
             await asyncio.to_thread(mark(self.replay.device))
 

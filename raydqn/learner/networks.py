@@ -12,12 +12,32 @@ from raydqn.kernels.loading import import_object
 from raydqn.kernels.spaces import Categories, Flags, Observation, Values
 from raydqn.learner.config import NetworkConfig
 
-_ACTIVATIONS = {
+
+class Tanh(nn.Module):
+    """Overwrites its input. On a CPU, torch's sigmoid is three times as fast as its tanh."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.tanh() if x.is_cuda or torch.compiler.is_compiling() else _SigmoidTanh.apply(x)
+
+
+class _SigmoidTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.mark_dirty(x.mul_(2).sigmoid_().mul_(2).sub_(1))
+        context.save_for_backward(x)
+        return x
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
+
+
+_ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
     "leaky_relu": nn.LeakyReLU,
     "mish": nn.Mish,
     "swish": nn.SiLU,
-    "tanh": nn.Tanh,
+    "tanh": Tanh,
 }
 _NORMS: dict[str, Any] = {"none": nn.Identity, "layer": nn.LayerNorm, "rms": nn.RMSNorm}
 
