@@ -100,12 +100,10 @@ def group(runs: Iterable[Record]) -> list[Group]:
 
 def _run_folders(paths: Sequence[str | Path]) -> list[Path]:
     folders = []
-    for path in (Path(path).expanduser() for path in paths):
-        if (path / "config.toml").is_file():
-            folders.append(path)
-        else:
-            inside = sorted(config.parent for config in path.glob("*/config.toml"))
-            folders += inside or [Run.open(path).path]
+    for path in paths:
+        local = Path(path).expanduser()
+        inside = [] if (local / "config.toml").exists() else sorted(local.glob("*/config.toml"))
+        folders += [config.parent for config in inside] or [Run.open(path).path]
     unique = list(dict.fromkeys(folder.resolve() for folder in folders))
     if len(unique) > MAX_RUNS:
         raise RaydqnError(f"a report takes at most {MAX_RUNS} runs, not {len(unique)}")

@@ -1,13 +1,16 @@
 """A search over settings on Ray Tune. Each trial is an ordinary inline run, in its own folder."""
 
+import io
 import itertools
 import json
 import logging
 import math
 import os
 import random
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,7 @@ from raydqn.kernels.errors import RaydqnError
 from raydqn.layouts.ray_start import connected
 from raydqn.run_folder import Run
 from raydqn.settings import Settings, flatten, layer, leaf_fields, to_dict
+from raydqn.storage import is_uri
 from raydqn.training import checked_algorithm, resolve, train
 
 MAX_TRIALS = 4096
@@ -62,16 +66,19 @@ class Space:
 
 
 def sweep(
-    given: Settings, space: Space, out: Path, per_gpu: int = 4, prune: bool = False
+    given: Settings, space: Space, out: str | Path, per_gpu: int = 4, prune: bool = False
 ) -> list[dict[str, Any]]:
     """Run every trial, and return their results, the best first. They are also in `sweep.json`."""
     require("tune", "raydqn sweep")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise RaydqnError(f"{out} already exists; choose another --out")
-    if given.get("layout", "inline") != "inline":
+    if given.get("layout", "inline") != "inline" or {"layout", "address"} & set(space.grid):
         raise RaydqnError("the trials of a sweep use the inline layout")
     base = {"threads": 1, **given, "layout": "inline"}
     address = base.pop("address", "")
+    if is_uri(out):
+        raise RaydqnError("a sweep needs a folder that every node can write to, not a URI")
+    out = Path(out).expanduser()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise RaydqnError(f"{out} already exists; choose another --out")
     points = space.points()
     # Every trial is checked here, so that a mistake costs neither Ray's start nor other trials.
     configs = [checked_algorithm(resolve(layer(base, point))).config for point in points]
@@ -103,6 +110,11 @@ def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool)
         share = 10_000 // per_gpu / 10_000  # Ray counts ten-thousandths
         return {"CPU": config.threads or 1, "GPU": share if config.device == "cuda" else 0}
 
+    class Progress(tune.Callback):
+        def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+            index = trial.config["index"]
+            print(f"trial {index + 1} of {len(configs)}, in {folders[index]}", file=sys.stderr)
+
     offered = ray.cluster_resources()
     for index, config in enumerate(configs):
         for name, amount in needs({"index": index}).items():
@@ -118,6 +130,7 @@ def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool)
     with (
         tempfile.TemporaryDirectory(prefix=".tune-", dir=folders[0].parent) as storage,
         mock.patch.dict(os.environ, _TUNE_ENVIRONMENT),
+        redirect_stdout(io.StringIO()),  # its banner points to that state
     ):
         grid = tune.Tuner(
             tune.with_resources(trainable, needs),
@@ -128,7 +141,7 @@ def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool)
                 scheduler=scheduler if prune else None,
                 reuse_actors=True,
             ),
-            run_config=tune.RunConfig(storage_path=storage, verbose=0),
+            run_config=tune.RunConfig(storage_path=storage, verbose=0, callbacks=[Progress()]),
         ).fit()
         failed = [result for result in grid if result.error and result.config]
         return {r.config["index"]: str(getattr(r.error, "cause", r.error)) for r in failed}

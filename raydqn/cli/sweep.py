@@ -1,7 +1,6 @@
 import argparse
 import shlex
 import time
-from pathlib import Path
 from typing import Any
 
 from raydqn.cli import FAILED, INTERRUPTED
@@ -43,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     samples = coerce("--samples", args.samples or (8 if uniform or log_uniform else 1), int)
     stored = flatten(read_toml(args.config)) if args.config else {}
     given = layer(stored, flatten({**args.settings, "env": args.env}))
-    out = Path(args.out or f"runs/sweep-{time.strftime('%Y%m%d-%H%M%S')}").expanduser()
+    out = args.out or f"runs/sweep-{time.strftime('%Y%m%d-%H%M%S')}"
     from raydqn.sweeping import Space, sweep
 
     results = sweep(
@@ -56,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
             f"{result['run']}  {score:>12}  {result['status']:12}{settings}",
             result.get("error", ""),
         )
-    print(f"To compare them: raydqn report {shlex.quote(str(out))}")
+    print(f"To compare them: raydqn report {shlex.quote(out)}")
     statuses = {result["status"] for result in results}
     return (
         FAILED if "failed" in statuses else 0 if statuses <= {"finished", "pruned"} else INTERRUPTED
