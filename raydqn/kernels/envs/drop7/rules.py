@@ -53,13 +53,18 @@ def move(
             points += EMPTY_BOARD_POINTS
         if phase or occupied(board) & TOP:
             return board, phase, (points, clears, reveals, waves)
-        board = board[0] << 1, board[1] << 1, board[2] << 1, board[3] << 1 | FLOOR
+        board = risen(board)
         phase = MOVES_PER_RISE
         points += RISE_POINTS
 
 
 def first_board() -> Board:
     return 0, 0, 0, FLOOR
+
+
+def risen(board: Board) -> Board:
+    """The top row must be empty."""
+    return board[0] << 1, board[1] << 1, board[2] << 1, board[3] << 1 | FLOOR
 
 
 def is_over(board: Board, phase: int) -> bool:
