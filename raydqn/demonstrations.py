@@ -18,7 +18,6 @@ from raydqn.kernels.spaces import Categories, Flags, Observation, Spaces
 from raydqn.kernels.starts import TRAINING_SEEDS
 from raydqn.learner.gail import Demonstrations
 from raydqn.players import Greedy, Player, play_out
-from raydqn.random_play import legal_actions
 
 MAX_EPISODES = 2**16
 
@@ -120,7 +119,10 @@ def _seat(
 
     def player() -> torch.Tensor:
         shown = _as_users_see(envs.obs.numpy().copy(), envs.spaces.observation)
-        actions = np.asarray(policy(shown, legal_actions(envs)))
+        legal = np.ones((lanes, envs.spaces.actions), bool)
+        if envs.mask is not None:
+            legal = _as_users_see(envs.mask.numpy(), Flags(envs.spaces.actions)).view(bool)
+        actions = np.asarray(policy(shown, legal))
         if actions.shape != (lanes,) or actions.dtype.kind not in "iu":
             raise RaydqnError("the function must give one integer action for each observation")
         return torch.from_numpy(actions.astype(np.int64) - envs.spaces.first_action)

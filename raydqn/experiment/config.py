@@ -63,6 +63,7 @@ class Curriculum:
 @dataclass(frozen=True)
 class Admission:
     match: tuple[str, ...] = option((), "attributes of the game on which a pair's states agree")
+    positives: int = option(0, "oracle states to match, if more than the curriculum", 0, 2**20)
     pairs: int = option(3000, "the fewest pairs", 2)
     auc: float = option(0.9, "least held-out AUC, in both folds", 0, 1)
     ranking: float = option(0.9, "least share of held-out pairs in the right order", 0, 1)

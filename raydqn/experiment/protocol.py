@@ -32,6 +32,7 @@ from raydqn.settings import flatten, to_dict
 from raydqn.training import resume, train
 
 CURRICULUM = "curriculum.npz"
+POSITIVES = "positives.npz"
 DISCRIMINATOR = "discriminator.safetensors"
 GOLDEN = "golden.json"
 GAMES = "games.npz"
@@ -76,7 +77,7 @@ class Experiment:
             self.policies["control"] = "control"
 
     def run(self, preflight: bool) -> str:
-        self._stage("curriculum", self._build_curriculum, CURRICULUM)
+        self._stage("curriculum", self._build_curriculum, CURRICULUM, POSITIVES)
         self._training_stage("inherited", self.plan.inherited)
         if not self._stage("discriminator", self._fit_discriminator, DISCRIMINATOR)["admitted"]:
             return "not_admitted"
@@ -98,15 +99,16 @@ class Experiment:
     def _build_curriculum(self) -> Figures:
         wanted = self.config.curriculum
         found, figures = self._gather("oracle", wanted.after_steps)
-        kept = distinct_sample(found, wanted.states, np.random.default_rng(self.config.seed))
-        with atomic(self.folder / CURRICULUM) as draft:
-            write_arrays(draft, **kept._asdict())
+        count = max(wanted.states, self.config.admission.positives)
+        kept = distinct_sample(found, count, np.random.default_rng(self.config.seed))
+        self._write(POSITIVES, **kept._asdict())
+        self._write(CURRICULUM, states=kept.states[: wanted.states])
         return {"oracle": figures, "states": wanted.states}
 
     def _fit_discriminator(self) -> Figures:
         negatives, figures = self._gather("baseline", 0)
         generator = np.random.default_rng(self.config.seed)
-        pairs = matched_pairs(self._curriculum(), negatives, generator)
+        pairs = matched_pairs(self._positives(), negatives, generator)
         verdict = admit(self.plan, *pairs, self.folder / DISCRIMINATOR, self.ledger.watch)
         return {**verdict, "baseline": figures}
 
@@ -118,8 +120,13 @@ class Experiment:
         played = games_of(envs, self.config.gate.score)
         return found, {name: played[name].mean().item() for name in ("score", "moves")}
 
-    def _curriculum(self) -> States:
-        return States(**read_arrays(self.folder / CURRICULUM, States._fields))
+    def _positives(self) -> States:
+        """The oracle's states, of which the curriculum is the first."""
+        return States(**read_arrays(self.folder / POSITIVES, States._fields))
+
+    def _write(self, name: str, **arrays: np.ndarray) -> None:
+        with atomic(self.folder / name) as draft:
+            write_arrays(draft, **arrays)
 
     def _shaped_config(self) -> Config:
         config = self.plan.shaped
@@ -160,7 +167,7 @@ class Experiment:
         return {name: _totals(run)[name] for name in _RUN_FIGURES}
 
     def _freeze(self) -> Figures:
-        curriculum, goldens = self._curriculum(), {}
+        curriculum, goldens = self._positives(), {}
         for name, run in self.policies.items():
             # With no path into this folder, the file serves anywhere.
             config = self.plan.inherited if run == "inherited" else self.plan.shaped
@@ -175,7 +182,7 @@ class Experiment:
     def _gate(self) -> Figures:
         """The only stage that plays evaluation seeds."""
         gate, goldens = self.config.gate, json.loads((self.folder / GOLDEN).read_bytes())
-        fixtures = self._curriculum().observations[:_FIXTURES]
+        fixtures = self._positives().observations[:_FIXTURES]
         envs = self.plan.batch(gate.games, gate.max_steps)
         players = {"baseline": self.plan.player("baseline", envs)}
         for name in self.policies:
@@ -185,9 +192,8 @@ class Experiment:
             for _ in play_out(envs, player, gate.first_seed):
                 self.ledger.watch()
             played[name] = {k: v.copy() for k, v in games_of(envs, gate.score).items()}
-        with atomic(self.folder / GAMES) as draft:
-            columns = {f"{p}_{k}": v for p, games in played.items() for k, v in games.items()}
-            write_arrays(draft, seeds=gate.first_seed + np.arange(gate.games), **columns)
+        columns = {f"{p}_{k}": v for p, games in played.items() for k, v in games.items()}
+        self._write(GAMES, seeds=gate.first_seed + np.arange(gate.games), **columns)
         return judge(played, self.plan.floors)
 
 

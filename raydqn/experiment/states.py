@@ -61,7 +61,7 @@ def distinct_sample(found: States, count: int, generator: np.random.Generator) -
     if len(distinct) < count:
         raise RaydqnError(
             f"the oracle's games have {len(distinct)} distinct states after curriculum.after_steps,"
-            f" but curriculum.states is {count}"
+            f" but curriculum.states or admission.positives is {count}"
         )
     return found.take(generator.permutation(distinct)[:count])
 

@@ -14,13 +14,13 @@ from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks import MLP
 
 _VIEW = 8 * VIEW_BYTES
+_NOTES = VIEW_BYTES - PLANES * SIZE
 _HEADS = 32  # a single output in bf16 is too coarse to tell good columns apart; their mean is not
 
 
 def lookahead(observation: Observation, outputs: int, config: NetworkConfig) -> nn.Module:
     """Scores for the columns, or with one output, the value of the present board."""
-    if observation != Drop7.observation:
-        raise RaydqnError("the networks of raydqn.learner.drop7_networks are for drop7 only")
+    _require_drop7(observation)
     return ColumnScores(config) if outputs == SIZE else BoardValue(config)
 
 
@@ -49,14 +49,23 @@ class BoardValue(nn.Module):
 
 
 class Census(nn.Module):
-    """A discriminator for a few thousand examples: it sees only counts on the present board."""
+    """A discriminator for few examples. It sees counts: of the present board, and of the notes."""
 
     def __init__(self, observation: Observation, outputs: int, config: NetworkConfig) -> None:
         super().__init__()
-        self.judge = MLP(config, PLANES * (1 + 8 + SIZE), outputs)
+        _require_drop7(observation)
+        self.judge = MLP(config, PLANES * (1 + 2 * SIZE) + 8 + 3 * _NOTES, outputs)
 
     def forward(self, flags: Tensor) -> Tensor:
-        planes = flags[:, -_VIEW:][:, : PLANES * SIZE * 8].unflatten(1, (PLANES, SIZE, 8))
+        views = flags.unflatten(1, (VIEWS, VIEW_BYTES, 8))
+        planes = views[:, SIZE, :-_NOTES, :SIZE].unflatten(1, (PLANES, SIZE))
         by_row, by_column = planes.sum(2), planes.sum(3)
         counts = by_row.sum(2, keepdim=True), by_row, (by_column + by_column.flip(2)) / 2
-        return self.judge(torch.cat(counts, 2).flatten(1) / SIZE)
+        phase, notes = views[:, SIZE, -_NOTES], views[:, :, -_NOTES:].mean(3)
+        summary = phase, notes[:, SIZE], notes[:, :SIZE].mean(1), notes[:, :SIZE].amax(1)
+        return self.judge(torch.cat((torch.cat(counts, 2).flatten(1) / SIZE, *summary), 1))
+
+
+def _require_drop7(observation: Observation) -> None:
+    if observation != Drop7.observation:
+        raise RaydqnError("the networks of raydqn.learner.drop7_networks are for drop7 only")
