@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, linear_regression
 from typing import Any
 
 from raydqn.checkpoints import atomic
@@ -17,9 +17,6 @@ _SATURATED = 0.6  # if no role is this busy, all are waiting for messages
 
 def measure(experiment: Experiment, point: Point, run: Run) -> Row:
     records, summary, target = run.metrics, run.summary, experiment.target_return
-    settled = [r for r in records[:-1] if r["train_seconds"] >= experiment.settle_seconds]
-    first, last = settled[0] if settled else {"env_steps": 0, "train_seconds": 0}, records[-1]
-    steps, seconds = (last[key] - first[key] for key in ("env_steps", "train_seconds"))
     judged = [r for r in records if "eval_return_mean" in r and target is not None]
     reached = (r["train_seconds"] for r in judged if r["eval_return_mean"] >= target)
     busy = {role: summary[f"busy_{role}"] for role in ROLES if f"busy_{role}" in summary}
@@ -27,7 +24,7 @@ def measure(experiment: Experiment, point: Point, run: Run) -> Row:
     return {
         **point.values,
         "repeat": point.repeat + 1,
-        "steps_per_s": steps / seconds,
+        "steps_per_s": _throughput(records, experiment.settle_seconds),
         "efficiency": None,
         "seconds_to_target": next(reached, None),
         "best_return": summary["best"]["return_mean"],
@@ -37,6 +34,14 @@ def measure(experiment: Experiment, point: Point, run: Run) -> Row:
         "bottleneck": busiest and (busiest if busy[busiest] >= _SATURATED else "messages"),
         "run": point.folder,
     }
+
+
+def _throughput(records: Sequence[Row], settle_seconds: float) -> float:
+    """The slope of steps over time: steps arrive in batches, which would bias two end points."""
+    points = [(r["train_seconds"], r["env_steps"]) for r in records]
+    settled = [point for point in points if point[0] >= settle_seconds]
+    seconds, steps = zip(*settled if len(settled) > 1 else [(0, 0), *points], strict=True)
+    return linear_regression(seconds, steps).slope
 
 
 def series_of(experiment: Experiment, rows: Sequence[Row]) -> dict[str, list[Row]]:
