@@ -125,7 +125,6 @@ class Cluster:
             "RAY_enable_metrics_collection": "0",
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
-            "RAY_health_check_period_ms": "300",  # the default takes 15 s to give a node up
         }
 
     def add_node(self, cpus, gpus=0, jobs=False):

@@ -2,8 +2,8 @@
 
 import shutil
 import signal
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -38,8 +38,8 @@ SPREAD = {"actors": 2, "cluster.shards": 2, "cluster.learners": 2, "cluster.hang
 @pytest.fixture(scope="module")
 def cluster():
     with empty_cluster() as cluster:
-        for _ in range(3):
-            cluster.add_node(cpus=2)
+        for cpus in (1, 2, 3):  # one for each role, so that a rollout actor is away from the head
+            cluster.add_node(cpus)
         with cluster.credentials(), connected(cluster.address):
             yield cluster
 
@@ -181,8 +181,7 @@ def test_the_roles_of_a_lost_node_move_in_with_the_others(cluster, layout):
         return next(node for node in cluster.nodes if pid in cluster.processes(node))
 
     homes = {process: node_of(process) for process in roles(layout)}
-    # If both rollout actors sit on the head, the node of some other role has to do.
-    doomed = [node for node in homes.values() if node is not cluster.nodes[0]][-1]
+    doomed = next(homes[p] for p in layout.supervisor.rollouts if homes[p] is not cluster.nodes[0])
     starts = {process: process.starts for process, node in homes.items() if node is doomed}
     cluster.kill(doomed)
     train_until(layout, lambda _: all(process.starts > n for process, n in starts.items()))
@@ -191,19 +190,21 @@ def test_the_roles_of_a_lost_node_move_in_with_the_others(cluster, layout):
     assert layout.evaluate()["return_mean"] == 4
 
 
-def test_a_run_that_waits_is_placed_when_a_gpu_node_joins(cluster):
+def test_a_run_that_waits_is_placed_when_a_gpu_node_joins(cluster, caplog, monkeypatch):
     """The node only claims a GPU, which is all that the driver can know of one."""
+    monkeypatch.setattr(placement, "PATIENCE_SECONDS", 0.5)
     given = {"env": f"{ENVS}:Echo", **LIGHT, "cluster.wait": True}
     assert resolve(given).device == "cpu"
     algorithm = checked_algorithm(resolve({**given, "device": "cuda"}))
 
     def place():
         with placement.placed(seats_of(algorithm), algorithm.config.cluster) as placed:
-            return placed.homes
+            homes.extend(placed.homes.values())
 
-    with ThreadPoolExecutor() as threads:
-        placing = threads.submit(place)
-        until(lambda: "PENDING" in {g["state"] for g in ray.util.placement_group_table().values()})
-        cluster.add_node(cpus=1, gpus=1)
-        assert list(placing.result().values()) == [0, 0, 0]
+    homes = []
+    (placing := threading.Thread(target=place, daemon=True)).start()
+    until(lambda: "waiting for a cluster with 1 GPU and 1 CPU" in caplog.text)
+    cluster.add_node(cpus=4, gpus=1)  # the first run takes back the CPUs that it has lost
+    until(lambda: not placing.is_alive())
+    assert homes == [0, 0, 0]
     assert resolve(given).device == "cuda"

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import socket
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from raydqn.layouts.seats import Seat
 PATIENCE_SECONDS = 20.0  # for resources that other jobs hold, or that a lost node took with it
 _ROLES_PER_CPU = (1, 2, 4, 8, 16)  # roles cap their own threads, so a run starts even on one core
 _GPU_TICKET = 0.001  # the bundle holds the whole GPU; this only makes it visible to the role
+_KNOCK_SECONDS, _SHUNNED_SECONDS = 2.0, 120.0
 _log = logging.getLogger("raydqn")
 
 
@@ -102,6 +104,7 @@ class Placement:
         self._bundles = wanted.bundles
         self._patience = math.inf if wait else PATIENCE_SECONDS
         self._homeless_since: dict[Seat, float] = {}
+        self._shunned_until: dict[str, float] = {}
 
     def spawn(self, kind: Any, seat: Seat) -> Any:
         return kind.options(
@@ -111,12 +114,18 @@ class Placement:
             enable_task_events=False,  # there would be hundreds each second
         ).remote()
 
+    def knock(self, seat: Seat) -> None:
+        """Shun the seat's node if it does not answer. Ray can take a minute to give one up."""
+        if node := self._hosts().get(self.homes[seat]):
+            address = (node["NodeManagerAddress"], node["NodeManagerPort"])
+            try:
+                socket.create_connection(address, _KNOCK_SECONDS).close()
+            except OSError:
+                self._shunned_until[node["NodeID"]] = time.monotonic() + _SHUNNED_SECONDS
+
     def reseat(self, seats: Sequence[Seat]) -> list[Seat]:
         """Move those whose node is lost, with no other to take its bundles, in with other roles."""
-        alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
-        nodes = ray.util.placement_group_table(self._group)["bundles_to_node_id"]
-        hosted = [bundle for bundle, node in nodes.items() if node in alive]
-        moved = []
+        hosted, moved = self._hosts(), []
         for seat in seats:
             fitting = [b for b in hosted if seat.device == "cpu" or "GPU" in self._bundles[b]]
             if not fitting:
@@ -129,3 +138,10 @@ class Placement:
                 self.homes[seat] = min(fitting, key=Counter(self.homes.values()).__getitem__)
                 moved.append(seat)
         return moved
+
+    def _hosts(self) -> dict[int, dict[str, Any]]:
+        """The node of each bundle that has a working one."""
+        shunned = {name for name, end in self._shunned_until.items() if end > time.monotonic()}
+        nodes = {n["NodeID"]: n for n in ray.nodes() if n["Alive"] and n["NodeID"] not in shunned}
+        names = ray.util.placement_group_table(self._group)["bundles_to_node_id"]
+        return {bundle: nodes[name] for bundle, name in names.items() if name in nodes}

@@ -40,6 +40,8 @@ class Process:
     def spawn(self) -> None:
         if self.actor is not None:
             ray.kill(self.actor)
+            self._placement.knock(self.seat)
+            self._placement.reseat([self.seat])
         self.actor, self.ready_at = self._placement.spawn(self._kind, self.seat), None
         self.starts += 1
 
