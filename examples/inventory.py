@@ -1,7 +1,5 @@
 """Inventory control: each day, choose how much to order. Demand that finds no stock is lost."""
 
-import math
-
 from raydqn import Environment, Values, state
 
 
@@ -37,9 +35,3 @@ class Inventory(Environment):
         out[0] = self.stock
         for day in range(1, len(out)):
             out[day] = self.arriving[day - 1]
-
-    def poisson(self, mean):
-        count, product = 0, self.random()
-        while product > math.exp(-mean):
-            count, product = count + 1, product * self.random()
-        return count

@@ -14,7 +14,7 @@ from raydqn.kernels.spaces import Spaces, Values
 from raydqn.learner.convolution import ConvNet, is_image
 from raydqn.learner.transitions import dqn_transition
 from raydqn.random_play import Sample, play_randomly
-from raydqn.settings import PRESETS, Settings, build, flatten, layer, read_toml, with_presets
+from raydqn.settings import Settings, build, flatten, with_presets
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
 _DEVIATIONS = 1.0  # on each side of the mean, that the policy maps to -1..1
@@ -32,15 +32,15 @@ def calibrated(given: Settings, device: str) -> Settings:
     asked = build(Config, given)
     if asked.env in BUILTIN:
         return given
-    family = "dqn" if asked.algo == "dqn" else "ppo"
-    if is_gym(asked.env):
-        given = layer(flatten(read_toml(PRESETS / f"gym.{family}.toml")), given)
+    preset = "gym" if is_gym(asked.env) else "own"
+    settings = {**with_presets({**given, "env": preset}, device), "env": asked.env}
+    config = build(Config, settings)
     spaces = make_batch(asked.env, asked.options, 1, "meta").spaces
-    if is_image(spaces.observation):
-        given = layer({"network.module": f"{ConvNet.__module__}:{ConvNet.__name__}"}, given)
-    config = build(Config, with_presets(given, device))
     found = _sizes_that_fit(config, spaces)
+    if is_image(spaces.observation) and not config.network.module:
+        found["network.module"] = f"{ConvNet.__module__}:{ConvNet.__name__}"
 
+    family = "dqn" if asked.algo == "dqn" else "ppo"
     scale_key = f"{family}.reward_scale"
     needs_range = isinstance(spaces.observation, Values) and not spaces.observation.has_range
     if needs_range or scale_key not in given:
@@ -53,7 +53,7 @@ def calibrated(given: Settings, device: str) -> Settings:
         found[scale_key] = _reward_scale(scored, _RETURN_SIZE[family])
         if needs_range:
             found |= _inherited_ranges(config) or _ranges(sample, better)
-    return layer(found, given)
+    return {**settings, **found, **given}
 
 
 def _discounted_returns(sample: Sample, gamma: float) -> np.ndarray:

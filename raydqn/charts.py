@@ -36,7 +36,7 @@ class Curve:
         tables = [table[np.isfinite(table).all(1)] for table in tables]
         tables = [table for table in tables if len(table)]
         if not tables:
-            return Curve(*np.zeros((4, 0)), colour, name)  # type: ignore[call-arg]
+            return Curve(none := np.zeros(0), none, none, none, colour, name)
         x = np.unique(np.concatenate([table[:, 0] for table in tables]))
         x = x[np.unique(np.linspace(0, len(x) - 1, _MOST_POINTS).round().astype(int))]
         # Seeds log at slightly different places, and would otherwise drop out at both ends.
@@ -46,12 +46,18 @@ class Curve:
             row[(x < table[0, 0] - slack) | (x > table[-1, 0] + slack)] = np.nan
         return Curve(x, np.nanmean(rows, 0), np.nanmin(rows, 0), np.nanmax(rows, 0), colour, name)
 
+    def after(self, start: float) -> "Curve":
+        x, mean, low, high = np.array([self.x, self.mean, self.low, self.high])[:, self.x >= start]
+        return Curve(x, mean, low, high, self.colour, self.name)
 
-def chart(curves: Sequence[Curve], x_label: str) -> str:
-    curves = [curve for curve in curves if len(curve.x)]
+
+def chart(curves: Sequence[Curve], x_label: str, skipped: float = 0) -> str:
+    """`skipped` is the share of x to leave out, since poor first values flatten all the rest."""
+    start = skipped * max(curve.x.max(initial=0) for curve in curves)
+    curves = [curve.after(start) for curve in curves if (curve.x >= start).any()]
     if not curves:
         return ""
-    x_ticks = _ticks(0, max(curve.x[-1] for curve in curves))
+    x_ticks = _ticks(start, max(curve.x[-1] for curve in curves))
     y_ticks = _ticks(min(c.low.min() for c in curves), max(c.high.max() for c in curves))
 
     def across(x: np.ndarray) -> np.ndarray:

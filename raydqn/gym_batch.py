@@ -1,9 +1,7 @@
 """Any Gymnasium environment with discrete actions, as a batch on the CPU."""
 
-import json
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -13,7 +11,7 @@ from gymnasium import spaces as gym_spaces
 
 from raydqn.kernels.batch import Batch, Seeds
 from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.loading import search_working_folder
+from raydqn.kernels.loading import guess, search_working_folder
 from raydqn.kernels.parts import join, pick
 from raydqn.kernels.spaces import Categories, Observation, Part, Spaces, Values, rescaled
 
@@ -27,7 +25,7 @@ _NARROW = {"bool": "uint8", "uint8": "uint8", "int8": "int8", "int16": "int16"}
 
 def make_env(name: str, options: Mapping[str, Any], **extra: Any) -> gymnasium.Env[Any, Any]:
     """`gym:ID` with its options, and always with a time limit."""
-    given = {key: _parsed(value) for key, value in options.items() if key not in Values.OPTIONS}
+    given = {key: guess(value) for key, value in options.items() if key not in Values.OPTIONS}
     search_working_folder()
     try:
         env = gymnasium.make(name.removeprefix(PREFIX), **given | extra, disable_env_checker=True)
@@ -152,10 +150,11 @@ def _observation(leaves: Mapping[Part, Any]) -> Observation:
         )
     if all(part.counts for part in leaves):
         return Categories([count for part in leaves for count in part.counts])
-    boxes = [gym_spaces.flatten_space(space) for space in leaves.values()]
-    low = np.concatenate([box.low for box in boxes], dtype=float)  # type: ignore[attr-defined]
-    high = np.concatenate([box.high for box in boxes], dtype=float)  # type: ignore[attr-defined]
-    shape, dtype = (features,), "float32"
+    boxes: list[Any] = [gym_spaces.flatten_space(space) for space in leaves.values()]
+    low = np.concatenate([box.low for box in boxes]).astype(float)
+    high = np.concatenate([box.high for box in boxes]).astype(float)
+    shape: tuple[int, ...] = (features,)
+    dtype = "float32"
     if len(leaves) == 1:
         [(part, space)] = leaves.items()
         shape, dtype = part.shape or shape, _NARROW.get(space.dtype.name, dtype)
@@ -165,14 +164,6 @@ def _observation(leaves: Mapping[Part, Any]) -> Observation:
     if np.ptp(low) == np.ptp(high) == 0:
         low, high = low[0], high[0]
     return Values(shape, low, high, dtype)
-
-
-def _parsed(value: Any) -> Any:
-    """Flags are text, and Gymnasium states no types, so numbers and the like are read as JSON."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return json.loads(value.lower() if value.lower() in ("true", "false") else value)
-    return value
 
 
 def _close(envs: list[gymnasium.Env[Any, Any]]) -> None:

@@ -10,7 +10,6 @@ from gymnasium import spaces as gym_spaces
 from raydqn.kernels import envs
 from raydqn.kernels.driven import EPISODE_SEEDS, DrivenBatch
 from raydqn.kernels.errors import RaydqnError, unknown
-from raydqn.kernels.loading import reference_to
 from raydqn.kernels.spaces import Categories, Flags, Observation
 
 RENDER_MODES = ["ansi"]
@@ -38,8 +37,7 @@ def driven_batch(
 ) -> DrivenBatch:
     if render_mode is not None and render_mode not in RENDER_MODES:
         raise unknown("render mode", render_mode, RENDER_MODES)
-    name = reference_to(env) if isinstance(env, type) else env
-    return DrivenBatch(envs.create(name, options), lanes, device, same_step)
+    return DrivenBatch(envs.create(env, options), lanes, device, same_step)
 
 
 class Env(gymnasium.Env[np.ndarray, Any]):

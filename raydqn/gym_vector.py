@@ -1,5 +1,6 @@
 """Any raydqn environment as a `gymnasium.vector.VectorEnv`, on either device."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -58,83 +59,93 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._first_seed = seed
         self._started = False
-        self._everywhere = torch.ones_like(self._batch.due)
         self._own_keys: tuple[str, ...] = ()
+
+        batch, dtype = self._batch, self.single_observation_space.dtype
+        shape = (self.num_envs, *batch.spaces.observation.shape)
+        self._observations = self._reader(batch.shown.view(shape), dtype)
+        self._final = self._reader(batch.final.view(shape), dtype)
+        self._results = [self._reader(t) for t in (batch.reward, batch.terminated, batch.truncated)]
+        self._mask, self._refused = self._reader(batch.allowed), self._reader(batch.refused)
+        self._everywhere = self._reader(torch.ones_like(batch.due))
 
     def reset(
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Game `i` plays its episode `k` with the seed `seed + i + k * num_envs`."""
         batch = self._batch
-        seed = self._first_seed if seed is None and not self._started else seed
-        if isinstance(seed, int | np.integer):
-            super().reset(seed=int(seed))
-            seed = seed % EPISODE_SEEDS + np.arange(self.num_envs)  # type: ignore[assignment]
-        elif seed is None:
-            seed = self.np_random.integers(EPISODE_SEEDS) + np.arange(self.num_envs)  # type: ignore[assignment]
-        chosen = (options or {}).get("reset_mask", self._everywhere) if self._started else None
-        chosen = self._everywhere if chosen is None else self._row("reset_mask", chosen).bool()
+        seeds = self._seeds(self._first_seed if seed is None and not self._started else seed)
+        chosen = torch.ones_like(batch.due)
+        if self._started and options and "reset_mask" in options:
+            chosen.copy_(torch.as_tensor(self._row("reset_mask", options["reset_mask"])))
         waiting = batch.due & ~chosen
-        batch.seeds.copy_(torch.where(chosen, self._row("seed", seed), batch.seeds))
+        batch.seeds.copy_(torch.where(chosen, seeds, batch.seeds))
         batch.due.copy_(chosen)
         batch.start_due()
         batch.due.copy_(waiting)
         self._started = True
         if batch.view.has_info:
             self._own_keys = tuple(batch.view(batch.states()[0]).info())
-        return self._observations(batch.shown), self._info()
+        return self._observations(), self._info()
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._started:
             raise error.ResetNeeded("call reset() before step()")
-        batch, actions = self._batch, self._row("actions", actions)
+        batch, row = self._batch, self._row("actions", actions)
         # On a GPU this check would wait for the device, so there the kernel reports it later.
-        if not actions.is_cuda and not 0 <= actions.min() <= actions.max() < batch.spaces.actions:
+        if isinstance(row, np.ndarray) and not 0 <= row.min() <= row.max() < batch.spaces.actions:
             raise RaydqnError(f"an action is not in {self.single_action_space}")
-        batch.actions.copy_(actions)
+        batch.actions.copy_(torch.as_tensor(row))
         batch.play()
+        reward, terminated, truncated = (read() for read in self._results)
         info = self._info()
         if batch.same_step:
-            info["final_obs"] = self._observations(batch.final)
-            info["_final_obs"] = self._out(batch.terminated | batch.truncated)
-        results = map(self._out, (batch.reward, batch.terminated, batch.truncated))
-        return self._observations(batch.shown), *results, info  # type: ignore[return-value]
+            info["final_obs"], info["_final_obs"] = self._final(), terminated | truncated
+        return self._observations(), reward, terminated, truncated, info
 
     def render(self) -> Any:
         if self.render_mode:
             return tuple(self._batch.view(state).render() for state in self._batch.states())
         return None
 
-    def _row(self, name: str, given: Any) -> Tensor:
-        on_device = isinstance(given, Tensor) or hasattr(given, "__cuda_array_interface__")
-        row = torch.as_tensor(given if on_device else np.array(given))
-        if row.shape != (self.num_envs,) or row.is_floating_point():
+    def _seeds(self, seed: Any) -> Tensor:
+        if np.ndim(seed) == 0:
+            super().reset(seed=None if seed is None else int(seed))
+            first = self.np_random.integers(EPISODE_SEEDS) if seed is None else seed % EPISODE_SEEDS
+            seed = first + np.arange(self.num_envs)
+        return torch.as_tensor(self._row("seed", seed), device=self._batch.device).long()
+
+    def _row(self, name: str, given: Any) -> np.ndarray | Tensor:
+        """An integer for each game: a tensor if it is on a GPU, or else an array."""
+        if hasattr(given, "__cuda_array_interface__"):
+            row: Any = torch.as_tensor(given)
+            whole = not row.is_floating_point()
+        else:
+            row = np.asarray(given).copy()
+            whole = row.dtype.kind in "biu"
+        if row.shape != (self.num_envs,) or not whole:
             raise RaydqnError(
                 f"{name} must be integers of shape ({self.num_envs},), "
                 f"not {row.dtype} of shape {tuple(row.shape)}"
             )
-        return row if name == "actions" else row.to(self._batch.device)
+        return row
 
-    def _observations(self, tensor: Tensor) -> Any:
-        shaped = tensor.view(self.num_envs, *self._batch.spaces.observation.shape)
-        return self._out(shaped, self.single_observation_space.dtype)
-
-    def _out(self, tensor: Tensor, dtype: Any = None) -> Any:
+    def _reader(self, tensor: Tensor, dtype: Any = None) -> Callable[[], Any]:
+        """A function that gives the tensor's present contents as the chosen kind of array."""
+        if self.arrays == "numpy" and tensor.is_cuda:
+            return lambda: np.asarray(tensor.cpu().numpy(), dtype)
         if self.arrays == "numpy":
-            return np.array(tensor.cpu().numpy(), dtype, copy=None if tensor.is_cuda else True)
-        if self.arrays == "cupy":
-            import cupy
-
-            return cupy.asarray(tensor)
-        return tensor
+            return partial(np.array, tensor.numpy(), dtype)
+        view = importlib.import_module("cupy").asarray(tensor) if self.arrays == "cupy" else tensor
+        return lambda: view
 
     def _info(self) -> dict[str, Any]:
-        batch = self._batch
-        info = {"action_mask": self._out(batch.allowed), "illegal_action": self._out(batch.refused)}
-        info |= dict.fromkeys([f"_{key}" for key in info], self._out(self._everywhere))
+        info = {"action_mask": self._mask(), "illegal_action": self._refused()}
+        info["_action_mask"] = info["_illegal_action"] = self._everywhere()
         if not self._own_keys:
             return info
-        return LazyInfo(info, self._own_keys, partial(self._own_info, batch.games._words.clone()))
+        states = self._batch.games._words.clone()
+        return LazyInfo(info, self._own_keys, partial(self._own_info, states))
 
     def _own_info(self, states: Tensor) -> dict[str, Any]:
         info: dict[str, Any] = {}

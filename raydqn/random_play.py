@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from raydqn.kernels.batch import Batch, Seeds
 from raydqn.kernels.errors import RaydqnError
@@ -23,7 +22,7 @@ class Sample:
 
 
 def random_actions(
-    envs: Batch, generator: np.random.Generator, odds: ArrayLike = 1
+    envs: Batch, generator: np.random.Generator, odds: np.ndarray | float = 1
 ) -> torch.Tensor:
     """Legal actions, in proportion to `odds`. A lane that has none gets -1."""
     legal = np.ones((envs.lanes, envs.spaces.actions), bool)

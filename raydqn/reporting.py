@@ -35,7 +35,8 @@ i { display: inline-block; width: .8em; height: .8em; border-radius: 2px; margin
 figure { margin: 0 } figcaption { font-weight: 600 } label { margin-right: 1em }
 svg { width: 100%; font-size: 12px } svg text { fill: #5b6472 } p { color: #5b6472 }
 summary { cursor: pointer }
-#env_steps:checked ~ * .train_seconds, #train_seconds:checked ~ * .env_steps { display: none }
+#env_steps:checked ~ * .train_seconds, #train_seconds:checked ~ * .env_steps,
+#late:checked ~ * .whole, #late:not(:checked) ~ * .late { display: none }
 """
 
 
@@ -82,6 +83,7 @@ def report(paths: Sequence[str | Path]) -> str:
 <p>Runs that differ only in their seed share a line, which is their mean. Its band goes from the
 lowest to the highest of them.</p>
 {switch}
+<input type="checkbox" id="late"><label for="late"> leave out the first quarter</label>
 {_charts(groups, [name for name in _MAIN if name in names])}
 <details><summary>All other metrics</summary>{_charts(groups, others)}</details>
 <h2>Differences in config</h2>
@@ -168,10 +170,11 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 def _charts(groups: list[Group], names: list[str]) -> str:
     figures = []
     for name in names:
-        drawings = "".join(
-            f'<div class="{axis}">{chart([_curve(g, axis, name) for g in groups], label)}</div>'
-            for axis, label in _AXES.items()
-        )
+        drawings = ""
+        for axis, label in _AXES.items():
+            curves = [_curve(item, axis, name) for item in groups]
+            for part, skipped in (("whole", 0), ("late", 0.25)):
+                drawings += f'<div class="{axis} {part}">{chart(curves, label, skipped)}</div>'
         caption = escape(_MAIN.get(name, name))
         figures.append(f"<figure><figcaption>{caption}</figcaption>{drawings}</figure>")
     return '<div class="charts">' + "\n".join(figures) + "</div>"

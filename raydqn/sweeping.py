@@ -94,7 +94,7 @@ def sweep(
         {"run": folder.name, "settings": point, **_outcome(folder, errors.get(index), prune)}
         for index, (folder, point) in enumerate(zip(folders, points, strict=True))
     ]
-    results.sort(key=lambda result: -result.get("return_mean", -math.inf))
+    results.sort(key=lambda result: ("error" in result, -result.get("return_mean", -math.inf)))
     with atomic(out / "sweep.json") as draft:
         draft.write_text(json.dumps({"format": 1, "trials": results}, indent=2) + "\n")
     return results
@@ -105,7 +105,7 @@ def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool)
     import ray
     from ray import tune
 
-    def needs(trial: dict[str, Any]) -> dict[str, float]:
+    def needs(trial: dict[str, Any]) -> Any:
         config = configs[trial["index"]]
         share = 10_000 // per_gpu / 10_000  # Ray counts ten-thousandths
         return {"CPU": config.threads or 1, "GPU": share if config.device == "cuda" else 0}
@@ -132,7 +132,7 @@ def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool)
         mock.patch.dict(os.environ, _TUNE_ENVIRONMENT),
         redirect_stdout(io.StringIO()),  # its banner points to that state
     ):
-        grid = tune.Tuner(
+        grid: Any = tune.Tuner(
             tune.with_resources(trainable, needs),
             param_space={"index": tune.grid_search(list(range(len(configs))))},
             tune_config=tune.TuneConfig(

@@ -52,6 +52,24 @@ class Dice(Faulty):
 class Forgetful(Faulty):
     def reset(self):
         self.total = 0  # undeclared
+
+class Gymnastic(Faulty):
+    def step(self, action):
+        return 0.0, False, False
+
+class Eager(Faulty):
+    def __init__(self, bug=0.0):
+        self.small = 3
+
+class Silent(Environment):
+    observation = Values(1)
+    actions = 2
+
+    def __init__(self, bug=0.0):
+        pass
+
+    def step(self, action):
+        return 0.0, False
 """
 
 
@@ -76,6 +94,9 @@ def check(tmp_path, capsys):
         ("Listing", 0, line_of("list") + ".*write a for loop"),
         ("Dice", 0, line_of("dice") + r"use self\.random\(\)"),
         ("Forgetful", 0, line_of("undeclared") + r".*declare it with state\(\)"),
+        ("Gymnastic", 0, r"faulty.py: Gymnastic needs .*returns \(reward, ended\).*a tuple of 3"),
+        ("Eager", 0, "small is state.*set it in reset"),
+        ("Silent", 0, "needs an observe method"),
         ("Faulty", 1, line_of("bounds") + r"IndexError.*seed 0, with the actions \[., ., ., .\]"),
         ("Faulty", 2, line_of("root") + "ValueError"),
         ("Faulty", 3, "small holds 150, which does not fit int8"),

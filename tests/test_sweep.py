@@ -40,7 +40,7 @@ def test_trials_are_ordinary_runs_and_a_failure_spares_the_others(tmp_path, devi
     assert main(["sweep", *words.split(), "--device", device.type, "--out", str(tmp_path)]) == 1
     *finished, failed = json.loads((tmp_path / "sweep.json").read_text())["trials"]
     assert (failed["run"], failed["status"]) == ("0000", "failed")
-    assert "the loss is not finite" in failed["error"]
+    assert "infinity" in failed["error"]
     assert finished[0]["return_mean"] >= finished[1]["return_mean"]
     for trial in finished:
         run = Run.open(tmp_path / trial["run"])

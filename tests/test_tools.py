@@ -115,7 +115,7 @@ def test_report_groups_seeds_shows_differences_and_keeps_text_as_text(tmp_path):
     assert not {"src", "href", "onerror"} & page.attributes
     assert {odd, f"{odd}0.25", "3 (2 to 4)", "0, 1", "dqn.learning_rate"} <= set(page.texts)
     assert "dqn.x" not in page.texts
-    assert page.tags.count("polygon") == 2  # the return of the two seeds, on each axis
+    assert page.tags.count("polygon") == 4  # the return of the two seeds, in each of its views
 
 
 def test_a_band_spans_the_runs_that_reach_each_point():

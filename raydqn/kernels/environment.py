@@ -29,7 +29,10 @@ class State:
 
 def state(dtype: DTypeLike, *shape: int) -> Any:
     """Declares an attribute that each game has for itself: a number, or an array of `shape`."""
-    return State(np.dtype(dtype), shape)
+    stored, sizes = np.dtype(dtype), tuple(np.ravel(shape).tolist())
+    if stored.kind not in "biuf" or not all(isinstance(n, int) and n > 0 for n in sizes):
+        raise ValueError(f"state needs a type of number and positive sizes, not {stored} {sizes}")
+    return State(stored, sizes)
 
 
 class Environment:
@@ -94,6 +97,16 @@ class Environment:
         radius = math.sqrt(-2 * math.log(1 - self.random()))
         return mean + deviation * radius * math.cos(2 * math.pi * self.random())
 
+    def exponential(self, mean: float = 1.0) -> float:
+        return -mean * math.log(1 - self.random())
+
+    def poisson(self, mean: float) -> int:
+        """It counts arrivals one by one, so for a large mean `normal` is quicker."""
+        count, elapsed = 0, self.exponential()
+        while elapsed < mean:
+            count, elapsed = count + 1, elapsed + self.exponential()
+        return count
+
 
 def declared_state(env: Environment) -> dict[str, State]:
     scopes = [*map(vars, reversed(type(env).__mro__)), vars(env)]
@@ -105,12 +118,14 @@ def spaces_of(env: Environment) -> Spaces:
     name = type(env).__name__
     if not isinstance(getattr(env, "observation", None), Observation):
         raise RaydqnError(f"{name}.observation must be a Values, a Categories or a Flags")
-    if not isinstance(getattr(env, "actions", None), int) or env.actions < 2:
+    if not isinstance(getattr(env, "actions", None), int | np.integer) or env.actions < 2:
         raise RaydqnError(f"{name}.actions must be the number of actions, 2 or more")
+    if not isinstance(env.max_steps, int | np.integer) or env.max_steps < 1:
+        raise RaydqnError(f"{name}.max_steps must be a whole number, 1 or more")
     if env.observation_is_mask and env.observation != Flags(env.actions):
         raise RaydqnError(f"{name}.observation must be Flags({env.actions}) to serve as the mask")
     masked = env.observation_is_mask or type(env).legal is not Environment.legal
-    return Spaces(env.observation, env.actions, masked, env.observation_is_mask)
+    return Spaces(env.observation, int(env.actions), masked, env.observation_is_mask)
 
 
 E = TypeVar("E", bound=Environment)
@@ -124,7 +139,7 @@ def play(env: E, seed: int = 0) -> E:
     game = copy.copy(env)
     declared = declared_state(env)
     for name, field in declared.items():
-        wide = np.zeros(field.shape, field.kind)
+        wide: Any = np.zeros(field.shape, field.kind)
         setattr(game, name, wide if field.shape else wide.item())
     vars(game).update(_declared=declared, seed=seed)
     game.reset()

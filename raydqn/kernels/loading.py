@@ -4,9 +4,11 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import json
 import math
 import sys
 import traceback
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from types import ModuleType, NoneType, UnionType
@@ -15,6 +17,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from raydqn.kernels.errors import RaydqnError, unknown
 
 _TRUTH = {"true": True, "false": False}
+_importing: set[str] = set()
 
 
 def coerce(key: str, value: Any, wanted: Any) -> Any:
@@ -40,6 +43,14 @@ def coerce(key: str, value: Any, wanted: Any) -> Any:
     if wanted is str and not isinstance(value, str | Path):
         raise RaydqnError(f"{key} must be text, not {value!r}")
     return str(value) if wanted is str else value
+
+
+def guess(value: Any) -> Any:
+    """For a value of no stated type: text that reads as JSON is a number, a bool or a list."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value.lower() if value.lower() in _TRUTH else value)
+    return value
 
 
 def _number(key: str, value: Any, wanted: type) -> Any:
@@ -94,15 +105,20 @@ def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise RaydqnError(f"there is no file {path}")
     name = "raydqn_file_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    if name in _importing:
+        raise RaydqnError(f'{path} must start its work under `if __name__ == "__main__":`')
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # the file may import its neighbours
+        _importing.add(name)
         try:
             spec.loader.exec_module(module)
         except BaseException:
             del sys.modules[name]
             raise
+        finally:
+            _importing.remove(name)
     return sys.modules[name]

@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Mapping
+from types import GenericAlias
 from typing import Any
 
-from raydqn.kernels.environment import Environment, spaces_of
+from raydqn.kernels.environment import Environment, State, declared_state, spaces_of, state
 from raydqn.kernels.errors import RaydqnError, unknown
-from raydqn.kernels.loading import coerce, import_object
+from raydqn.kernels.loading import coerce, guess, import_object
 from raydqn.kernels.spaces import Values, rescaled
 
 BUILTIN = {
@@ -19,27 +20,45 @@ BUILTIN = {
 }
 
 
-def create(name: str, options: Mapping[str, Any] | None = None) -> Environment:
-    """The environment called `name`: a built-in, `file.py:Name` or `module:Name`."""
-    if name not in BUILTIN and ":" not in name:
+def create(name: str | type, options: Mapping[str, Any] | None = None) -> Environment:
+    """An environment from its class or its name: a built-in, `file.py:Name` or `module:Name`."""
+    if isinstance(name, str) and name.startswith("gym:"):
+        raise RaydqnError(f"{name} is Gymnasium's, and this needs a raydqn.Environment")
+    if isinstance(name, str) and name not in BUILTIN and ":" not in name:
+        if name.endswith(".py"):
+            raise RaydqnError(f"name the class too, as in {name}:MyEnv")
         raise unknown("environment", name, BUILTIN)
-    kind = import_object(BUILTIN.get(name, name))
+    kind = import_object(BUILTIN.get(name, name)) if isinstance(name, str) else name
     if not (isinstance(kind, type) and issubclass(kind, Environment)):
         raise RaydqnError(f"{name} is not a subclass of raydqn.Environment")
     parameters = inspect.signature(kind, eval_str=True).parameters
     given = {}
     for option, value in (options or {}).items():
-        if option in Values.OPTIONS:
-            continue
-        if option not in parameters:
+        if option in parameters:
+            given[option] = _as_wanted(parameters[option], value)
+        elif option not in Values.OPTIONS:
             raise unknown(f"{kind.__name__} option", option, parameters)
-        parameter = parameters[option]
-        annotated = parameter.annotation is not parameter.empty
-        wanted = parameter.annotation if annotated else type(parameter.default)
-        given[option] = coerce(f"options.{option}", value, wanted)
     try:
         env = kind(**given)
     except (TypeError, ValueError) as error:
         raise RaydqnError(f"{kind.__name__}: {error}") from error
+    for attribute in declared_state(env):
+        if not isinstance(vars(env).get(attribute, state(int)), State):
+            raise RaydqnError(
+                f"{kind.__name__}.{attribute} is state, which every episode starts at zero; "
+                "set it in reset, not in __init__, or use another name"
+            )
     env.observation = rescaled(spaces_of(env).observation, options or {})
     return env
+
+
+def _as_wanted(parameter: inspect.Parameter, value: Any) -> Any:
+    """An option has the type of its annotation, or else that of its default."""
+    wanted, default = parameter.annotation, parameter.default
+    if wanted is parameter.empty and isinstance(default, tuple | list) and default:
+        wanted = GenericAlias(tuple, (type(default[0]), ...))
+    elif wanted is parameter.empty:
+        if default is None or default is parameter.empty:
+            return guess(value)
+        wanted = type(default)
+    return coerce(f"options.{parameter.name}", value, wanted)
