@@ -121,6 +121,52 @@ def test_a_discriminator_below_the_bar_ends_the_experiment_with_status_2(tmp_pat
     assert not (tmp_path / "out" / "shaped").exists()
 
 
+WALK = """
+from raydqn import Values, state
+from raydqn.kernels.starts import Restartable
+
+class Walk(Restartable):
+    observation, actions, snapshot_size = Values(1, low=0, high=20), 2, 1
+    place = state(int)
+    def begin(self): self.place = 10
+    def snapshot(self, out): out[0] = self.place
+    def restore(self, stored): self.place = stored[0]
+    def observe(self, out): out[0] = self.place
+    def step(self, action):
+        self.place += 2 * action - 1 + self.randint(-1, 1)
+        return 1.0, not 0 < self.place < 20 or self.steps == 29
+
+def towards(envs, aim):
+    return lambda: (envs.games.place < aim).long()
+"""
+
+
+def test_a_missed_floor_gives_status_2_and_a_changed_input_is_refused(tmp_path, capsys):
+    (source := tmp_path / "walk.py").write_text(WALK)
+    players = {
+        **{role: {"player": f"{source}:towards", "games": 16} for role in ("oracle", "baseline")},
+        **{"oracle_options": {"aim": 5}, "baseline_options": {"aim": 15}},
+    }
+    settings = {
+        "env": f"{source}:Walk",
+        "device": "cpu",
+        "control": False,
+        "curriculum": {"states": 6, "after_steps": 0},
+        "admission": {"pairs": 2, "auc": 0, "ranking": 0},
+        "train": {"steps": 1, "threads": 1, "gail": {"fit_updates": 1}},
+        "gate": {"games": 8},
+        "floors": {"moves": 5, "score": 31},
+    }
+    (file := tmp_path / "walk.toml").write_text(tomli_w.dumps(settings | players))
+    command = ["experiment", str(file), "--out", str(tmp_path / "out")]
+    assert main(command) == 2
+    checks = run_experiment(file, tmp_path / "out")["stages"]["gate"]["figures"]["checks"]
+    assert [check["met"] for check in checks.values()] == [True, False]
+    source.write_text(WALK.replace("29", "99"))
+    assert main(command) == 1
+    assert "walk.py has changed" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ class Gatherer:
         self.envs = envs
         self.match = match
         self.snapshots = envs.totals.new_zeros((envs.lanes, envs.env.snapshot_size)).long()
-        self.matched = envs.totals.new_zeros((envs.lanes, len(match)))
+        self.matched: Any = envs.totals.new_zeros((envs.lanes, len(match)))
 
     def __call__(
         self, player: Player, first_seed: int, after_steps: int, watch: Callable[[], None]

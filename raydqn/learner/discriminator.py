@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -119,6 +120,6 @@ class Discriminator:
         self.weights.changed()
 
 
-def softplus(logit: float) -> float:
+def softplus(logit: Any) -> float:
     """-ln(1 - D), where D is the probability that `logit` stands for."""
     return max(logit, 0.0) + math.log1p(math.exp(-abs(logit)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,12 +26,12 @@ class Demonstrations(NamedTuple):
     actions: np.ndarray
 
 
-def centred_bonus(logit: float) -> float:
+def centred_bonus(logit: Any) -> float:
     """Zero where the discriminator cannot tell, so that mere survival earns nothing."""
     return min(max(softplus(logit) - math.log(2), LEAST_BONUS), MOST_BONUS)
 
 
-def potential(logit: float) -> float:
+def potential(logit: Any) -> float:
     return min(max(logit, -MOST_POTENTIAL), MOST_POTENTIAL)
 
 

@@ -21,6 +21,6 @@ class GAILConfig:
     learning_rate: float = option(1.5e-3, "the discriminator's step size", 0, 1)
     weight_decay: float = option(2e-5, "L2 penalty on the discriminator's weights", 0, 1)
     batch_size: int = option(256, "expert samples in each update, beside as many others", 1, 2**22)
-    updates: int = option(4, "discriminator updates for each batch of rollouts", 1, 1024)
+    updates: int = option(8, "discriminator updates for each batch of rollouts", 1, 1024)
     fit_updates: int = option(1000, "updates that fit a frozen discriminator", 1, 2**24)
     network: NetworkConfig = field(default_factory=NetworkConfig)
