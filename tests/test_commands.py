@@ -88,21 +88,16 @@ def test_a_step_needs_a_running_game(device):
         games.execute(charge)
 
 
-def test_a_time_limit_also_needs_a_reset(device):
-    env = Arcade()
-    env.max_steps = 1
-    games, attack = started(device, env), packed((STEP, 0)) * GAMES
-    reply = games.execute(attack)
-    assert reply["truncated"].all() and not reply["terminated"].any()
-    with pytest.raises(RaydqnError, match="no game is running"):
-        games.execute(attack)
-
-
-def test_a_masked_action_is_refused(device):
-    games = started(device, Mastermind())
+def test_masks_and_time_limits_are_kept(device):
+    env = Mastermind()
+    env.max_steps = 2
+    games, guess = started(device, env), packed((STEP, 300)) * GAMES
     assert games.action_mask().all()
-    guess = packed((STEP, 300)) * GAMES
     games.execute(torch.frombuffer(bytearray(guess), dtype=torch.uint8).to(device))
     assert not games.action_mask()[:, 300].any()
     with pytest.raises(RaydqnError, match="command 0: action 300 is illegal now"):
+        games.execute(guess)
+    reply = games.execute(packed(*((STEP, legal) for legal in games.action_mask().argmax(1))))
+    assert reply["truncated"].all() and not reply["terminated"].any()
+    with pytest.raises(RaydqnError, match="command 0: no game is running"):
         games.execute(guess)

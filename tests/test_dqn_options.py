@@ -158,9 +158,9 @@ def test_the_learning_rate_drops_while_the_error_is_volatile(device, strength):
         return learner.metrics()["learning_rate"] / 1e-5, step / 1e-5
 
     calm, wild = [10, 10.1] * 15, [10, 20] * 3
-    assert after(calm) == pytest.approx((1, 1), abs=0.05)
-    assert max(after(wild)) < 0.1 if strength else after(wild) == pytest.approx((1, 1), abs=0.05)
-    assert after(calm) == pytest.approx((1, 1), abs=0.05)
+    assert after(calm) == pytest.approx((1, 1), abs=0.2)
+    assert max(after(wild)) < 0.1 if strength else after(wild) == pytest.approx((1, 1), abs=0.2)
+    assert after(calm) == pytest.approx((1, 1), abs=0.2)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,6 @@ from raydqn.kernels.spaces import Flags, Observation
 from raydqn.learner.partitions import SLOTS, Partitions
 
 MAX_CODES = 2**13
-_RAMP_GAIN = 0.1  # many ramps move together under Adam, so each takes smaller steps
 
 
 def network(observation: Observation, outputs: int) -> nn.Module:
@@ -38,7 +37,7 @@ class SizeCurves(nn.Module):
         super().__init__()
         place = 2 * torch.arange(codes + 1).log2()
         ramps = (place[:, None] - torch.arange(-1, math.ceil(place[-1]))).clamp(0, 1)
-        self.register_buffer("ramps", _RAMP_GAIN * ramps[:, :, None], persistent=False)
+        self.register_buffer("ramps", ramps[:, :, None], persistent=False)
         self.shared = nn.Parameter(torch.zeros(ramps.shape[1], 1))
         self.own = nn.Parameter(torch.zeros(ramps.shape[1], curves))
 

@@ -35,7 +35,7 @@ class Partitions(Table):
         self.lanes = codes if flags.is_cuda else 1  # threads that share a row
         self.threads = len(flags) * self.lanes
 
-        _list_members(len(flags), self, flags.contiguous())
+        _list_members(len(flags), self, (flags != 0).contiguous())
         keys, order = self.key.sort()
         self.first = order[torch.searchsorted(keys, self.key)]
         self.size *= self.first == torch.arange(len(flags), device=flags.device)

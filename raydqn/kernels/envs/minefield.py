@@ -88,7 +88,7 @@ class Minefield(Environment):
     def _search(self) -> np.ndarray:
         """Breadth first, from the flag."""
         distance = np.where(self.grid == FLAG, 0, -1)
-        queue = deque(np.argwhere(self.grid.T == FLAG).tolist())
+        queue: deque[Any] = deque(np.argwhere(self.grid.T == FLAG).tolist())
         while queue:
             x, y = queue.popleft()
             for action in range(self.actions):
