@@ -1,5 +1,6 @@
 """Builds a checked `Config` from its layers: presets, under a config file, under flags."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, asdict, fields, is_dataclass
@@ -24,11 +25,16 @@ def read_toml(path: Path | str) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RaydqnError(f"{path} is larger than the 1 MiB that a config file may have")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise RaydqnError(f"cannot read {path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except UnicodeDecodeError as error:
         raise RaydqnError(f"{path} is not TOML in UTF-8: {error}") from error
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        raise RaydqnError(f"{path} is not TOML: {error}: {line.strip()[:80]!r}") from error
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:

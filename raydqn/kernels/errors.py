@@ -18,7 +18,12 @@ class KernelFault(RaydqnError):
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> RaydqnError:
     """The error for a name that does not exist, with the nearest one that does."""
-    names = list(valid)
-    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.5 if len(names) < 12 else 0)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
-    return RaydqnError(f"unknown {kind} {name!r}; {hint if names else 'there are none'}")
+    names = {known.lower(): known for known in valid}
+    nearest = [key for key in names if key.endswith(f".{name.lower()}")]
+    cutoff = 0.5 if len(names) < 12 else 0  # a few names can all be listed
+    nearest = nearest or difflib.get_close_matches(name.lower(), names, n=1, cutoff=cutoff)
+    if nearest:
+        hint = f"did you mean {' or '.join(repr(names[key]) for key in nearest)}?"
+    else:
+        hint = f"choose from {', '.join(names.values())}" if names else "there are none"
+    return RaydqnError(f"unknown {kind} {name!r}; {hint}")

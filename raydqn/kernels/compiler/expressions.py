@@ -62,7 +62,7 @@ class Expressions:
                 return self.body.program.lift(self.scope[name], None)
             case ast.Name(name):
                 raise Unsupported(f"{name!r} is not defined")
-            case ast.Tuple(items):
+            case ast.Tuple(items) | ast.List([_, *_] as items):
                 return tuple(self(item) for item in items)
             case ast.Attribute(owner, name):
                 return self._attribute(self(owner), name)
@@ -158,6 +158,10 @@ class Expressions:
             raise Unsupported(f"{describe(callee)} cannot be called")
         function = callee.object
         name = getattr(function, "__qualname__", type(function).__name__)
+        if function is super:
+            raise Unsupported("super() is not supported; write Base.method(self, ...)")
+        if function is round and len(arguments) > 1:
+            raise Unsupported("round() takes one argument; write round(x * 100) / 100")
         if function is len:
             return self.body.length(*arguments)
         if function is isinstance and arguments[1] == Static(float):  # "is it a number?"

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 
 def _sum(values: Any) -> Any:
     total = 0
@@ -58,4 +60,7 @@ def assign(array: Any, source: Any) -> None:
             assign(array[index], part)
 
 
-BUILTINS = {sum: _sum, min: _min, max: _max, any: _any, all: _all, divmod: _divmod}
+BUILTINS: dict[Any, Any] = {
+    **{sum: _sum, min: _min, max: _max, any: _any, all: _all, divmod: _divmod},
+    **{np.sum: _sum, np.min: _min, np.max: _max, np.any: _any, np.all: _all},
+}

@@ -19,6 +19,7 @@ from raydqn.kernels.compiler.values import (
     Static,
     Unsupported,
     Value,
+    View,
     describe,
     join,
     scalar,
@@ -184,9 +185,16 @@ class _Statements:
                 for part, item in zip(targets, items, strict=True):
                     self.assign(part, item)
             case ast.Subscript(array, ast.Slice(None, None, None)):
-                self.evaluate.call(Static(reductions.assign), [self.evaluate(array), value], {})
+                self.fill(self.evaluate(array), value)
             case _:
                 self.body.store(self.evaluate.place(target), value)
+
+    def fill(self, array: Value, source: Value) -> None:
+        if isinstance(source, tuple | View):
+            match self.body.length(source), self.body.length(array):
+                case Static(given), Static(wanted) if given != wanted:
+                    raise Unsupported(f"{given} values cannot fill an array of {wanted}")
+        self.evaluate.call(Static(reductions.assign), [array, source], {})
 
     def loop(self, target: ast.expr, iterable: ast.expr, statements: list[ast.stmt]) -> None:
         index = Scalar(self.body.fresh_name(), int)
