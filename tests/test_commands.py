@@ -98,6 +98,6 @@ def test_masks_and_time_limits_are_kept(device):
     with pytest.raises(RaydqnError, match="command 0: action 300 is illegal now"):
         games.execute(guess)
     reply = games.execute(packed(*((STEP, legal) for legal in games.action_mask().argmax(1))))
-    assert reply["truncated"].all() and not reply["terminated"].any()
+    assert reply["truncated"].tolist() == (~reply["terminated"]).tolist() == [0, 1, 1, 1]
     with pytest.raises(RaydqnError, match="command 0: no game is running"):
         games.execute(guess)
