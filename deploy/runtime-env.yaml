@@ -4,7 +4,7 @@
 pip:
   - ${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}[cuda13]
   - s3fs # or gcsfs, or adlfs
-excludes: [".*", /runs/, /actors, /learner, /kernels] # hidden files can hold secrets
+excludes: [".?*", /runs/, /actors, /learner, /kernels] # hidden files can hold secrets
 config:
   setup_timeout_seconds: 1800 # torch is a large download
 env_vars:

@@ -1,8 +1,10 @@
 """The real `ray job` command, against a real head node that needs a token."""
 
+import json
 import shutil
 
 import pytest
+import yaml
 from clusters import CHECKOUT, ENVS, LIGHT, empty_cluster, flags, free_port, until
 
 import raydqn
@@ -23,10 +25,14 @@ def test_a_job_from_a_checkout_learns(cluster, tmp_path):
     run = raydqn.Run(tmp_path / "run")
     settings = {"out": run.path, "threads": 1, "steps": 10**7, "actors": 2}
     settings |= {"eval.episodes": 512, "eval.every_seconds": 0.5, "eval.target_return": 0.8}
-    folder = ["--working-dir=.", '--runtime-env-json={"excludes": [".*"]}']
+    environment = yaml.safe_load((CHECKOUT / "deploy" / "runtime-env.yaml").read_text())
+    del environment["pip"]  # all is installed here
+    folder = ["--working-dir=.", f"--runtime-env-json={json.dumps(environment)}"]
     job = cluster.job("submit", *folder, *RAYDQN, "train", "arcade", *flags(settings), cwd=CHECKOUT)
     assert job.returncode == 0, job.stdout
     assert raydqn.evaluate(run.path, 2000)["metrics"]["win_rate"] > 0.85
+    (copy,) = cluster.folder.glob("ray/session_latest/runtime_resources/working_dir_files/*/raydqn")
+    assert (copy / "training.py").exists() and not (copy.parent / ".gitignore").exists()
     progress = [line for line in job.stdout.splitlines() if "steps/s" in line]
     assert progress and all(line.isascii() and line.isprintable() for line in progress)
 
