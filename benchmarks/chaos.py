@@ -27,7 +27,8 @@ class Killer(threading.Thread):
         self.random = random.Random(seed)
         self.finished = threading.Event()
         self.victim = None
-        self.steps = 0
+        self.kills = 0
+        self.record = {}
 
     def run(self):
         while not self.finished.wait(self.every):
@@ -35,14 +36,18 @@ class Killer(threading.Thread):
             for process in psutil.Process().children(recursive=True):
                 if process.name().startswith(f"ray::{role}"[:15]):  # Linux cuts names short
                     process.kill()
+                    self.kills += 1
                     self.victim = (role, time.monotonic())
 
     def __call__(self, record):
         if not self.ident:
             self.start()
-        learning, self.steps = record["env_steps"] > self.steps, record["env_steps"]
-        if self.victim and learning and (pause := time.monotonic() - self.victim[1]) > 1.5:
-            print(f"{self.victim[0]} killed; learning again after {pause:.1f} s", flush=True)
+        # Batches that were on their way are no sign of life, so wait for the record after the news.
+        before, self.record = self.record, record
+        noticed = sum(n for name, n in before.items() if name.startswith("restarts_")) >= self.kills
+        if self.victim and noticed and record["env_steps"] > before["env_steps"]:
+            role, moment = self.victim
+            print(f"{role} killed; learning again within {time.monotonic() - moment:.1f} s")
             self.victim = None
 
 
