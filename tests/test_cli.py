@@ -16,7 +16,7 @@ QUICK = ["--layout", "inline", "--device", "cpu", "--steps", "1e4", "--eval.epis
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     path = tmp_path_factory.mktemp("runs") / "déjà vu"
-    assert main(["train", "arcade", *QUICK, "--out", str(path)]) == 0
+    assert main(["train", "arcade", *QUICK, "--steps", "2e5", "--out", str(path)]) == 0
     return Run(path)
 
 

@@ -43,7 +43,7 @@ class Batch:
         self.lanes = lanes
         self.device = torch.device(device)
         self.obs = self._zeros(spaces.observation.dtype, spaces.observation.size)
-        self.next_obs = torch.zeros_like(self.obs)
+        self.next_obs = self._zeros(spaces.observation.dtype, spaces.observation.size)
         self.mask: Any = None  # packed flags, where some actions can be illegal
         self.next_mask: Any = None
         if spaces.observation_is_mask:
