@@ -1,5 +1,6 @@
 """The stages of an experiment, in order."""
 
+import gc
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from raydqn.checkpoints import Checkpoint, atomic
 from raydqn.config import Config
@@ -94,6 +96,8 @@ class Experiment:
         if not self.quiet:
             done = name in self.ledger.book["stages"]
             print(f"Stage {name}{': finished earlier' if done else ''}", flush=True)
+        gc.collect()  # the last stage's graphs and buffers refer to each other
+        torch.cuda.empty_cache()
         return self.ledger.stage(name, work, *outputs)
 
     def _build_curriculum(self) -> Figures:
