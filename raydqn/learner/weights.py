@@ -97,11 +97,16 @@ class AutogradRunner:
         self.network = network
         self.encoder = Encoder(observation).to(weights.device)
         self._bf16 = weights.bf16
+        # In parts, a large batch stays within a GPU's memory, or within a CPU's cache.
+        on_gpu = weights.device.type == "cuda"
+        self._most_rows = max(2**27 // observation.features, 1) if on_gpu else 2048
         self._forward = torch.compile(self._run) if weights.config.compile else self._run
 
     @torch.no_grad()
     def __call__(self, stored: Tensor) -> Tensor:
-        return self._forward(stored)
+        if len(stored) <= self._most_rows:
+            return self._forward(stored)
+        return torch.cat([self._forward(part) for part in stored.split(self._most_rows)])
 
     def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
         self.network.train()
