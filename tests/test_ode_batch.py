@@ -107,6 +107,13 @@ def test_equal_error_gives_no_credit_for_a_looser_tolerance():
     np.testing.assert_allclose(ode_measure.Curve(errors / 32, errors**-0.2).against(base), 0.5)
 
 
+def test_the_batch_benchmark_counts_what_rk45_counts(capsys):
+    assert main(["bench", "ode", "--batch", "1", "--device", "cpu"]) == 0
+    fun = lambda t, y: ode_problems.van_der_pol(0.5, t, y)  # noqa: E731
+    alone = solve_ivp(fun, (0, 20), [2, 0], rtol=1e-6, atol=1e-9)
+    assert json.loads(capsys.readouterr().out)["classical"]["evaluations"] == alone.nfev
+
+
 def test_the_benchmark_prints_a_table_and_plots(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(ode_problems, "HELD_OUT", ode_problems.VALIDATION[8:9])
     monkeypatch.chdir(tmp_path)

@@ -29,13 +29,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--plot", type=Path, metavar="FILE.png", help="by default a new ode-work-precision*.png"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--batch", type=int, metavar="N", help="instead, time N systems at once")
+    parser.add_argument(
+        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="of --batch"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    from raydqn.bench.ode_measure import Sweep
+    from raydqn.bench.ode_measure import Sweep, time_batch
     from raydqn.bench.ode_plot import plot
     from raydqn.bench.ode_problems import HELD_OUT, VALIDATION
 
+    if args.batch is not None:
+        print(json.dumps(time_batch(args.batch, args.policy, args.device)))
+        return
     if not 1e-4 <= args.atol_ratio <= 10:
         raise RaydqnError("--atol-ratio must be from 1e-4 to 10")
     path = _plot_path(args.plot)

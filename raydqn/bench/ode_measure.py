@@ -7,9 +7,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.integrate import solve_ivp
 
 from raydqn.bench.ode_problems import Problem
+from raydqn.kernels.device import choose_device
 from raydqn.kernels.errors import RaydqnError
 from raydqn.ode import PI, Rule, solve_batch
 
@@ -24,6 +26,7 @@ CLASSICAL = [
     for predict in (0.0, 1.0)
 ]
 _POINTS = 1001
+_MOST_SYSTEMS = 2**22
 _SMOOTHING = 0.5  # decades of tolerance; errors that happen to cancel make the raw curves jump
 
 
@@ -113,6 +116,29 @@ def figures(curves: dict[str, Curve]) -> dict[str, Any]:
         "same_rtol_evaluations": geometric_mean((learned.evaluations / base.evaluations)[same]),
         "same_rtol_error": geometric_mean((learned.errors / base.errors)[same]),
     }
+
+
+def time_batch(systems: int, policy: str, device: str) -> dict[str, Any]:
+    """Van der Pol oscillators with mu from 0.5 to 5, under the policy and under RK45's rule."""
+    if not 0 < systems <= _MOST_SYSTEMS:
+        raise RaydqnError(f"--batch must be from 1 to {_MOST_SYSTEMS}")
+
+    def fun(t: Any, y: Any, mu: Any) -> Any:
+        return torch.stack([y[:, 1], mu * (1 - y[:, 0] ** 2) * y[:, 1] - y[:, 0]], 1)
+
+    result: dict[str, Any] = {"systems": systems, "device": choose_device(device)}
+    mu = torch.linspace(0.5, 5, systems, dtype=torch.float64, device=result["device"])
+    y0 = torch.stack([2 + 0 * mu, 0 * mu], 1)
+    controllers: dict[str, str | Rule] = {"learned": policy, "classical": Rule()}
+    for name, controller in controllers.items():
+        for end in (0.01, 20):  # the first compiles
+            start = time.perf_counter()
+            solved = solve_batch(
+                fun, (0, end), y0, args=[mu], rtol=1e-6, atol=1e-9, controller=controller
+            )
+            seconds = time.perf_counter() - start
+        result[name] = {"seconds": seconds, "evaluations": solved.nfev.double().mean().item()}
+    return result
 
 
 def geometric_mean(values: Any, axis: Any = None) -> Any:

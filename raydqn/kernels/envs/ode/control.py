@@ -180,18 +180,18 @@ class StepControl:
             return
 
         # How this place compares with those before it, in terms that no choice of steps changes.
-        speed, passing_size = max(move, -20.0) - log_size, log_size - load
+        # All are logarithms; a size is that of the step that would just pass.
+        speed = max(move, -20.0) - log_size
+        passing_size, peak_size = log_size - load, log_size - peak_load
         first = self._work == 0
         self._top_speed = speed if first else max(self._top_speed, speed)
-        self._least_size = (
-            log_size - peak_load if first else min(self._least_size, log_size - peak_load)
-        )
+        self._least_size = peak_size if first else min(self._least_size, peak_size)
         weight = math.exp(load)
         self._work += weight
         share = weight / self._work
         places = (
             passing_size,
-            log_size - peak_load,
+            peak_size,
             speed,
             stiffness - log_size,
             bending - log_size,
@@ -205,7 +205,7 @@ class StepControl:
             features[_USUAL + index] = (1 - share) * offset
             features[_USUAL + _AVERAGED + index] = 2 * math.sqrt(self._variances[index]) - 1
         features[_USUAL + 2 * _AVERAGED] = 0.5 * (speed - self._top_speed)
-        features[_USUAL + 2 * _AVERAGED + 1] = log_size - peak_load - self._least_size - 1
+        features[_USUAL + 2 * _AVERAGED + 1] = peak_size - self._least_size - 1
 
     def _remember_progress(self) -> None:
         """Early errors have longer to grow, so it matters how much of the interval is left."""

@@ -8,15 +8,18 @@ from raydqn.kernels.envs.ode.families import COMPONENTS, NAMES, PARAMETERS, RANG
 from raydqn.kernels.envs.ode.survey import Survey
 from raydqn.kernels.spaces import Values
 
+# Beyond this an error's cost grows slowly: a very bad step spoils one solution, and no more.
+_COST_KNEE = 3.0
+
 
 class OdeStep(Survey, Environment):
     """An attempt that covers `x` steps of the ideal mesh (see `survey`) earns
 
         efficiency * (1.2 x - 1) - accuracy * 0.2 x**6
 
-    With equal weights this is 0 at x = 1, and less elsewhere. A rejected attempt has x = 0 and
-    also costs `stability`; reaching the end earns `convergence`. The first attempt has the
-    usual starting size, whatever the action.
+    With equal weights this peaks at x = 1, near 0, and it falls more gently far above. A rejected
+    attempt has x = 0 and also costs `stability`; reaching the end earns `convergence`. The first
+    attempt has the usual starting size, whatever the action.
 
     With `repeat`, the problem is solved again and again until the episode is truncated. All games
     then reset together, and a GPU does not wait for one game's survey at every step.
@@ -36,9 +39,7 @@ class OdeStep(Survey, Environment):
     finished = state(bool)
     evaluations = state(int)
     rejected_share = state(float)
-    log_work = state(
-        float
-    )  # the reward's estimate of evaluations over the survey's, at equal error
+    log_work = state(float)  # evaluations over the survey's at equal error, as the reward sees it
 
     _first_size = state(float)
     _added = state(float)
@@ -52,21 +53,18 @@ class OdeStep(Survey, Environment):
         loosest_rtol: float = 1e-3,
         tightest_rtol: float = 1e-9,
         repeat: bool = False,
-        safety: float = 0.55,
-        end_weight: float = 0.3,
-        dense_weight: float = 0.3,
-        power: float = 6.0,
-        cap: float = 3.0,
+        safety: float = 0.58,
+        end_weight: float = 0.1,
+        dense_weight: float = 0.1,
     ) -> None:
         if not 1e-12 <= tightest_rtol <= loosest_rtol <= 1e-2:
             raise ValueError("it needs 1e-12 <= tightest_rtol <= loosest_rtol <= 1e-2")
-        if not 0.2 <= safety <= 0.95:
-            raise ValueError("safety must be from 0.2 to 0.95")
-        super().__init__(safety, end_weight, dense_weight, power)
+        if min(accuracy, efficiency, stability, convergence) < 0:
+            raise ValueError("the reward's weights must be 0 or more")
+        super().__init__(safety, end_weight, dense_weight)
         self.accuracy, self.efficiency = accuracy, efficiency
         self.stability, self.convergence = stability, convergence
         self.loosest_rtol, self.tightest_rtol = loosest_rtol, tightest_rtol
-        self.cap = cap
         self.repeat = float(repeat)  # as a float, it does not need kernels of its own
 
     def reset(self) -> None:
@@ -100,8 +98,7 @@ class OdeStep(Survey, Environment):
         self.commit()
         covered = self.worth() - before
         self._added += covered**6
-        # One very bad step spoils one solution, and no more than that.
-        cost = self.cap * math.log1p(0.2 * covered**6 / self.cap)
+        cost = _COST_KNEE * math.log1p(0.2 * covered**6 / _COST_KNEE)
         reward = self.efficiency * (1.2 * min(covered, 1.5) - 1) - self.accuracy * cost
         if self.t < self.t_end:
             return reward - self.stability * self.rejected, False

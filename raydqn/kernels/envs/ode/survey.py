@@ -33,12 +33,18 @@ class Survey(Stepper):
     _harm = state(float, COMPONENTS, COMPONENTS)  # an error `e` now adds e' harm e later
     _scratch = state(float, COMPONENTS, COMPONENTS)
 
-    def __init__(self, safety: float, end_weight: float, dense_weight: float, power: float) -> None:
+    def __init__(self, safety: float, end_weight: float, dense_weight: float) -> None:
+        """`safety` is that of the survey's rule, and sets the accuracy that the reward asks for.
+
+        The global error is a mean square over time. The error at the end joins it with
+        `end_weight`, and the interpolant's with `dense_weight`.
+        """
+        if not 0.2 <= safety <= 0.95 or min(end_weight, dense_weight) < 0:
+            raise ValueError("safety must be from 0.2 to 0.95, and the weights 0 or more")
         super().__init__(COMPONENTS)
         self.safety = safety
         self.end_weight = end_weight
         self.dense_weight = dense_weight
-        self.power = power
 
     def evaluate(self, stage: int, t: float) -> None:
         out = self.slopes[stage]
@@ -70,9 +76,9 @@ class Survey(Stepper):
         for step in range(self.surveyed - 1, -1, -1):
             added = self._weigh(step)
             self._worth[step + 1] = added ** (1 / 6)
-            total += added ** (self.power / 6)
+            total += added
         # An ideal step adds as much error as the survey's steps do on average.
-        unit = (total / self.surveyed) ** (1 / self.power)
+        unit = (total / self.surveyed) ** (1 / 6)
         for step in range(self.surveyed):
             self._worth[step + 1] = self._worth[step] + self._worth[step + 1] / unit
 
