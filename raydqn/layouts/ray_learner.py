@@ -5,8 +5,11 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import cycle
+from typing import Any
 
+import ray
 import torch
+from ray.exceptions import GetTimeoutError
 
 from raydqn.actors.frames import BadFrame, Frame
 from raydqn.actors.shards import Merger
@@ -15,7 +18,6 @@ from raydqn.kernels.compiler import check_faults
 from raydqn.kernels.device import mark
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.layouts.blueprint import Blueprint
-from raydqn.layouts.hotline import Reply
 from raydqn.layouts.ray_roles import PEER_LOST, Broadcast, Shard
 from raydqn.layouts.seats import Seat
 from raydqn.layouts.team import Meeting, Team
@@ -40,9 +42,7 @@ class _Feed:
     ) -> None:
         self.shard = shard
         self.part: tuple[Frame, int] | None = None  # the oldest reply, with the shard's size
-        self._outbox = Outbox(device, shard.place.gpu, len(slots))
-        self._direct = self._outbox.on_device
-        self._call = shard.caller(self._direct)
+        self._outbox = Outbox(device, shard.gpu, len(slots))
         self._term, self._gpu = term, gpu_of(device)
         self._sender = sender
         self._requests = deque((slot, self._send(None, news, slot)) for slot in slots)
@@ -50,9 +50,9 @@ class _Feed:
     def poll(self) -> bool:
         if self.part is None:
             try:
-                parcel, size = self._requests[0][1].result()(_WAIT_SECONDS)
+                parcel, size = ray.get(self._requests[0][1].result(), timeout=_WAIT_SECONDS)
                 self.part = open_parcel(parcel), size
-            except TimeoutError:
+            except GetTimeoutError:
                 pass
             except (*PEER_LOST, BadFrame):  # ask again, in case only the message was lost
                 time.sleep(_WAIT_SECONDS)
@@ -66,14 +66,11 @@ class _Feed:
         slot, self.part = self._requests.popleft()[0], None
         self._requests.append((slot, self._send(feedback, news, slot)))
 
-    def _send(self, feedback: Parcel | None, news: News | None, slot: int) -> Future[Reply]:
-        def send() -> Reply:
-            broadcast = news.result() if news else None
-            if broadcast:
-                broadcast = broadcast.plain if self._direct else broadcast.stored
-            return self._call("exchange", feedback, broadcast, self._term, slot, self._gpu)
-
-        return self._sender.submit(send)
+    def _send(self, feedback: Parcel | None, news: News | None, slot: int) -> Future[Any]:
+        exchange = self.shard.actor.exchange.remote
+        return self._sender.submit(
+            lambda: exchange(feedback, news and news.result(), self._term, slot, self._gpu)
+        )
 
 
 class LearnerActor:
@@ -93,7 +90,7 @@ class LearnerActor:
             self._merger = Merger(trainer.learner.batch, shards, config.dqn.burst)
         self._sender = ThreadPoolExecutor(1)
         self._idle_since = 0.0
-        # A copy has left before its request is answered, so one for each request is enough.
+        # A copy is in the store before its request is made, so one for each request is enough.
         values, prefetch = trainer.learner.weights.values, config.replay.prefetch
         self._copies = cycle(torch.empty((prefetch, *values.shape), pin_memory=values.is_cuda))
 
@@ -134,7 +131,7 @@ class LearnerActor:
             feed.renew(parcel, news)
 
     def _announce(self, weights: torch.Tensor, began: float) -> News:
-        """Have the sender wait for all that is queued on the device, before `weights` go out."""
+        """Have the sender wait for all that is queued on the device, and then store `weights`."""
         trainer = self.trainer
         version, progress = trainer.learner.updates, trainer.progress
         done = mark(trainer.device)
@@ -145,7 +142,7 @@ class LearnerActor:
             busy = (self._idle_since - start) / trainer.config.cluster.learners
             trainer.totals.update({"busy_learner": busy})
             # Every learner has the same weights, so the first speaks for all.
-            return None if self._rank else Broadcast(version, progress, weights.numpy())
+            return None if self._rank else Broadcast(version, progress, ray.put(weights.numpy()))
 
         return self._sender.submit(announce)
 

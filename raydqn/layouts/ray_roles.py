@@ -3,19 +3,16 @@
 A rollout actor gets its reply only when the replay has room, and the learner only when a batch is
 paid for. Each has a fixed number of calls in flight, so no mailbox grows. The learner puts its
 weights in the object store once, and their reference rides on the replies to the rollout actors.
-Roles that share the replay's GPU make the same calls through its hotline.
 
 A role outlives its peers: it waits, and the driver introduces it to their replacements.
 """
 
 import asyncio
-import sys
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -25,14 +22,13 @@ from ray.exceptions import ObjectLostError, RayActorError
 from raydqn.actors.frames import BadFrame
 from raydqn.actors.rollout import Identity
 from raydqn.actors.transport import Outbox, Parcel, gpu_of, open_parcel
-from raydqn.kernels.device import as_tensor
+from raydqn.kernels.device import as_tensor, mark
 from raydqn.kernels.random import derive
 from raydqn.layouts.base import Tensors
 from raydqn.layouts.blueprint import Blueprint
-from raydqn.layouts.hotline import Hotline, Reply, serve
 from raydqn.layouts.seats import Seat
 
-PEER_LOST = (RayActorError, ObjectLostError, ConnectionError)
+PEER_LOST = (RayActorError, ObjectLostError)
 _SLOW_FRAMES = 3  # an actor with slow environments may be silent for this many of its frames
 
 
@@ -40,45 +36,17 @@ _SLOW_FRAMES = 3  # an actor with slow environments may be silent for this many 
 class Broadcast:
     version: int
     progress: float
-    weights: Any  # online and target, flat: an array on the hotline, and elsewhere its reference
-
-    @property
-    def plain(self) -> "Broadcast":
-        """For the hotline: without the reference that `stored` keeps."""
-        return replace(self)
-
-    @cached_property
-    def stored(self) -> "Broadcast":
-        """For Ray's callers, who all share one copy."""
-        held = isinstance(self.weights, ray.ObjectRef)
-        return replace(self, weights=self.weights if held else ray.put(self.weights))
-
-
-@dataclass(frozen=True)
-class Place:
-    gpu: str | None
-    hotline: str | None
+    weights: "ray.ObjectRef[Any]"  # of the online and target weights, flat
 
 
 @dataclass(frozen=True)
 class Shard:
     actor: Any
-    place: Place
-
-    def caller(self, direct: bool) -> Callable[..., Reply]:
-        """A function of a method's name and arguments, which starts that call."""
-        if direct and self.place.hotline:
-            return Hotline(self.place.hotline).call
-
-        def call(name: str, *arguments: Any) -> Reply:
-            reference = getattr(self.actor, name).remote(*arguments)
-            return lambda seconds: ray.get(reference, timeout=seconds)
-
-        return call
+    gpu: str | None
 
 
 class ReplayActor:
-    async def start(self, blueprint: Blueprint, seat: Seat, key: int, stored: Tensors) -> Place:
+    def start(self, blueprint: Blueprint, seat: Seat, key: int, stored: Tensors) -> str | None:
         torch.set_num_threads(1)
         self.config = blueprint.config
         self.replay = blueprint.algorithm(seat).replay(key)
@@ -91,21 +59,10 @@ class ReplayActor:
         self._waiting: Counter[str] = Counter()
         self._due: dict[str, float] = {}
         self._cpu_seconds = time.process_time()
-        gpu = gpu_of(self.replay.device)
-        methods: dict[str, Any] = {"insert": self._insert_directly, "exchange": self.exchange}
-        return Place(gpu, await serve(methods) if gpu and sys.platform == "linux" else None)
+        return gpu_of(self.replay.device)
 
-    async def insert(self, parcel: Parcel | None, sender: str, seconds: float) -> Broadcast:
+    async def insert(self, parcel: Parcel | None, sender: str, seconds: float) -> Broadcast | None:
         """Store a frame that took `seconds`. The reply is leave to play on, with new weights."""
-        return (await self._insert(parcel, sender, seconds)).stored
-
-    async def _insert_directly(self, *arguments: Any) -> Broadcast:
-        news = await self._insert(*arguments)
-        if isinstance(news.weights, ray.ObjectRef):
-            return replace(news, weights=await news.weights)
-        return news.plain
-
-    async def _insert(self, parcel: Parcel | None, sender: str, seconds: float) -> Broadcast:
         if parcel is not None:
             await self._store(parcel)
             self.replay.totals.update({"busy_rollout": seconds / self.config.actors})
@@ -116,7 +73,6 @@ class ReplayActor:
             self._waiting[sender] -= 1
             allowed = max(self.config.cluster.hang_seconds, _SLOW_FRAMES * seconds)
             self._due[sender] = time.monotonic() + allowed
-            assert self.broadcast
             return self.broadcast
 
     async def _store(self, parcel: Parcel) -> None:
@@ -130,9 +86,7 @@ class ReplayActor:
     async def _queued_work(self) -> None:
         """A shared GPU serves processes in turn. Other calls can queue work for the same turn."""
         if self.replay.device.type == "cuda":
-            event = torch.cuda.current_stream().record_event()
-            while not event.query():  # a waiting thread would spin too, and be slower to report
-                await asyncio.sleep(0)
+            await asyncio.to_thread(mark(self.replay.device))
 
     async def exchange(
         self,
@@ -192,23 +146,21 @@ class RolloutActor:
 
     def run(self, shard: Shard) -> None:
         """Play until the shard is lost."""
-        rollout, held = self.rollout, None
-        outbox = Outbox(rollout.envs.device, shard.place.gpu, self._in_flight)
-        insert = partial(shard.caller(outbox.on_device), "insert")
+        rollout, insert, held = self.rollout, shard.actor.insert.remote, None
+        outbox = Outbox(rollout.envs.device, shard.gpu, self._in_flight)
         replies = deque(insert(None, rollout.sender, self._seconds) for _ in range(self._in_flight))
         with suppress(*PEER_LOST):
             while True:
-                news = replies.popleft()(None)
+                broadcast = ray.get(replies.popleft())
                 began = time.perf_counter()
-                if (news.version, news.progress) != held:
-                    held = news.version, news.progress
-                    self._receive(news)
+                if broadcast.weights != held:
+                    held = broadcast.weights
+                    self._receive(broadcast)
                 parcel = outbox.seal(rollout.collect())
                 self._seconds = time.perf_counter() - began
                 replies.append(insert(parcel, rollout.sender, self._seconds))
 
-    def _receive(self, news: Broadcast) -> None:
-        with suppress(ObjectLostError):  # weights die with their owner; the old ones will do
-            stored = isinstance(news.weights, ray.ObjectRef)
-            weights = as_tensor(ray.get(news.weights) if stored else news.weights)
-            self.rollout.receive(weights, news.version, news.progress)
+    def _receive(self, broadcast: Broadcast) -> None:
+        with suppress(ObjectLostError):  # weights die with their learner; the old ones will do
+            weights = as_tensor(ray.get(broadcast.weights))
+            self.rollout.receive(weights, broadcast.version, broadcast.progress)
