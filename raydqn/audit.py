@@ -103,8 +103,10 @@ class Audit:
                 for value in (np.min(wide), np.max(wide)):
                     if not limits.min <= int(value) <= limits.max:
                         self._fail(lane, f"{name} holds {value}, which does not fit {stored.dtype}")
-            if not np.allclose(wide, stored, rtol=1e-4, atol=1e-6, equal_nan=True):
-                self.difference = self.difference or f"{name} differs {self._where(lane)}"
+            close = np.isclose(wide, stored, rtol=1e-4, atol=1e-6, equal_nan=True)
+            if not (close.all() or self.difference):
+                one, other = (np.ravel(values)[close.argmin()] for values in (wide, stored))
+                self.difference = f"{name} holds {one} and {other} {self._where(lane)}"
 
         words = batch.states()[lane]
         first, second = (observation_of(batch.view(words), fill) for fill in (0, 1))

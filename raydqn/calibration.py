@@ -17,11 +17,11 @@ from raydqn.random_play import Sample, play_randomly
 from raydqn.settings import Settings, build, flatten, with_presets
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
-_DEVIATIONS = 1.0  # on each side of the mean, that the policy maps to -1..1
+_DEVIATIONS = 3.0  # on each side of the mean, that the policy maps to -1..1
 _LARGEST_INPUT = 8.0  # where an element rarely moves, its range widens to keep within this
 _MOST_RANGES = 1024  # larger observations share one range
 # What a large discounted return of random play is scaled to.
-_RETURN_SIZE = {"dqn": 10.0, "ppo": 2.0}
+_RETURN_SIZE = {"dqn": 10.0, "ppo": 5.0}
 _REPLAY_BYTES = {"cpu": 2**30, "cuda": 2**33}
 _FRAME_BYTES = 2**27
 _RANGE_KEYS = tuple(f"options.{name}" for name in Values.OPTIONS)
