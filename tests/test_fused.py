@@ -5,8 +5,10 @@ import os
 import pytest
 import torch
 
-from raydqn.kernels.spaces import Values
-from raydqn.learner.config import NetworkConfig
+from raydqn.kernels.records import Records
+from raydqn.kernels.spaces import Spaces, Values
+from raydqn.learner.config import DQNConfig, NetworkConfig
+from raydqn.learner.dqn import DQN
 from raydqn.learner.networks import MLP, Encoder
 from raydqn.learner.weights import Weights
 
@@ -68,3 +70,23 @@ def test_outputs_and_gradients_match_autograd(device, case):
 @pytest.mark.parametrize("case", CASES[:2])
 def test_many_tiles_for_each_program(case):
     compare(torch.device("cuda", 0), 100_003, *case[1:])
+
+
+@pytest.mark.gpu
+def test_a_fused_dqn_burst_moves_the_weights_as_the_plain_one_does():
+    moves = []
+    for is_fused in (True, False):
+        torch.manual_seed(0)
+        network = NetworkConfig(dueling=True, precision="bf16" if is_fused else "float32")
+        config = DQNConfig(batch_size=5001, burst=4, adam_epsilon=1e-2)
+        learner = DQN(config, network, Spaces(Values(4), 3), torch.device("cuda", 0))
+        learner.prepare()
+        assert learner.weights.fused == is_fused
+        batch = Records(learner.batch.dtype, learner.batch.block.clone())
+        for column in (batch.obs, batch.next_obs, batch.reward, batch.discount):
+            column.uniform_()
+        batch.action.random_(3)
+        before = learner.weights.values[0].clone()
+        learner.learn(batch, progress=0)
+        moves.append(learner.weights.values[0] - before)
+    assert relative_error(*moves) < 0.05

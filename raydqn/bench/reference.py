@@ -22,13 +22,16 @@ _REPORTED = ("steps_per_s", "replay_ratio", "policy_lag", "stale_priority_share"
 
 def dqn_workload(envs: int, device: str) -> Settings:
     """One batch of `envs` samples for each step of all environments."""
-    burst = min(max(2**20 // envs, 4), 32) if device == "cuda" else 8
+    # Long bursts are faster, until policy lag or the replay's turnover sets a limit.
+    burst = min(max(3 * 2**18 // envs, 1), 32) if device == "cuda" else 8
+    large = device == "cuda" and burst < 32
     return {
         "network.hidden": (256, 256),
         "network.activation": ("relu",),
         "network.dueling": True,
         "rollout.envs": envs,
-        "rollout.steps": burst,
+        "rollout.steps": 2 * burst if large else burst,
+        "replay.prefetch": 2 if large else 3,
         "replay.capacity": 2**22,
         "replay.ratio": 1.0,
         "replay.warmup": 0,
@@ -52,6 +55,7 @@ def ppo_workload(envs: int, device: str) -> Settings:
         "network.activation": ("tanh",),
         "rollout.envs": envs,
         "rollout.steps": 32,
+        "rollout.in_flight": 2 if device == "cuda" and envs < 2**16 else 1,
         "ppo.epochs": 4,
         "ppo.minibatches": 4,
         "ppo.gamma": 0.99,

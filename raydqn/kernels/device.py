@@ -5,6 +5,7 @@ import importlib.util
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -68,6 +69,25 @@ class LateReader:
         earlier, self._copy = self._copy, counters.to("cpu", non_blocking=True)
         self._arrived = mark(self._device)
         return earlier.tolist()
+
+
+class Branches:
+    """Runs independent pieces of work side by side on a GPU, or with no streams, in turn."""
+
+    def __init__(self, streams: int) -> None:
+        self._streams = [torch.cuda.Stream() for _ in range(streams)]
+
+    def __call__(self, *pieces: Callable[[], Any]) -> list[Any]:
+        if not self._streams:
+            return [piece() for piece in pieces]
+        main, results = torch.cuda.current_stream(), []
+        for stream, piece in zip(self._streams, pieces, strict=True):
+            stream.wait_stream(main)
+            with torch.cuda.stream(stream):
+                results.append(piece())
+        for stream in self._streams:
+            main.wait_stream(stream)
+        return results
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:

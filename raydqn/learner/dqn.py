@@ -1,12 +1,14 @@
 """Double DQN with masked targets, a Huber loss and importance weights."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from raydqn.kernels.compiler import kernel
+from raydqn.kernels.device import Branches
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import GradientLearner
@@ -39,8 +41,9 @@ class DQN(GradientLearner):
         self.config = config
         self.spaces = spaces
         self.weights = dqn_weights(network, spaces, device)
-        self.online = self.weights.runner("scores", spaces.observation)
-        self.target = self.weights.runner("scores", spaces.observation, target=True)
+        self.online = self.weights.runner("scores", spaces.observation, branches=3)
+        self.target = self.weights.runner("scores", spaces.observation, target=True, branches=3)
+        self._side_by_side = Branches(3 if self.weights.fused else 0)
         self.optimizer = Adam(self.weights, config, config.burst)
         self.samples_per_burst = config.burst * config.batch_size
         self.batch = Records.zeros(dqn_sample(spaces), self.samples_per_burst, device)
@@ -48,6 +51,7 @@ class DQN(GradientLearner):
         self.feedback = Records.zeros(FEEDBACK, self.samples_per_burst, device)
         self._beta = self._setting()
         self._q_gradient = torch.zeros((config.batch_size, spaces.actions), device=device)
+        self._last_action = torch.zeros(config.batch_size, dtype=torch.int32, device=device)
         # The last mean error, then the recent and the usual size of its changes.
         self._volatility: Any = torch.zeros(3, device=device)
         size = config.batch_size
@@ -67,10 +71,12 @@ class DQN(GradientLearner):
         odds = self.batch.odds.unflatten(0, (self.config.burst, -1))
         importance = (odds.amin(1, keepdim=True) / odds) ** self._beta
         for update, (batch, feedback) in enumerate(self._minibatches):
-            next_q, next_target_q = self.online(batch.next_obs), self.target(batch.next_obs)
-            q, backward = self.online.differentiate(batch.obs)
+            next_q, next_target_q, (q, backward) = self._side_by_side(
+                partial(self.online, batch.next_obs),
+                partial(self.target, batch.next_obs),
+                partial(self.online.differentiate, batch.obs),
+            )
             masks = masks_of(batch, self.spaces, "next_")
-            self._q_gradient.zero_()
             self._loss(
                 len(batch), batch, masks, importance[update], q, next_q, next_target_q, feedback
             )
@@ -99,6 +105,8 @@ class DQN(GradientLearner):
         if not math.isfinite(error):
             raise FloatingPointError("the loss is not finite")
         weight = importance[row] * (self.config.pessimism if error > 0 else 1)
+        self._q_gradient[row, self._last_action[row]] = 0  # the rest of the row is zero already
+        self._last_action[row] = action
         self._q_gradient[row, action] = weight * min(max(error, -delta), delta) / len(q)
         feedback[row].ticket = batch[row].ticket
         feedback[row].error = abs(error)

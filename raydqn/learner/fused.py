@@ -63,6 +63,7 @@ class FusedMLP:
         rounded: Mapping[str, Tensor],
         exact: Mapping[str, Tensor],
         gradients: Mapping[str, Tensor],
+        branches: int = 1,
     ) -> None:
         names = [f"layers.{layer}.{part}" for layer in range(3) for part in ("weight", "bias")]
         self._weights = [(rounded if name.endswith("weight") else exact)[name] for name in names]
@@ -79,6 +80,7 @@ class FusedMLP:
             "TANH": network.config.activation[0] == "tanh",
             "DUELING": network.dueling,
         }
+        self._branches = branches
         self.tilings = tilings(max(first, second))
         device = self._weights[0].device
         encoder, padding = Encoder(observation), (0, self._sizes["IN"] - observation.size)
@@ -96,7 +98,7 @@ class FusedMLP:
 
     def __call__(self, stored: Tensor) -> Tensor:
         outputs = torch.empty((len(stored), self._outputs), device=stored.device)
-        self._launch(fused_kernels.forward, self.tilings[0], 1, stored, outputs)
+        self._launch(fused_kernels.forward, self.tilings[0], 1, self._branches, stored, outputs)
         return outputs
 
     def differentiate(self, stored: Tensor) -> tuple[Tensor, Any]:
@@ -106,19 +108,15 @@ class FusedMLP:
         tiling = self.tilings[1]
         width = min(tiling.slice, self._sizes["SECOND"])
         slices = self._sizes["SECOND"] // width
-        self._launch(
-            fused_kernels.backward,
-            tiling,
-            slices,
-            stored,
-            gradient.contiguous(),
-            *self._gradients,
-            width,
-        )
+        rest = (gradient.contiguous(), *self._gradients, width)
+        self._launch(fused_kernels.backward, tiling, slices, slices, stored, *rest)
 
-    def _launch(self, kernel: Any, tiling: Tiling, slices: int, stored: Tensor, *rest: Any) -> None:
+    def _launch(
+        self, kernel: Any, tiling: Tiling, slices: int, sharers: int, stored: Tensor, *rest: Any
+    ) -> None:
+        """Each program loads the weights once and takes many tiles, so all must fit at once."""
         tiles = triton.cdiv(len(stored), tiling.rows)
-        most = max(1, self._multiprocessors * tiling.programs_per_multiprocessor // slices)
+        most = max(1, self._multiprocessors * tiling.programs_per_multiprocessor // sharers)
         programs = triton.cdiv(tiles, triton.cdiv(tiles, most))  # the fewest that finish as soon
         kernel[programs, slices](
             *(stored, stored.stride(0), len(stored), self._scaling, *self._weights, *rest),

@@ -71,7 +71,10 @@ class Weights:
             for name, (start, shape) in self._places.items()
         }
 
-    def runner(self, name: str, observation: Observation, target: bool = False) -> Runner:
+    def runner(
+        self, name: str, observation: Observation, target: bool = False, branches: int = 1
+    ) -> Runner:
+        """`branches` is how many forward passes will share the GPU, if the network is fused."""
         network = self.networks[target][name]
         if self.bf16 and self.config.fused:
             from raydqn.learner import fused
@@ -81,8 +84,12 @@ class Weights:
                     self._rounded = self.values.bfloat16()
                 flats = (self._rounded[int(target)], self.values[int(target)], self.gradient)
                 views = (_under(name, self.named(flat)) for flat in flats)
-                return fused.FusedMLP(network, observation, *views)
+                return fused.FusedMLP(network, observation, *views, branches=branches)
         return AutogradRunner(network, observation, self)
+
+    @property
+    def fused(self) -> bool:
+        return self._rounded is not None
 
     def changed(self) -> None:
         """Call after writing to `values`: fused networks read a bf16 copy."""
