@@ -1,7 +1,7 @@
 """Any raydqn environment as a `gymnasium.vector.VectorEnv`, on either device."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -23,7 +23,7 @@ _MOST_ENVS = 2**24
 
 
 class VectorEnv(vector.VectorEnv[Any, Any, Any]):
-    """`num_envs` compiled games. Further keywords are the environment's options.
+    """`num_envs` compiled games. The environment's options go in `options`, or as keywords.
 
     NumPy `arrays` are copies. Torch and CuPy ones are the games' own memory, which the next step
     overwrites. The default is NumPy on the CPU and torch on a GPU.
@@ -38,7 +38,8 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         arrays: Arrays | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         render_mode: str | None = None,
-        **options: Any,
+        options: Mapping[str, Any] | None = None,
+        **more: Any,
     ) -> None:
         self.num_envs = coerce("num_envs", num_envs, int)
         if not 0 < self.num_envs <= _MOST_ENVS:
@@ -52,6 +53,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
 
         self.metadata = {"autoreset_mode": AutoresetMode(mode), "render_modes": RENDER_MODES}
         self.render_mode = render_mode
+        options = {**(options or {}), **more}
         self._batch = driven_batch(env, options, render_mode, self.num_envs, device, same_step)
         self.single_observation_space = observation_space(self._batch.spaces.observation)
         self.single_action_space = spaces.Discrete(self._batch.spaces.actions)

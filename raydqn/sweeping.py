@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -24,7 +24,7 @@ from raydqn.layouts.ray_start import connected
 from raydqn.run_folder import Run
 from raydqn.settings import Settings, flatten, layer, leaf_fields, to_dict
 from raydqn.storage import is_uri
-from raydqn.training import checked_algorithm, resolve, train
+from raydqn.training import checked_algorithm, resolve, train, users_cluster
 
 MAX_TRIALS = 4096
 _WHOLE_NUMBERS = {key for key, _, kind in leaf_fields(Config) if kind in (int, int | None)}
@@ -72,23 +72,25 @@ def sweep(
     require("tune", "raydqn sweep")
     if given.get("layout", "inline") != "inline" or {"layout", "address"} & set(space.grid):
         raise RaydqnError("the trials of a sweep use the inline layout")
-    base = {"threads": 1, **given, "layout": "inline"}
-    address = base.pop("address", "")
     if is_uri(out):
         raise RaydqnError("a sweep needs a folder that every node can write to, not a URI")
     out = Path(out).expanduser()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise RaydqnError(f"{out} already exists; choose another --out")
     points = space.points()
-    # Every trial is checked here, so that a mistake costs neither Ray's start nor other trials.
-    configs = [checked_algorithm(resolve(layer(base, point))).config for point in points]
     folders = [out.resolve() / f"{index:04}" for index in range(len(points))]
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise RaydqnError(f"cannot create {out}: {error.strerror}") from error
-    with connected(address):
-        errors = _tune(configs, folders, per_gpu, prune)
+    # Under the ray layout, a device is chosen from the cluster's, where the trials will run.
+    base = {"threads": 1, **given, "layout": "ray"}
+    with users_cluster(base):
+        # All are checked now, so that a mistake costs neither Ray's start nor other trials.
+        checked = [checked_algorithm(resolve(layer(base, point))).config for point in points]
+        configs = [replace(config, layout="inline", address="") for config in checked]
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise RaydqnError(f"cannot create {out}: {error.strerror}") from error
+        with connected(""):
+            errors = _tune(configs, folders, per_gpu, prune)
 
     results = [
         {"run": folder.name, "settings": point, **_outcome(folder, errors.get(index), prune)}
