@@ -104,13 +104,13 @@ class Mastermind(Environment):
         parts = []
         for codes, guess in zip(sets, act(flags), strict=True):
             rest = codes[codes != guess]
-            answers = self.answers_to(guess)[rest]
+            answers = self.answers_to(guess, rest)
             parts += [rest[answers == each] for each in np.unique(answers)]
         return parts
 
-    def answers_to(self, guess: int) -> np.ndarray:
-        """`answer` for every secret at once."""
-        return answer_index(*np.bitwise_count(self.bits & self.bits[guess]).T)
+    def answers_to(self, guess: int, secrets: Any = ...) -> np.ndarray:
+        """`answer` for many secrets at once; by default, for all."""
+        return answer_index(*np.bitwise_count(self.bits[secrets] & self.bits[guess]).T)
 
 
 def answer(bits: Any, guess: int, secret: int) -> int:
