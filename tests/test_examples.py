@@ -46,9 +46,9 @@ def test_calibration_measures_rewards_and_observations_in_any_unit(unit):
     plain = resolve(GAUGE)
     assert config.dqn.reward_scale * unit == pytest.approx(plain.dqn.reward_scale)
     space = envs.create(config.env, config.options).observation
-    assert (space.low[0] / unit, space.high[0] / unit) == pytest.approx((950, 1050), abs=2)
+    assert (space.low[0] / unit, space.high[0] / unit) == pytest.approx((850, 1150), abs=3)
     assert (space.low[1], space.high[1]) == (0, 14)
-    assert space.high[2] > 0.1  # its deviation is 0.03, which would make the event an input of 30
+    assert space.high[2] > 0.12  # wider than its deviations, so that the event stays an input of 8
 
 
 def test_what_the_user_sets_or_a_run_stored_is_not_measured_again():

@@ -16,7 +16,8 @@ from raydqn.cli import main
 from importlib.metadata import entry_points
 
 assert entry_points(group="console_scripts")["raydqn"].load() is main
-assert main("train arcade --steps 8192 --layout inline --device cpu --out run".split()) == 0
+small = "--steps 8192 --eval.episodes 16 --layout inline --device cpu --threads 1"
+assert main(f"train arcade {small} --out run".split()) == 0
 assert raydqn.Run.open("run").summary["env_steps"] >= 8192
 for name in sys.argv[1:]:
     policy = raydqn.load(f"builtin:{name}")

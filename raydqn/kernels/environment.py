@@ -21,10 +21,20 @@ class State:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
-    @property
-    def kind(self) -> type:
-        """Kernels compute in 64 bits, whatever the width in which they store."""
-        return {"b": bool, "f": float}.get(self.dtype.kind, int)
+    def widened(self, stored: np.ndarray) -> np.ndarray:
+        """A copy for plain Python. Kernels compute in 64 bits, however narrow their storage."""
+        wide: np.ndarray = stored.astype({"b": bool, "f": float}.get(self.dtype.kind, int))
+        return wide.view(_Singles) if self.dtype == np.float32 else wide
+
+
+class _Singles(np.ndarray):
+    """Doubles that round what is stored in them, as a kernel's float32 array does."""
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, np.float32(value))
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
 
 
 def state(dtype: DTypeLike, *shape: int) -> Any:
@@ -139,7 +149,7 @@ def play(env: E, seed: int = 0) -> E:
     game = copy.copy(env)
     declared = declared_state(env)
     for name, field in declared.items():
-        wide: Any = np.zeros(field.shape, field.kind)
+        wide = field.widened(np.zeros(field.shape))
         setattr(game, name, wide if field.shape else wide.item())
     vars(game).update(_declared=declared, seed=seed)
     game.reset()

@@ -18,7 +18,7 @@ class Viewer:
         self.has_info = type(env).info is not Environment.info
         fields = declared_state(env)
         self._constants = {**vars(env), "_declared": fields}
-        self._arrays = [(name, field.kind) for name, field in fields.items() if field.shape]
+        self._arrays = [(name, field) for name, field in fields.items() if field.shape]
         start = games._words.data_ptr()
         layout: Any = {
             "names": list(fields),
@@ -33,6 +33,6 @@ class Viewer:
         attributes = vars(game)
         attributes.update(self._constants)
         attributes.update(zip(self._names, words.view(self._record).item(), strict=True))
-        for name, kind in self._arrays:
-            attributes[name] = attributes[name].astype(kind)
+        for name, field in self._arrays:
+            attributes[name] = field.widened(attributes[name])
         return game
