@@ -53,6 +53,7 @@ class ReplayActor:
         if stored:
             self.replay.load(stored)
         self.changed = asyncio.Condition()
+        self._turn = asyncio.Lock()  # first come, first served: learners wait for their oldest
         self.broadcast: Broadcast | None = None
         self._term = 0  # counts the learners' starts; a new term may go back to older weights
         self._outboxes: dict[int, Outbox] = {}
@@ -107,6 +108,7 @@ class ReplayActor:
             if broadcast and (not self.broadcast or broadcast.version >= self.broadcast.version):
                 self.broadcast, self.replay.version = broadcast, broadcast.version
             self.changed.notify_all()
+        async with self._turn, self.changed:
             await self.changed.wait_for(lambda: term < self._term or self.replay.can_sample())
             if term < self._term:
                 return None
