@@ -23,15 +23,13 @@ _REPORTED = ("steps_per_s", "replay_ratio", "policy_lag", "stale_priority_share"
 def dqn_workload(envs: int, device: str) -> Settings:
     """One batch of `envs` samples for each step of all environments."""
     # Long bursts are faster, until policy lag or the replay's turnover sets a limit.
-    burst = min(max(3 * 2**18 // envs, 1), 32) if device == "cuda" else 8
-    large = device == "cuda" and burst < 32
+    burst = min(max(5 * 2**17 // envs, 1), 40) if device == "cuda" else 8
     return {
         "network.hidden": (256, 256),
         "network.activation": ("relu",),
         "network.dueling": True,
         "rollout.envs": envs,
-        "rollout.steps": 2 * burst if large else burst,
-        "replay.prefetch": 2 if large else 3,
+        "rollout.steps": burst,
         "replay.capacity": 2**22,
         "replay.ratio": 1.0,
         "replay.warmup": 0,
