@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from raydqn import Policy, RaydqnError, play
+from raydqn import Policy, RaydqnError, evaluate, play
+from raydqn.checkpoints import Checkpoint, find_policy
+from raydqn.experiment.freeze import fingerprint
 from raydqn.kernels.batch import CompiledBatch, Seeds
 from raydqn.kernels.environment import spaces_of
 from raydqn.kernels.envs.drop7 import Drop7, board, chance
@@ -206,3 +208,11 @@ def test_the_oracle_plays_the_published_games():
     totals = totals_of(Oracle, "cuda", 64, 0x3D660000, Drop7(max_steps=500))
     assert totals["length"] / 64 == pytest.approx(495.16, abs=0.01)
     assert totals["score_mean"] / 64 == pytest.approx(2_045_419.2, abs=0.1)
+
+
+def test_the_shipped_policy_is_the_one_that_the_published_result_judged():
+    result = json.loads((Path(__file__).parents[1] / "docs" / "drop7_result.json").read_text())
+    shipped = fingerprint(Checkpoint.read(find_policy("builtin:drop7")))
+    assert shipped == result["stages"]["freeze"]["figures"]["candidate"]
+    # It fails if the observation's layout changes under the weights.
+    assert evaluate("builtin:drop7", episodes=32, device="cpu")["metrics"]["score_mean"] > 220_000
