@@ -70,7 +70,7 @@ def test_the_draws_have_their_distributions():
 
 
 def test_default_dqn_orders_stock_better_than_the_best_base_stock_policy(tmp_path, device):
-    steps = 3e5 if device.type == "cpu" else 3e7
+    steps = 6e5 if device.type == "cpu" else 3e7
     run = raydqn.train(INVENTORY, out=tmp_path, steps=steps, device=device.type, **QUIET)
     learned = raydqn.evaluate(run.path, device=device.type)["return_mean"]
     score, base_stock = BASELINES["mean_return"], BASELINES["base_stock"]
