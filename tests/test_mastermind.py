@@ -149,7 +149,7 @@ def test_symmetric_guesses_score_the_same(device):
 def test_the_shipped_policy_is_optimal(device):
     result = raydqn.evaluate("builtin:mastermind", device=device.type)
     assert result["episodes"] == 1296
-    assert result["metrics"]["total_guesses"] == round(1296 * result["length_mean"]) <= 5700
+    assert result["metrics"]["total_guesses"] == round(1296 * result["length_mean"]) == 5660
 
 
 def fewest_guesses(codes):
