@@ -149,12 +149,13 @@ def test_the_learning_rate_drops_while_the_error_is_volatile(device, strength):
     learner.prepare()
 
     def after(rewards):
-        """The rate that is reported and the largest step that is taken, over the undamped rate."""
+        """The rate that is reported and the median step that is taken, over the undamped rate."""
         for reward in rewards:
             learner.batch.reward.fill_(reward)
             before = learner.weights.values[0].clone()
             learner.learn(learner.batch, 0)
-        step = (learner.weights.values[0] - before).abs().max().item()
+        moved = (learner.weights.values[0] - before).abs()
+        step = moved[moved > 0].median().item()
         return learner.metrics()["learning_rate"] / 1e-5, step / 1e-5
 
     calm, wild = [10, 10.1] * 15, [10, 20] * 3
