@@ -2,8 +2,10 @@
 
 import shutil
 import signal
+import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -79,7 +81,8 @@ def test_an_environment_that_always_raises_ends_the_run_with_its_error(cluster, 
 def test_it_learns_over_three_nodes(cluster, layout):
     train_until(layout, lambda totals: layout.evaluate()["return_mean"] == 4)
     assert len({whereabouts(process)[1] for process in roles(layout)}) == 3
-    assert "py_modules" in ask(layout.learners[0], lambda _: raydqn.__file__)  # the driver's copy
+    shipped = [path for path in ask(layout.learners[0], lambda _: sys.path) if "py_modules" in path]
+    assert any(Path(path, "raydqn", "training.py").exists() for path in shipped)
     # An object manager is dialled only when another node has something to send or to ask for.
     everything = [process for node in cluster.nodes for process in cluster.processes(node)]
     raylets = [process for process in everything if process.name() == "raylet"]
