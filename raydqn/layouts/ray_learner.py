@@ -25,6 +25,7 @@ from raydqn.layouts.threads import learner_threads
 from raydqn.layouts.trainer import Trainer
 
 _WAIT_SECONDS = 0.1  # the longest that a learner looks away from its clock
+_LENT_BURSTS = 1024  # by then, no actor holds those weights any more
 News = Future[Broadcast | None]
 
 
@@ -90,6 +91,7 @@ class LearnerActor:
             self._merger = Merger(trainer.learner.batch, shards, config.dqn.burst)
         self._sender = ThreadPoolExecutor(1)
         self._idle_since = 0.0
+        self._stored: deque[bytes] = deque()
         # A copy is in the store before its request is made, so one for each request is enough.
         values, prefetch = trainer.learner.weights.values, config.replay.prefetch
         self._copies = cycle(torch.empty((prefetch, *values.shape), pin_memory=values.is_cuda))
@@ -142,9 +144,17 @@ class LearnerActor:
             busy = (self._idle_since - start) / trainer.config.cluster.learners
             trainer.totals.update({"busy_learner": busy})
             # Every learner has the same weights, so the first speaks for all.
-            return None if self._rank else Broadcast(version, progress, ray.put(weights.numpy()))
+            return None if self._rank else Broadcast(version, progress, self._put(weights))
 
         return self._sender.submit(announce)
+
+    def _put(self, weights: torch.Tensor) -> "ray.ObjectRef[Any]":
+        """Ray keeps a record for ever when a borrower is the last to let go, so let go after it."""
+        reference = ray.put(weights.numpy())
+        self._stored.append(reference.binary())
+        if len(self._stored) > _LENT_BURSTS:
+            ray.ObjectRef(self._stored.popleft())
+        return reference
 
     def evaluate(self) -> dict[str, float]:
         return self.trainer.evaluate()
