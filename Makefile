@@ -12,7 +12,7 @@ demo: .venv/.base
 	$(BIN)/raydqn eval $(RUN) --episodes 100000
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
