@@ -89,8 +89,8 @@ class _Bench:
         fixed = {"algo": algo, "device": self.device, "layout": "inline", "seconds": self.seconds}
         spared = {"eval.episodes": 1, "eval.every_seconds": 1e6, "replay.save_limit_mb": 0}
         out = tempfile.mkdtemp(dir=self.scratch)
-        settings = fixed | spared | settings
-        return raydqn.train(env, out=out, quiet=True, **settings)
+        merged: dict[str, Any] = fixed | spared | settings
+        return raydqn.train(env, out=out, quiet=True, **merged)
 
     def _speed(self, env: str, algo: str, settings: dict[str, Any]) -> float:
         return float(self._train(env, algo, settings).summary["steps_per_s"])

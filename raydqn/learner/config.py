@@ -19,7 +19,6 @@ class NetworkConfig:
     module: str = option("", "a network of your own, as file.py:Name or module:Name")
     precision: Literal["bf16", "float32"] = option("bf16", "on the GPU; the CPU uses float32")
     fused: bool = option(True, "use the fused GPU kernels where the network fits them")
-    compile: bool = option(False, "run torch.compile on networks that are not fused")
 
 
 @dataclass(frozen=True)

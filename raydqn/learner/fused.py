@@ -42,11 +42,11 @@ def fits(network: nn.Module, observation: Observation, device: torch.device) -> 
     if type(network) is not MLP or not isinstance(observation, Values):
         return False
     config, head = network.config, network.layers[-1]
-    shared_memory = torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    properties: Any = torch.cuda.get_device_properties(device)
     return (
         len(config.hidden) == 2
         and all(width in _WIDTHS for width in config.hidden)
-        and 3 * max(config.hidden) ** 2 <= shared_memory
+        and 3 * max(config.hidden) ** 2 <= properties.shared_memory_per_block_optin
         and set(config.activation) in ({"relu"}, {"tanh"})
         and (config.normalization, config.noisy, config.attention) == ("none", False, False)
         and max(observation.size, head.out_features - network.dueling) <= _MOST_ENDS  # type: ignore[operator]

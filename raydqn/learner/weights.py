@@ -83,8 +83,8 @@ class Weights:
                 if self._rounded is None:
                     self._rounded = self.values.bfloat16()
                 flats = (self._rounded[int(target)], self.values[int(target)], self.gradient)
-                views = (_under(name, self.named(flat)) for flat in flats)
-                return fused.FusedMLP(network, observation, *views, branches=branches)
+                rounded, exact, gradients = (_under(name, self.named(flat)) for flat in flats)
+                return fused.FusedMLP(network, observation, rounded, exact, gradients, branches)
         return AutogradRunner(network, observation, self)
 
     @property
@@ -107,7 +107,6 @@ class AutogradRunner:
         # In parts, a large batch stays within a GPU's memory, or within a CPU's cache.
         on_gpu = weights.device.type == "cuda"
         self._most_rows = max(2**27 // observation.features, 1) if on_gpu else 2048
-        self._forward = torch.compile(self._run) if weights.config.compile else self._run
 
     @torch.no_grad()
     def __call__(self, stored: Tensor) -> Tensor:
@@ -121,7 +120,7 @@ class AutogradRunner:
         self.network.eval()
         return outputs.detach(), outputs.backward
 
-    def _run(self, stored: Tensor) -> Tensor:
+    def _forward(self, stored: Tensor) -> Tensor:
         if not self._bf16:
             return self.network(self.encoder(stored))
         with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):

@@ -88,8 +88,8 @@ _HELPERS = {
     "smaller": lambda a, b: b if b < a else a,
     "larger": lambda a, b: b if b > a else a,
     "integer_power": lambda base, exponent: base**exponent,
-    "bit_count": lambda word: _popcount(abs(word)),
-    "bit_length": lambda word: 64 - _leading_zeros(abs(word)),
+    "bit_count": lambda word: _popcount(abs(word)),  # type: ignore[call-arg]
+    "bit_length": lambda word: 64 - _leading_zeros(abs(word)),  # type: ignore[call-arg]
     "wrapping_mul": lambda a, b: np.int64(np.uint64(a) * np.uint64(b)),
     # One thread runs a launch on the CPU, so plain updates are atomic.
     "atomic_add": intrinsics.atomic_add,

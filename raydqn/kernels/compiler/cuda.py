@@ -13,7 +13,7 @@ _THREADS = 128
 _OPTIONS = ("--fmad=false",)  # fused multiply-adds would round differently from the CPU
 _TYPES = {"int": "int64", "float": "float64"}
 _CALLED = {ast.FloorDiv: "floor_divide", ast.Mod: "modulo", ast.LShift: "shift_left"}
-_SYMBOLS = {
+_SYMBOLS: dict[Any, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.RShift: ">>"},
     **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.Not: "!", ast.USub: "-"},
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},

@@ -153,7 +153,7 @@ class Expressions:
 
     def call(self, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         if isinstance(callee, Method):
-            callee, arguments = Static(callee.function), [callee.owner, *arguments]
+            return self.call(Static(callee.function), [callee.owner, *arguments], keywords)
         if not isinstance(callee, Static) or not callable(callee.object):
             raise Unsupported(f"{describe(callee)} cannot be called")
         function = callee.object

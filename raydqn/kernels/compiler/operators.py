@@ -21,7 +21,8 @@ from raydqn.kernels.compiler.values import (
 )
 from raydqn.kernels.intrinsics import wrapping_mul
 
-_ARITHMETIC = {
+_Operators = dict[type, tuple[str, Callable[[Any, Any], Any]]]
+_ARITHMETIC: _Operators = {
     ast.Add: ("+", operator.add),
     ast.Sub: ("-", operator.sub),
     ast.Mult: ("*", operator.mul),
@@ -30,14 +31,14 @@ _ARITHMETIC = {
     ast.Mod: ("%", operator.mod),
     ast.Pow: ("**", operator.pow),
 }
-_BITWISE = {
+_BITWISE: _Operators = {
     ast.BitAnd: ("&", operator.and_),
     ast.BitOr: ("|", operator.or_),
     ast.BitXor: ("^", operator.xor),
     ast.LShift: ("<<", operator.lshift),
     ast.RShift: (">>", operator.rshift),
 }
-_COMPARISONS = {
+_COMPARISONS: _Operators = {
     ast.Eq: ("==", operator.eq),
     ast.NotEq: ("!=", operator.ne),
     ast.Lt: ("<", operator.lt),
@@ -45,7 +46,7 @@ _COMPARISONS = {
     ast.Gt: (">", operator.gt),
     ast.GtE: (">=", operator.ge),
 }
-_BINARY: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
+_BINARY: _Operators = {
     **_ARITHMETIC,
     **_BITWISE,
     **_COMPARISONS,
