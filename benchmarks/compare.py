@@ -30,7 +30,8 @@ def result_of(*command: object) -> dict:
     began = time.perf_counter()
     words = [str(word) for word in command]
     done = subprocess.run(words, stdout=subprocess.PIPE, check=True, env=JAX_CACHE | os.environ)
-    result = json.loads(done.stdout.splitlines()[-1]) | {"wall_s": time.perf_counter() - began}
+    lines = [line for line in done.stdout.splitlines() if line.startswith(b"{")]
+    result = json.loads(lines[-1]) | {"wall_s": time.perf_counter() - began}
     print(*words[1:], json.dumps(result), file=sys.stderr, flush=True)
     return result
 

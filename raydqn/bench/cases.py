@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -59,7 +60,7 @@ class _Bench:
             yield Case(name, 1, "s", partial(self._launch, arguments))
         for env, algo in _TRAININGS:
             yield from self._trainings(env, algo)
-        for episodes in (300, 300_000):
+        for episodes in (300, 300_000 if self.device == "cuda" else 10_000):
             yield Case("evaluate arcade", episodes, "episodes/s", partial(self._evaluate, episodes))
         for count in (1, 30_000):
             yield Case("policy.act", count, "actions/s", partial(self._act, count))
@@ -104,7 +105,8 @@ class _Bench:
         from raydqn.cli import main
 
         path = self.scratch / "demos.npz"
-        main(["record", str(self._arcade), "--out", str(path)])
+        with redirect_stdout(None):
+            main(["record", str(self._arcade), "--out", str(path)])
         return path
 
     def _each(self, work: Callable[[], object]) -> float:
@@ -146,7 +148,7 @@ class _Bench:
 
 
 def _with_peak_memory(measure: Callable[[], float], device: str) -> tuple[float, int]:
-    """On a CPU the memory is the whole process's, with its libraries."""
+    """On a CPU the memory is the whole process's, with what earlier rows compiled."""
     gc.collect()
     if device == "cuda":
         torch.cuda.empty_cache()
