@@ -12,6 +12,7 @@ from raydqn.checkpoints import Checkpoint
 from raydqn.cli import main
 
 RAYDQN = ["--", "python", "-m", "raydqn"]
+SESSION = "ray/session_[0-9]*"  # not session_latest: each starting driver replaces that link
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def test_a_job_from_a_checkout_learns(cluster, tmp_path):
     job = cluster.job("submit", *folder, *RAYDQN, "train", "arcade", *flags(settings), cwd=CHECKOUT)
     assert job.returncode == 0, job.stdout
     assert raydqn.evaluate(run.path, 2000)["metrics"]["win_rate"] > 0.85
-    (copy,) = cluster.folder.glob("ray/session_latest/runtime_resources/working_dir_files/*/raydqn")
+    (copy,) = cluster.folder.glob(f"{SESSION}/runtime_resources/working_dir_files/*/raydqn")
     assert (copy / "training.py").exists() and not (copy.parent / ".gitignore").exists()
     progress = [line for line in job.stdout.splitlines() if "steps/s" in line]
     assert progress and all(line.isascii() and line.isprintable() for line in progress)
@@ -46,7 +47,7 @@ def test_a_users_job_saves_to_a_uri_when_it_is_stopped(cluster, tmp_path, monkey
     patient = '--runtime-env-json={"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "120"}}'
     submit = ["--working-dir=.", "--submission-id=mine", "--no-wait", patient, *RAYDQN, *train]
     assert cluster.job("submit", *submit, cwd=home).returncode == 0
-    (log,) = until(lambda: list(cluster.folder.glob("ray/session_latest/logs/job-driver-mine.log")))
+    (log,) = until(lambda: list(cluster.folder.glob(f"{SESSION}/logs/job-driver-mine.log")))
     until(lambda: "greedy return 4" in log.read_text() or "rror" in log.read_text())
     assert cluster.job("stop", "mine").returncode == 0
 
