@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from raydqn.algorithms import Algorithm, algorithm_for
 from raydqn.calibration import calibrated
 from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
@@ -26,7 +24,6 @@ from raydqn.layouts.blueprint import move_files
 from raydqn.layouts.inline import inline_layout
 from raydqn.layouts.ray_start import connected, job_folder, uses_own_ray
 from raydqn.layouts.seats import check_seats
-from raydqn.learner.networks import build_network
 from raydqn.run_folder import Run
 from raydqn.settings import build, flatten, layer, read_toml, to_dict, with_presets
 from raydqn.tensorboard_log import tensorboard_log
@@ -126,7 +123,7 @@ def checked_algorithm(config: Config) -> Algorithm:
     if config.tensorboard:
         require("tensorboard", "--tensorboard")
     check_seats(config)
-    _scores_network(algorithm)
+    algorithm.policy()
     algorithm.check(_is_local(config))
     return algorithm
 
@@ -183,12 +180,6 @@ def _anchored(path: Path) -> Path:
     return path.relative_to(folder) if folder and path.is_relative_to(folder) else path
 
 
-def _scores_network(algorithm: Algorithm) -> torch.nn.Module:
-    spaces = algorithm.spaces
-    with torch.random.fork_rng(devices=[]):
-        return build_network(algorithm.config.network, spaces.observation, spaces.actions)
-
-
 def _first_start(algorithm: Algorithm) -> Start:
     config = algorithm.config
     if not config.init:
@@ -199,7 +190,7 @@ def _first_start(algorithm: Algorithm) -> Start:
 
 
 def _check_weights(algorithm: Algorithm, checkpoint: Checkpoint, name: str) -> None:
-    network = _scores_network(algorithm).state_dict()
+    network = algorithm.policy().network.state_dict()
     wanted = {POLICY_PREFIX + key: t.shape for key, t in network.items() if t.is_floating_point()}
     stored = {key: array.shape for key, array in checkpoint.policy_only().tensors.items()}
     if stored != wanted:

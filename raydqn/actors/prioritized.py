@@ -1,7 +1,8 @@
-"""DQN's replay: a ring of packed transitions, sampled in proportion to their priorities."""
+"""A ring of packed transitions, sampled in proportion to their priorities."""
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,14 +18,14 @@ from raydqn.kernels.intrinsics import atomic_add, atomic_max
 from raydqn.kernels.random import derive, uniform
 from raydqn.kernels.records import WORD, Records
 from raydqn.kernels.spaces import Spaces
-from raydqn.learner.transitions import FEEDBACK, dqn_insertion, dqn_sample, dqn_transition
+from raydqn.learner.transitions import FEEDBACK, dqn_transition, insertion_of, sample_of
 
 _TREE_BYTES = 5  # for each slot: a leaf, and its share of the sums
 _STALE_COUNTERS = 256  # spread out, so that GPU threads do not queue at one
 
 
-def check_fits(config: ReplayConfig, spaces: Spaces, device: torch.device) -> None:
-    needed = config.capacity * (dqn_transition(spaces).itemsize + _TREE_BYTES)
+def check_fits(config: ReplayConfig, transition: np.dtype[Any], device: torch.device) -> None:
+    needed = config.capacity * (transition.itemsize + _TREE_BYTES)
     require_memory(needed, device, "lower replay.capacity")
 
 
@@ -40,14 +41,16 @@ class PrioritizedReplay(Replay):
         batch_size: int,
         burst: int,
         key: int = 0,
+        transition: np.dtype[Any] | None = None,  # DQN's by default
     ) -> None:
-        check_fits(config, spaces, device)
-        super().__init__(dqn_insertion(spaces), frame_count, spaces, device)
+        transition = transition or dqn_transition(spaces)
+        check_fits(config, transition, device)
+        super().__init__(insertion_of(transition), frame_count, spaces, device)
         self.config = config
-        self.memory = Records.zeros(dqn_transition(spaces), config.capacity, device)
+        self.memory = Records.zeros(transition, config.capacity, device)
         self.tree = SumTree(config.capacity, device)
         self.inserted = 0  # ever, so ticket t lives in slot t % capacity until it is overwritten
-        self.batch = Records.zeros(dqn_sample(spaces), batch_size * burst, device)
+        self.batch = Records.zeros(sample_of(transition), batch_size * burst, device)
         self._feedback = Records.zeros(FEEDBACK, len(self.batch), device)
         self._batch_size = batch_size
         self._key = key

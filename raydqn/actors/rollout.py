@@ -15,6 +15,7 @@ from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import LateReader, captured, upload
 from raydqn.kernels.random import derive, uniform
 from raydqn.kernels.records import Records, copy_array
+from raydqn.kernels.spaces import Observation
 from raydqn.learner.config import DQNConfig, LearningConfig, NetworkConfig, PPOConfig
 from raydqn.learner.dqn import dqn_weights, td_target
 from raydqn.learner.optimizer import anneal
@@ -42,6 +43,8 @@ class Identity:
 class Rollout:
     """Record `step * lanes + lane` of a frame is that environment's transition at that step."""
 
+    capturable = True  # false when `play` reads from the device, which no graph can
+
     def __init__(
         self,
         envs: Batch,
@@ -50,6 +53,7 @@ class Rollout:
         config: RolloutConfig,
         learning: LearningConfig,
         identity: Identity,
+        inputs: Observation | None = None,  # of the network, if not the observation
     ) -> None:
         self.envs = envs
         self.weights = weights
@@ -58,7 +62,7 @@ class Rollout:
         self.sender = f"{identity.index}:{identity.key:x}"
         self.version = 0
         self.records = Records.zeros(dtype, config.steps * envs.lanes, envs.device)
-        self.scores = weights.runner("scores", envs.spaces.observation)
+        self.scores = weights.runner("scores", inputs or envs.spaces.observation)
         self._actions = torch.zeros(envs.lanes, dtype=torch.int64, device=envs.device)
         self._last = torch.zeros(len(self.records), dtype=torch.bool, device=envs.device)
         self._key = torch.zeros(1, dtype=torch.int64, device=envs.device)  # of this frame's draws
@@ -73,7 +77,7 @@ class Rollout:
     def prepare(self) -> None:
         """Compile, and capture a whole rollout as one CUDA graph."""
         self.envs.reset(self._seeds)
-        self._captured = captured(self.play, self.envs.device)
+        self._captured = captured(self.play, self.envs.device, self.capturable)
         self.envs.reset(self._seeds)
 
     def receive(self, values: Tensor, version: int, progress: float) -> None:

@@ -9,6 +9,8 @@ from raydqn.environments import make_batch
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import Learner
+from raydqn.learner.policy import Policy
+from raydqn.policies import policy_for
 
 
 class Algorithm:
@@ -20,6 +22,10 @@ class Algorithm:
 
     def check(self, local: bool) -> None:
         """Refuse settings that cannot work. `local`: every role will run on this machine."""
+
+    def policy(self) -> Policy:
+        """One with fresh weights, of the kind that the learner trains."""
+        return policy_for(self.config, self.spaces)
 
     def learner(self) -> Learner:
         raise NotImplementedError

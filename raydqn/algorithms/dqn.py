@@ -7,6 +7,7 @@ from raydqn.algorithms.base import Algorithm
 from raydqn.kernels.errors import RaydqnError
 from raydqn.learner.base import Learner
 from raydqn.learner.dqn import DQN
+from raydqn.learner.transitions import dqn_transition
 
 
 class DQNAlgorithm(Algorithm):
@@ -18,7 +19,7 @@ class DQNAlgorithm(Algorithm):
                 f"and one frame of rollout.envs x rollout.steps ({self.config.frame_count})"
             )
         if local:
-            check_fits(replay, self.spaces, self.device("replay"))
+            check_fits(replay, dqn_transition(self.spaces), self.device("replay"))
 
     def learner(self) -> Learner:
         return DQN(self.config.dqn, self.config.network, self.spaces, self.device())

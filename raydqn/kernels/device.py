@@ -103,9 +103,11 @@ def upload(target: torch.Tensor, source: torch.Tensor) -> None:
     target.copy_(source, non_blocking=target.is_cuda)
 
 
-def captured(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
+def captured(
+    work: Callable[[], None], device: torch.device, capturable: bool = True
+) -> Callable[[], None]:
     """`work` as one CUDA graph. On either device it runs once now, so that all is compiled."""
-    if device.type != "cuda":
+    if device.type != "cuda" or not capturable:
         work()
         return work
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)

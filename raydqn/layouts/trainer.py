@@ -15,7 +15,6 @@ from raydqn.kernels.device import finish
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.evaluation import Evaluator, evaluation_lanes
-from raydqn.learner.policy import Policy
 
 if TYPE_CHECKING:  # the inline layout does without Ray
     from raydqn.layouts.team import Team
@@ -42,7 +41,7 @@ class Trainer:
             return  # the first learner evaluates for all
         lanes = evaluation_lanes(config.eval.episodes, self.device)
         envs = make_batch(config.env, config.options, lanes, self.device)
-        self._evaluator = Evaluator(envs, Policy(algorithm.spaces, config.network))
+        self._evaluator = Evaluator(envs, algorithm.policy())
 
     def run(self, elapsed: float, seconds: float, advance: Callable[[], None]) -> Report:
         """Call `advance`, which feeds `learn`, until the time or the budget is used."""

@@ -81,8 +81,7 @@ class GradientLearner(Learner):
     def prepare(self) -> None:
         """Compile and capture, on a batch that is valid and that changes nothing."""
         before = {name: tensor.clone() for name, tensor in self.tensors().items()}
-        device = self.weights.device if self.capturable else torch.device("cpu")
-        self._captured = captured(self.burst, device)
+        self._captured = captured(self.burst, self.weights.device, self.capturable)
         for name, tensor in self.tensors().items():
             tensor.copy_(before[name])
         self.weights.changed()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from raydqn.kernels.batch import is_legal
 from raydqn.kernels.records import Fields, Records, schema
-from raydqn.kernels.spaces import Spaces, index_dtype
+from raydqn.kernels.spaces import Observation, Spaces, index_dtype
 
 FEEDBACK = schema({"ticket": "int64", "error": "float32"})
 
@@ -18,14 +18,28 @@ def dqn_transition(spaces: Spaces) -> np.dtype[Any]:
     return schema({**_common(spaces), "next_mask": ("uint8", spaces.mask_bytes)})
 
 
-def dqn_insertion(spaces: Spaces) -> np.dtype[Any]:
+def insertion_of(transition: np.dtype[Any]) -> np.dtype[Any]:
     """A negative `error` asks for the highest priority so far."""
-    return schema({"error": "float32"}, after=dqn_transition(spaces))
+    return schema({"error": "float32"}, after=transition)
+
+
+def sample_of(transition: np.dtype[Any]) -> np.dtype[Any]:
+    """`odds` is the chance of this draw over a uniform one's; `ticket` counts insertions."""
+    return schema({"ticket": "int64", "odds": "float32"}, after=transition)
+
+
+def dqn_insertion(spaces: Spaces) -> np.dtype[Any]:
+    return insertion_of(dqn_transition(spaces))
 
 
 def dqn_sample(spaces: Spaces) -> np.dtype[Any]:
-    """`odds` is the chance of this draw over a uniform one's; `ticket` counts insertions."""
-    return schema({"ticket": "int64", "odds": "float32"}, after=dqn_transition(spaces))
+    return sample_of(dqn_transition(spaces))
+
+
+def afterstate_transition(afterstate: Observation) -> np.dtype[Any]:
+    """`obs` is the afterstate in which `action` was played, and `target` its lambda-return."""
+    fields = {"obs": (afterstate.dtype, afterstate.size), "action": "int32", "target": "float32"}
+    return schema(fields)
 
 
 def ppo_transition(spaces: Spaces) -> np.dtype[Any]:
