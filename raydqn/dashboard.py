@@ -3,17 +3,13 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
-
-from rich.console import Console
-from rich.live import Live
-from rich.panel import Panel
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Any
 
 from raydqn.config import Config
 from raydqn.run_folder import Run
+
+if TYPE_CHECKING:  # rich is slow to import, and only a terminal needs it
+    from rich.panel import Panel
 
 _LINE_SECONDS = 2.0
 _BARS = "▁▂▃▄▅▆▇█"
@@ -29,6 +25,10 @@ def dashboard(run: Run, config: Config, quiet: bool) -> Iterator[Callable[[dict[
     title = f"{name}: {config.algo} on {config.device}, {config.layout} layout"
     view = _View(title, run)
     if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
         starting = Text(f"{title}: starting")
         with Live(starting, console=Console(stderr=True), auto_refresh=False) as live:
             yield lambda record: live.update(view.panel(record), refresh=True)
@@ -73,7 +73,12 @@ class _View:
             self.printed_at = record["train_seconds"]
             print(f"{record['progress']:4.0%}  {figures}", file=sys.stderr, flush=True)
 
-    def panel(self, record: dict[str, Any]) -> Panel:
+    def panel(self, record: dict[str, Any]) -> "Panel":
+        from rich.panel import Panel
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
         table = Table.grid(padding=(0, 2))
         table.add_column(style="dim")
         table.add_column(justify="right", style="bold", min_width=10)
