@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from raydqn.kernels.commands import CommandBatch
     from raydqn.kernels.environment import Environment, play, state
     from raydqn.kernels.errors import RaydqnError
+    from raydqn.kernels.searchable import Searchable
     from raydqn.kernels.spaces import Categories, Flags, Values, get_flag, set_flag
     from raydqn.learner.policy import Policy
     from raydqn.run_folder import Run
@@ -25,6 +26,7 @@ _EXPORTS = {
     "kernels.commands": ("CommandBatch",),
     "kernels.environment": ("Environment", "play", "state"),
     "kernels.errors": ("RaydqnError",),
+    "kernels.searchable": ("Searchable",),
     "kernels.spaces": ("Categories", "Flags", "Values", "get_flag", "set_flag"),
     "learner.policy": ("Policy",),
     "run_folder": ("Run",),
@@ -38,6 +40,7 @@ __all__ = [
     "Policy",
     "RaydqnError",
     "Run",
+    "Searchable",
     "Values",
     "evaluate",
     "get_flag",

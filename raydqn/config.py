@@ -6,6 +6,7 @@ from typing import Any, Literal
 from raydqn.actors.config import ReplayConfig, RolloutConfig
 from raydqn.kernels.options import option
 from raydqn.layouts.config import ClusterConfig
+from raydqn.learner.afterstate_config import AfterstateConfig
 from raydqn.learner.config import DQNConfig, NetworkConfig, PPOConfig
 from raydqn.learner.gail_config import GAILConfig
 from raydqn.learner.tabular_config import TabularConfig
@@ -27,7 +28,7 @@ class EvalConfig:
 @dataclass(frozen=True)
 class Config:
     env: str = option("", "a built-in name, file.py:Name, module:Name or gym:ID")
-    algo: Literal["dqn", "ppo", "gail", "tabular"] = option("dqn", "the algorithm")
+    algo: Literal["dqn", "ppo", "gail", "afterstate", "tabular"] = option("dqn", "the algorithm")
     device: Literal["auto", "cpu", "cuda"] = option("auto", "where the learner runs")
     layout: Literal["ray", "inline"] = option("ray", "Ray actors, or one process without Ray")
     actors: int = option(1, "rollout actors", 1, 4096)
@@ -48,6 +49,7 @@ class Config:
     dqn: DQNConfig = field(default_factory=DQNConfig)
     ppo: PPOConfig = field(default_factory=PPOConfig)
     gail: GAILConfig = field(default_factory=GAILConfig)
+    afterstate: AfterstateConfig = field(default_factory=AfterstateConfig)
     tabular: TabularConfig = field(default_factory=TabularConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 

@@ -12,17 +12,33 @@ from raydqn.kernels.batch import Batch, Seeds
 from raydqn.kernels.device import choose_device
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.spaces import Spaces
+from raydqn.learner.afterstate_config import SEARCH_WIDTH
 from raydqn.learner.evaluation import Evaluator, evaluation_lanes
 from raydqn.learner.policy import Policy
+from raydqn.learner.search_policy import SearchPolicy
+from raydqn.policies import policy_for
 from raydqn.settings import build, flatten
 
 _FIGURES = ("episodes", "return_mean", "return_ci95", "length_mean")
 _GYM_LANES = 32
 
 
-def load(policy: str | Path, device: str = "cpu") -> Policy:
-    """The policy in a run folder (its best checkpoint), a checkpoint, or `builtin:NAME`."""
-    return open_policy(policy)[0].to(choose_device(device))
+def load(
+    policy: str | Path, device: str = "cpu", depth: int = 1, width: int = SEARCH_WIDTH
+) -> Policy:
+    """The policy in a run folder (its best checkpoint), a checkpoint, or `builtin:NAME`.
+
+    An afterstate policy searches `depth` moves ahead, following the `width` likeliest actions.
+    """
+    return searching(open_policy(policy)[0], depth, width).to(choose_device(device))
+
+
+def searching(policy: Policy, depth: int, width: int) -> Policy:
+    if isinstance(policy, SearchPolicy):
+        policy.look_ahead(depth, width)
+    elif depth != 1:
+        raise RaydqnError("a depth other than 1 needs a policy trained with --algo afterstate")
+    return policy
 
 
 def open_policy(reference: str | Path) -> tuple[Policy, Config]:
@@ -31,8 +47,7 @@ def open_policy(reference: str | Path) -> tuple[Policy, Config]:
     if not checkpoint.spaces:
         raise RaydqnError(f"{reference} holds a replay, not a policy")
     config = build(Config, flatten(checkpoint.config))
-    with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
-        policy = Policy(Spaces.from_json(checkpoint.spaces), config.network)
+    policy = policy_for(config, Spaces.from_json(checkpoint.spaces))
     weights = checkpoint.policy_only().tensors.items()
     policy.take({name.removeprefix(POLICY_PREFIX): torch.from_numpy(t) for name, t in weights})
     return policy, config
@@ -48,7 +63,12 @@ def open_playable(reference: str | Path) -> tuple[Policy, Config, Batch]:
 
 
 def evaluate(
-    policy: str | Path, episodes: int | None = None, seed: int = 0, device: str = "auto"
+    policy: str | Path,
+    episodes: int | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    depth: int = 1,
+    width: int = SEARCH_WIDTH,
 ) -> dict[str, Any]:
     """Play greedily on block `seed` of the evaluation seeds, where a block has `episodes`."""
     loaded, config, sample = open_playable(policy)
@@ -59,6 +79,6 @@ def evaluate(
     lanes = min(episodes, _GYM_LANES) if is_gym(config.env) else evaluation_lanes(episodes, where)
     envs = make_batch(config.env, config.options, lanes, where)
     seeds = Seeds(0, EVALUATION_SEEDS, seed * episodes % EVALUATION_SEEDS)
-    figures = Evaluator(envs, loaded)(seeds, episodes)
+    figures = Evaluator(envs, searching(loaded, depth, width))(seeds, episodes)
     result = {name: figures.pop(name) for name in _FIGURES}
     return {**result, "metrics": {**figures, **envs.report(loaded.act)}}

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from raydqn.kernels.batch import Batch, Seeds
-from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import finish
 from raydqn.kernels.errors import RaydqnError
 from raydqn.learner.policy import Policy
-from raydqn.learner.transitions import best_action
 
 Player = Callable[
     [], Tensor
@@ -28,12 +26,8 @@ class Greedy:
         self.actions = torch.zeros(envs.lanes, dtype=torch.int64, device=envs.device)
 
     def __call__(self) -> Tensor:
-        self._choose(self.envs.lanes, self.policy.network(self.policy.encoder(self.envs.obs)))
+        self.policy.choose(self.envs, self.actions)
         return self.actions
-
-    @kernel
-    def _choose(self, lane: int, scores: Tensor) -> None:
-        self.actions[lane] = best_action(scores, self.envs.mask, lane)
 
 
 def play_out(envs: Batch, player: Player, first_seed: int) -> Iterator[tuple[Tensor, Tensor]]:

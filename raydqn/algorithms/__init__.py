@@ -11,6 +11,7 @@ _CLASSES = {
     "dqn": "DQNAlgorithm",
     "ppo": "PPOAlgorithm",
     "gail": "GAILAlgorithm",
+    "afterstate": "AfterstateAlgorithm",
     "tabular": "TabularAlgorithm",
 }
 

@@ -47,4 +47,4 @@ def fingerprint(checkpoint: Checkpoint) -> str:
 
 
 def _logits(policy: Policy, stored: np.ndarray) -> np.ndarray:
-    return policy.network(policy.encoder(torch.from_numpy(stored))).numpy()
+    return policy.stored_scores(torch.from_numpy(stored)).numpy()

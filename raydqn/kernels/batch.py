@@ -87,11 +87,17 @@ class Games(Table):
             -(-field.dtype.itemsize * math.prod(field.shape) // 8) for field in fields.values()
         ]
         # Each game's state is contiguous, so that it can be cleared, copied and stored whole.
-        self._words = torch.zeros((lanes, sum(sizes)), dtype=torch.int64, device=device)
-        for (name, field), words in zip(fields.items(), self._words.split(sizes, 1), strict=True):
-            column = words.view(torch_dtype(field.dtype))[:, : math.prod(field.shape)]
-            setattr(self, name, column.unflatten(1, field.shape) if field.shape else column[:, 0])
+        # Views of fewer than two rows would get other strides, which compiled code relies on.
+        block = torch.zeros((max(lanes, 2), sum(sizes)), dtype=torch.int64, device=device)
+        self._words = block[:lanes]
+        for (name, field), words in zip(fields.items(), block.split(sizes, 1), strict=True):
+            flat = words.view(torch_dtype(field.dtype))[:, : math.prod(field.shape)]
+            column = flat.unflatten(1, field.shape) if field.shape else flat[:, 0]
+            setattr(self, name, column[:lanes])
         self._layout = (id(env), self._words.device)
+
+    def __len__(self) -> int:
+        return len(self._words)
 
 
 class CompiledBatch(Batch):
@@ -125,6 +131,10 @@ class CompiledBatch(Batch):
 
     def step(self, actions: torch.Tensor) -> None:
         self._step(self.lanes, actions)
+
+    def playing(self) -> torch.Tensor:
+        """The lanes that have not played their last episode."""
+        return (self._episode < self._plan[4]).nonzero()[:, 0]
 
     def report(self, act: Act) -> dict[str, float]:
         return self.env.report(act)

@@ -1,13 +1,10 @@
 """Greedy play on a fixed set of seeds."""
 
 import torch
-from torch import Tensor
 
 from raydqn.kernels.batch import Batch, Seeds, summarize
-from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import captured, finish
 from raydqn.learner.policy import Policy
-from raydqn.learner.transitions import best_action
 
 _STEPS_BETWEEN_LOOKS = {"cpu": 4, "cuda": 32}
 _MOST_LANES = {"cpu": 1024, "cuda": 2**17}
@@ -24,8 +21,8 @@ class Evaluator:
         self.envs = envs
         self.policy = policy.to(envs.device)
         self._actions = torch.zeros(envs.lanes, dtype=torch.int64, device=envs.device)
-        envs.reset(Seeds())
-        self._play = captured(self._steps, envs.device)
+        envs.reset(Seeds(), 1)
+        self._play = captured(self._steps, envs.device, policy.capturable)
 
     def __call__(self, seeds: Seeds, episodes: int) -> dict[str, float]:
         self.envs.reset(seeds, episodes)
@@ -37,10 +34,5 @@ class Evaluator:
     def _steps(self) -> None:
         envs, policy = self.envs, self.policy
         for _ in range(_STEPS_BETWEEN_LOOKS[envs.device.type]):
-            _choose(envs.lanes, policy.network(policy.encoder(envs.obs)), envs.mask, self._actions)
+            policy.choose(envs, self._actions)
             envs.step(self._actions)
-
-
-@kernel
-def _choose(lane: int, scores: Tensor, masks: Tensor | None, actions: Tensor) -> None:
-    actions[lane] = best_action(scores, masks, lane)

@@ -7,21 +7,30 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raydqn.kernels.batch import Batch
+from raydqn.kernels.compiler import kernel
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.parts import join, pick
-from raydqn.kernels.spaces import Categories, Spaces
+from raydqn.kernels.spaces import Categories, Observation, Spaces
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks import Encoder, build_network
+from raydqn.learner.transitions import best_action
 
 
 class Policy(nn.Module):
     """Greedy, in float32 and free of noise. `forward` is `act` for tensors, with no checks."""
 
-    def __init__(self, spaces: Spaces, config: NetworkConfig) -> None:
+    capturable = True  # whether a CUDA graph can hold `choose`
+
+    def __init__(
+        self, spaces: Spaces, config: NetworkConfig, ends: tuple[Observation, int] | None = None
+    ) -> None:
+        """`ends` are the network's input and its outputs, if not observations and actions."""
         super().__init__()
         self.spaces = spaces
-        self.encoder = Encoder(spaces.observation)
-        self.network = build_network(config, spaces.observation, spaces.actions)
+        inputs, outputs = ends or (spaces.observation, spaces.actions)
+        self.encoder = Encoder(inputs)
+        self.network = build_network(config, inputs, outputs)
         self.eval().requires_grad_(False)
 
     @property
@@ -43,6 +52,14 @@ class Policy(nn.Module):
     def scores(self, observations: Tensor) -> Tensor:
         """Q-values or logits for a batch of raw observations."""
         return self.network(self.encoder.raw(observations))
+
+    def stored_scores(self, stored: Tensor) -> Tensor:
+        """The same for observations as a batch holds them, with flags packed."""
+        return self.network(self.encoder(stored))
+
+    def choose(self, envs: Batch, actions: Tensor) -> None:
+        """Write each lane's best legal action."""
+        _choose(envs.lanes, self.stored_scores(envs.obs), envs.mask, actions)
 
     def legal_scores(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
         scores = self.scores(observations)
@@ -94,3 +111,8 @@ class Policy(nn.Module):
             wanted = ", ".join(map(str, ("batch", *shape)))
             raise RaydqnError(f"{name} must have shape ({wanted}), not {tuple(batch.shape)}")
         return batch
+
+
+@kernel
+def _choose(lane: int, scores: Tensor, masks: Tensor | None, actions: Tensor) -> None:
+    actions[lane] = best_action(scores, masks, lane)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from raydqn.kernels.environment import state
+from raydqn.kernels.envs.drop7.afterstate import CELL_BYTES, write_afterstate
 from raydqn.kernels.envs.drop7.board import (
     CELLS,
     CRACKED,
@@ -23,23 +24,34 @@ from raydqn.kernels.envs.drop7.chance import dealt_disc, reveal_key, revealed_di
 from raydqn.kernels.envs.drop7.rules import (
     MOVES_PER_RISE,
     RISE_POINTS,
+    Reveal,
     first_board,
     is_open,
     is_over,
     move,
 )
-from raydqn.kernels.envs.drop7.views import VIEW_BYTES, VIEWS, write_views
+from raydqn.kernels.envs.drop7.views import (
+    VIEW_BYTES,
+    VIEWS,
+    read_position,
+    upright,
+    write_position,
+    write_views,
+)
+from raydqn.kernels.searchable import Searchable
 from raydqn.kernels.spaces import Flags
 from raydqn.kernels.starts import TRAINING_SEEDS, Restartable
 
 _GLYPHS = "·1234567█▒"
+_TIE_BREAK = 1e-9  # a search's cost for each column, so that mirror images break ties alike
 
 
-class Drop7(Restartable):
+class Drop7(Restartable, Searchable):
     """The reward is the points gained over 17,000, plus whichever of the bonuses are set."""
 
     observation = Flags(8 * VIEWS * VIEW_BYTES)
-    actions = SIZE
+    afterstate = Flags(8 * CELLS * CELL_BYTES, axes=(SIZE, SIZE, 8 * CELL_BYTES))
+    actions = deals = SIZE
     tracked = {"score_mean": "score", "clears_mean": "clears", "reveals_mean": "reveals"}
     snapshot_size = CELLS + 2
 
@@ -60,6 +72,7 @@ class Drop7(Restartable):
         starts: str = "",
         start_share: float = 0.5,
         starts_from_seed: int = TRAINING_SEEDS,
+        views: bool = True,
     ) -> None:
         if max_steps < 1:
             raise ValueError("max_steps must be at least 1")
@@ -69,6 +82,7 @@ class Drop7(Restartable):
         self.reveal_reward = reveal_reward
         self.survival_reward = survival_reward
         self.ending_reward = ending_reward
+        self.views = views
 
     @property
     def board(self) -> Board:
@@ -90,16 +104,17 @@ class Drop7(Restartable):
     def step(self, action: int) -> tuple[float, bool]:
         if not (0 <= action < SIZE and self.legal(action)):
             raise ValueError("that column is not open")
-        key = reveal_key(self.seed, self.steps)
-        board, phase, tally = move(
-            self.board, self.disc, self.phase, int(action), revealed_disc, key
-        )
+        reward, over = self._drop(int(action), revealed_disc, reveal_key(self.seed, self.steps))
+        if not over:
+            self.disc = dealt_disc(self.seed, self.steps + 1)
+        return reward, over
+
+    def _drop(self, column: int, reveal: Reveal, key: Any) -> tuple[float, bool]:
+        board, phase, tally = move(self.board, self.disc, self.phase, column, reveal, key)
         points, clears, reveals, _ = tally
         over = is_over(board, phase)
         self.planes[:] = board
         self.phase = phase
-        if not over:
-            self.disc = dealt_disc(self.seed, self.steps + 1)
         self.score += points
         self.clears += clears
         self.reveals += reveals
@@ -111,7 +126,28 @@ class Drop7(Restartable):
 
     def observe(self, out: Any) -> None:
         # A blocked rise leaves phase 0, from which no move can be simulated.
-        write_views(out, self.board, self.disc, max(self.phase, 1))
+        if self.views:
+            write_views(out, self.board, self.disc, max(self.phase, 1))
+        else:
+            write_position(out, self.board, self.disc, max(self.phase, 1))
+
+    def recall(self, observation: Any) -> None:
+        board, self.disc, self.phase = read_position(observation)
+        self.planes[:] = board
+
+    def simulate(self, action: int) -> tuple[float, bool]:
+        """Mirror images play the same move on the same board, and so meet the same luck."""
+        board, flipped = upright(self.board)
+        self.planes[:] = board
+        column = SIZE - 1 - action if flipped else action
+        reward, over = self._drop(column, _imagined_disc, self)
+        return reward - _TIE_BREAK * column, over
+
+    def deal(self, index: int) -> None:
+        self.disc = index + 1
+
+    def observe_afterstate(self, out: Any) -> None:
+        write_afterstate(out, self.board, self.phase)
 
     def snapshot(self, out: Any) -> None:
         """The 49 cell codes, the disc and the phase. Mirror images give the same snapshot."""
@@ -152,3 +188,7 @@ class Drop7(Restartable):
         return "\n".join(
             [f"score {self.score:,}", f"next {self.disc}, rise in {self.phase}", *rows]
         )
+
+
+def _imagined_disc(game: Drop7, opened: int) -> int:
+    return game.randint(1, SIZE)

@@ -9,6 +9,7 @@ from typing import Any
 
 from raydqn.kernels.envs.drop7.board import (
     BLANK,
+    CRACKED,
     SIZE,
     TOP,
     Board,
@@ -38,13 +39,13 @@ PLANES = BLANK + 4
 VIEWS = SIZE + 1
 _MOVE_NOTES, _CHANCE_NOTES, _PROSPECT_NOTES = 6, 5, 2 * SIZE + 5
 VIEW_BYTES = PLANES * SIZE + _MOVE_NOTES + _CHANCE_NOTES + _PROSPECT_NOTES
+_PRESENT = SIZE * VIEW_BYTES
+_FIRST_COLUMN = PLANES * SIZE + 1  # the first view's column, which tells whether all are mirrored
 _NO_NUMBERS = -1  # in place of a sample: covers open as blanks
 
 
 def write_views(out: Any, board: Board, disc: int, phase: int) -> None:
-    flipped = _leans_right(board)
-    if flipped:
-        board = mirrored(board)
+    board, flipped = upright(board)
     for view in range(VIEWS):
         column = SIZE - 1 - view if flipped else view
         shown, left, clears, hits, points = board, phase, 0, 0, 0
@@ -73,6 +74,45 @@ def write_views(out: Any, board: Board, disc: int, phase: int) -> None:
         _write_prospects(out, at, shown, left)
 
 
+def write_position(out: Any, board: Board, disc: int, phase: int) -> None:
+    """Only those flags of `write_views` that `read_position` needs. The rest are zero."""
+    board, flipped = upright(board)
+    out[:] = 0
+    at = _write_planes(out, _PRESENT, board)
+    out[at], out[at + 1], out[_FIRST_COLUMN] = 1 << phase, 1 << disc - 1, 1 << (SIZE - 1) * flipped
+
+
+def read_position(flags: Any) -> tuple[Board, int, int]:
+    """The board, the disc and the phase."""
+    board = 0, 0, 0, 0
+    for plane in range(CRACKED):
+        for column in range(SIZE):
+            cells = int(flags[_PRESENT + plane * SIZE + column]) & 127
+            board = put(board, cells << 8 * column, plane + 1)
+    at = _PRESENT + PLANES * SIZE
+    disc, phase = int(flags[at + 1]).bit_length(), (int(flags[at]) & 63).bit_length() - 1
+    if not (1 <= disc <= SIZE and phase >= 1):
+        raise ValueError("these flags are not an observation of Drop7")
+    return (board if flags[_FIRST_COLUMN] == 1 else mirrored(board)), disc, phase
+
+
+def upright(board: Board) -> tuple[Board, bool]:
+    """The one of a board and its mirror image that leans left, and whether that is the image."""
+    moment = 0
+    for column in range(SIZE):
+        moment += (column - SIZE // 2) * height(occupied(board), column)
+    flipped = moment > 0 or (moment == 0 and canonical(board)[1])
+    return (mirrored(board) if flipped else board), flipped
+
+
+def about_to_match(board: Board) -> tuple[int, int]:
+    """The discs that a drop into some column would match, and those that the rise would."""
+    by_a_drop = 0
+    for column in range(SIZE):
+        by_a_drop |= matching(put(board, landing(occupied(board), column), BLANK))
+    return by_a_drop, matching(risen(_without_top_row(board))) >> 1
+
+
 def _try(
     board: Board, disc: int, phase: int, column: int, sample: int
 ) -> tuple[Board, int, int, int, int]:
@@ -91,19 +131,9 @@ def _hits_needed(board: Board) -> int:
     return covers(board).bit_count() + (covers(board) & ~board[0]).bit_count()
 
 
-def _leans_right(board: Board) -> bool:
-    moment = 0
-    for column in range(SIZE):
-        moment += (column - SIZE // 2) * height(occupied(board), column)
-    return moment > 0 or (moment == 0 and canonical(board)[1])
-
-
 def _write_planes(out: Any, at: int, board: Board) -> int:
     """A plane for each code, and four for discs: above their runs, and about to match."""
-    cells, by_a_drop = occupied(board), 0
-    for column in range(SIZE):
-        by_a_drop |= matching(put(board, landing(cells, column), BLANK))
-    by_the_rise = matching(risen(_without_top_row(board))) >> 1
+    cells, (by_a_drop, by_the_rise) = occupied(board), about_to_match(board)
     above = exceeding(board, column_runs(cells)), exceeding(board, row_runs(cells))
     for plane in range(PLANES):
         if plane < BLANK:

@@ -1,0 +1,55 @@
+"""Environments whose moves a player can try out before it plays one."""
+
+from typing import Any
+
+from raydqn.kernels.environment import Environment, state
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.random import derive, shuffled, uniform
+from raydqn.kernels.spaces import Observation
+
+
+class Searchable(Environment):
+    """A search never touches the game. It plays copies that `recall` makes from an observation.
+
+    An *afterstate* is the position after a move, and before the chance event, if there is one,
+    that opens the next turn: a new card, tile or disc. Only `recall` must be written.
+    """
+
+    afterstate: Observation | None = None  # what the value network sees; None: the observation
+    deals = 1  # equally likely ways in which a turn can open
+
+    _sample: int = state(int)
+    _samples: int = state(int)  # 0 in a real game
+
+    def recall(self, observation: Any) -> None:
+        """Become the position that `observe` wrote. All state is zero when this is called."""
+        raise NotImplementedError("a searchable environment needs a recall method")
+
+    def simulate(self, action: int) -> tuple[float, bool]:
+        """`step`, as far as the afterstate. Chance must come from `self.random` and its kin."""
+        return self.step(action)
+
+    def deal(self, index: int) -> None:
+        """Open the next turn in the way numbered `index`."""
+
+    def observe_afterstate(self, out: Any) -> None:
+        """Write all of `afterstate`, which must not depend on the deal."""
+        self.observe(out)
+
+    def random(self) -> float:
+        """Over the samples of a move, each draw falls once in each equal part of [0, 1)."""
+        if not self._samples:
+            return Environment.random(self)
+        self._draws += 1
+        key = derive(self.seed, self._draws)
+        part = shuffled(key, self._sample, self._samples)
+        return (part + uniform(key, self._sample)) / self._samples
+
+
+def afterstate_of(env: Searchable) -> Observation:
+    name, afterstate = type(env).__name__, env.afterstate or env.observation
+    if not isinstance(afterstate, Observation):
+        raise RaydqnError(f"{name}.afterstate must be a Values, a Categories or a Flags")
+    if not isinstance(env.deals, int) or env.deals < 1:
+        raise RaydqnError(f"{name}.deals must be a whole number, 1 or more")
+    return afterstate

@@ -1,0 +1,23 @@
+"""Settings of afterstate learning."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from raydqn.kernels.options import option
+from raydqn.learner.config import LearningConfig
+
+SEARCH_WIDTH = 3
+
+
+@dataclass(frozen=True)
+class AfterstateConfig(LearningConfig):
+    batch_size: int = option(256, "samples in each update", 1, 2**24)
+    burst: int = option(16, "updates between two messages to the replay", 1, 1024)
+    samples: int = option(4, "outcomes averaged for a move that involves chance", 1, 256)
+    td_lambda: float = option(0.7, "0 looks one move ahead, and 1 to the frame's end", 0, 1)
+    epsilon: float = option(0.01, "share of the moves that are random", 0, 1)
+    noise_weighting: float = option(
+        1.0, "errors are divided by their target's deviation to this power", 0, 2
+    )
+    optimizer: Literal["adam", "muon"] = option("adam", "of the matrices; the rest use Adam")
+    weight_decay: float = option(0.02, "of the matrices that Muon trains", 0, 10)

@@ -1,0 +1,173 @@
+"""Batched expectimax, one level of the tree at a time, with a learned value at its leaves."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from raydqn.kernels.batch import Games
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.random import derive, mix
+from raydqn.kernels.records import copy_array, torch_dtype
+from raydqn.kernels.searchable import Searchable, afterstate_of
+from raydqn.learner.afterstate_config import AfterstateConfig
+
+_MOST_MOVES = {"cpu": 2**13, "cuda": 2**22}  # simulated at once, on each level
+_NETWORK_ROWS = {"cpu": (1, 256), "cuda": (1024, 65536)}  # a multiple of this, and at most that
+
+
+class Search:
+    """`network` maps stored afterstates to rows that begin with their value.
+
+    A move is a position's row times the number of actions, plus an action. The sizes of the levels
+    are read from the device, so a search cannot be part of a CUDA graph.
+    """
+
+    def __init__(
+        self, env: Searchable, network: Callable[[Tensor], Tensor], config: AfterstateConfig
+    ) -> None:
+        self.env = env
+        self.network = network
+        self.config = config
+        self.space = afterstate_of(env)
+
+    def recall(self, observations: Tensor) -> tuple[Games, Tensor]:
+        """Positions from stored observations, and the afterstates that they were dealt from."""
+        positions = Games(self.env, len(observations), observations.device)
+        _recall(len(positions), observations, positions)
+        afterstates = self._observe(positions)
+        _seed(len(positions), afterstates, positions)
+        return positions, afterstates
+
+    def action_values(self, positions: Games, depth: int = 1, width: int = 1) -> Tensor:
+        """Each action's expected return over `depth` moves, or minus infinity if it is illegal.
+
+        Only the `width` actions that look best at depth 1 go deeper. The rest count as illegal.
+        """
+        actions = self.env.actions
+        moves = torch.arange(len(positions) * actions, device=positions._words.device)
+        counts = self._simulate(positions, moves, torch.zeros_like(moves))[3]
+        values = self._back_up(positions, counts, lambda ends, _: self.value(self._observe(ends)))
+        if depth == 1:
+            return values
+        least = values.topk(min(width, actions)).values[:, -1:]
+        deeper = partial(self._expected_value, depth=depth - 1, width=width)
+        return self._back_up(positions, counts * (values >= least).flatten(), deeper)
+
+    def value(self, afterstates: Tensor) -> Tensor:
+        """Few and round sizes keep a GPU's matrix products on their fast paths."""
+        multiple, most = _NETWORK_ROWS[afterstates.device.type]
+        values = torch.empty(len(afterstates), device=afterstates.device)
+        for start in range(0, len(afterstates), most):
+            part = afterstates[start : start + most]
+            padding = -len(part) % multiple
+            rows = functional.pad(part, (0, 0, 0, padding)) if padding else part
+            values[start : start + most] = self.network(rows)[: len(part), 0]
+        return values
+
+    def positions_at_once(self, device: torch.device) -> int:
+        return max(_MOST_MOVES[device.type] // (self.env.actions * self.config.samples), 1)
+
+    def _back_up(
+        self, positions: Games, counts: Tensor, value_of: Callable[[Games, Tensor], Tensor]
+    ) -> Tensor:
+        """For each move, the mean of reward and value over `counts` outcomes."""
+        starts = counts.cumsum(0) - counts
+        moves = torch.repeat_interleave(counts)
+        samples = torch.arange(len(moves), device=moves.device) - starts[moves]
+        outcomes, rewards, ended, _ = self._simulate(positions, moves, samples)
+        ahead = value_of(outcomes, ended).double().masked_fill_(ended, 0)
+        returns = self.config.reward_scale * rewards + self.config.gamma * ahead
+        means = returns.new_empty(len(counts))
+        _average(len(counts), returns, starts, counts, means)
+        return means.view(-1, self.env.actions)
+
+    def _expected_value(self, outcomes: Games, ended: Tensor, depth: int, width: int) -> Tensor:
+        """The mean, over the deals, of the best action's value."""
+        deals, device = self.env.deals, outcomes._words.device
+        values = torch.zeros(len(outcomes), dtype=torch.float64, device=device)
+        for rows in (~ended).nonzero()[:, 0].split(max(self.positions_at_once(device) // deals, 1)):
+            dealt = Games(self.env, len(rows) * deals, device)
+            _deal(len(dealt), outcomes, rows, dealt)
+            values[rows] = self.action_values(dealt, depth, width).amax(1).view(-1, deals).mean(1)
+        return values
+
+    def _simulate(
+        self, positions: Games, moves: Tensor, samples: Tensor
+    ) -> tuple[Games, Tensor, Tensor, Tensor]:
+        """Outcomes, their rewards and endings, and how many samples each one's move needs."""
+        outcomes = Games(self.env, len(moves), moves.device)
+        results = [torch.zeros_like(moves, dtype=kind) for kind in (torch.float64, torch.bool)]
+        rewards, ended, needed = *results, torch.zeros_like(moves)
+        arguments = (positions, moves, samples, self.config.samples)
+        _simulate(len(moves), *arguments, outcomes, rewards, ended, needed)
+        return outcomes, rewards, ended, needed
+
+    def _observe(self, games: Games) -> Tensor:
+        shape, dtype = (len(games), self.space.size), torch_dtype(self.space.dtype)
+        afterstates = torch.empty(shape, dtype=dtype, device=games._words.device)
+        _observe(len(games), games, afterstates)
+        return afterstates
+
+
+@kernel
+def _recall(row: int, observations: Tensor, positions: Games) -> None:
+    positions[row].recall(observations[row])
+
+
+@kernel
+def _seed(row: int, afterstates: Tensor, positions: Games) -> None:
+    """From what the player sees, so that one position always gets one decision."""
+    key = 0
+    for item in afterstates[row]:
+        key = mix(key ^ int(item * 4096) ^ 1)
+    positions[row].seed = derive(key, 0)
+
+
+@kernel
+def _observe(row: int, games: Games, afterstates: Tensor) -> None:
+    games[row].observe_afterstate(afterstates[row])
+
+
+@kernel
+def _simulate(
+    row: int,
+    positions: Games,
+    moves: Tensor,
+    samples: Tensor,
+    sample_count: int,
+    outcomes: Games,
+    rewards: Tensor,
+    ended: Tensor,
+    needed: Tensor,
+) -> None:
+    game = outcomes[row]
+    parent, action = divmod(moves[row], game.actions)
+    copy_array(game._words, positions[parent]._words)
+    if game.legal(action):
+        game._draws, game._sample, game._samples = 0, samples[row], sample_count
+        reward, terminated = game.simulate(action)
+        game.steps += 1
+        rewards[row], ended[row] = reward, bool(terminated)
+        needed[row] = sample_count if game._draws else 1
+
+
+@kernel
+def _deal(row: int, outcomes: Games, rows: Tensor, dealt: Games) -> None:
+    game = dealt[row]
+    place, deal = divmod(row, game.deals)
+    copy_array(game._words, outcomes[rows[place]]._words)
+    # The action is no part of the new seed, so rival actions meet the same luck.
+    game.seed = derive(game.seed, -1 - game._sample * game.deals - deal)
+    game.deal(deal)
+
+
+@kernel
+def _average(move: int, returns: Tensor, starts: Tensor, counts: Tensor, means: Tensor) -> None:
+    total = 0.0
+    for row in range(starts[move], starts[move] + counts[move]):
+        total += float(returns[row])
+    means[move] = total / counts[move] if counts[move] else -math.inf
