@@ -14,7 +14,7 @@ from typing import Literal
 from raydqn.extras import EXTRAS, missing, pip_install
 from raydqn.layouts.threads import usable_cores
 
-_REQUIRED = ("torch", "numba", "ray")
+_REQUIRED = ("torch", "llvmlite", "ray")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def diagnose() -> Iterator[Diagnosis]:
         usable &= found.status == "ok"
         yield found
     if usable:
-        remedy = pip_install("--upgrade", "numba")
+        remedy = pip_install("--upgrade", "llvmlite")
         yield _attempt("CPU kernels", lambda: _play_on("cpu"), remedy)
         yield from _gpu()
     for extra, (_, packages) in EXTRAS.items():

@@ -130,7 +130,7 @@ from raydqn.cli import COMMANDS, main
 for name in COMMANDS:
     with contextlib.suppress(SystemExit):
         main([name, "--help"])
-assert not {"torch", "ray", "numba"} & sys.modules.keys()
+assert not {"torch", "ray", "llvmlite"} & sys.modules.keys()
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from raydqn.kernels.compiler import kernel
+from raydqn.kernels.compiler import cpu, kernel
 from raydqn.kernels.device import finish
 from raydqn.kernels.errors import CompileError, KernelFault
 from raydqn.kernels.intrinsics import atomic_add
@@ -70,6 +70,49 @@ def test_compiled_code_means_what_python_means(device):
     all_four(len(pairs), torch.tensor(pairs, dtype=torch.int8, device=device), out)
     wanted = [[f(a, b) for f in (integers, floats, control, draws)] for a, b in pairs]
     np.testing.assert_allclose(out.cpu(), wanted, rtol=1e-12, atol=1e-12)
+
+
+@kernel
+def at_the_edges(row, pairs, out):
+    a, b = pairs[row]
+    out[row][:] = a // b, a % b, a >> abs(b), a << abs(b), 3**b
+
+
+def test_no_operand_stops_the_processor_or_gives_an_arbitrary_result():
+    pairs = torch.tensor([[7, 0], [-(2**63), -1], [-7, 64], [7, -70], [-7, 5]])
+    out = torch.zeros((len(pairs), 5), dtype=torch.int64)
+    at_the_edges(len(pairs), pairs, out)
+    assert out.tolist() == [
+        [0, 0, 7, 7, 1],
+        [-(2**63), 0, -(2**62), 0, 0],
+        [-1, 57, -1, 0, (3**64 + 2**63) % 2**64 - 2**63],
+        [-1, -63, 0, 0, 0],
+        [-2, 3, -1, -224, 243],
+    ]
+
+
+@kernel
+def doubled(row, given, out):
+    out[row] = given[row] * 2
+
+
+@pytest.mark.parametrize("name", ["int8", "uint8", "int16", "uint16", "int32", "uint32"])
+def test_narrow_integers_load_with_their_sign_and_wrap_when_stored(device, name):
+    given = np.array([np.iinfo(name).min, np.iinfo(name).max, 3], name)
+    for wanted in (given * 2.0, given * 2):
+        out = torch.from_numpy(np.zeros_like(wanted)).to(device)
+        doubled(3, torch.from_numpy(given).to(device), out)
+        assert out.cpu().numpy().tolist() == wanted.tolist()
+
+
+def test_machine_code_is_built_once_and_then_read_from_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu.platformdirs, "user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr(cpu, "build", cpu.build.__wrapped__)
+    out = torch.ones(1)
+    for _ in range(2):
+        kernel(doubled.function)(1, out, out)
+        monkeypatch.setattr(cpu, "_machine_code", None)
+    assert out == 4
 
 
 class Tally:

@@ -44,7 +44,7 @@ class Lamps(Environment):
 
 
 def test_importing_registers_every_builtin_and_loads_nothing_heavy():
-    code = "import raydqn, sys; print({'torch', 'ray', 'numba'} & set(sys.modules))"
+    code = "import raydqn, sys; print({'torch', 'ray', 'llvmlite'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
     assert set(NAMES) == set(envs.BUILTIN)
 

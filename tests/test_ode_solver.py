@@ -157,10 +157,10 @@ def test_the_numpy_network_acts_as_the_torch_one():
     assert len(set(actions)) > 3
 
 
-def test_solving_imports_neither_torch_nor_numba():
+def test_solving_imports_neither_torch_nor_llvm():
     script = (
         "import sys, raydqn, scipy.integrate as s;"
         "assert s.solve_ivp(lambda t, y: -y, (0, 1), [1], method=raydqn.ode.LearnedRK45).success;"
-        "assert not {'torch', 'numba', 'ray'} & set(sys.modules)"
+        "assert not {'torch', 'llvmlite', 'ray'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

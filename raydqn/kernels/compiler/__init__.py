@@ -1,4 +1,4 @@
-"""Compiles a subset of Python for the CPU (Numba) and the GPU (CuPy).
+"""Compiles a subset of Python for the CPU (LLVM) and the GPU (CuPy).
 
 Objects exist at compile time only. Lowering follows their attributes and methods, and leaves flat
 functions over 64-bit scalars and raw arrays, which `cpu` and `cuda` then build. Every check

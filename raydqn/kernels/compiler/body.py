@@ -180,7 +180,7 @@ def _wide(kind: Kind) -> str:
 
 
 def _cast(code: str, source: str, target: str) -> str:
-    return code if source == target else f"{target}({code})"  # Numba is slow to compile each call
+    return code if source == target else f"{target}({code})"
 
 
 def _is_sequence(item: Any) -> bool:

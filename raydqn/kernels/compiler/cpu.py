@@ -1,57 +1,58 @@
-"""Builds a lowered program with Numba, through a source file so that Numba can cache it."""
+"""Builds a lowered program with LLVM, and keeps the machine code on disk."""
 
 import ctypes
 import hashlib
-import importlib.util
-import os
-import sys
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import numba
+import llvmlite
 import platformdirs
+from llvmlite import binding
 
-from raydqn.kernels.compiler import cpu_runtime
+from raydqn.kernels.compiler import llvm
 
-_SCALARS = {"int": (numba.int64, ctypes.c_int64), "float": (numba.float64, ctypes.c_double)}
-_HEADER = f"from {cpu_runtime.__name__} import NAMES\nglobals().update(NAMES)\n"
+_SCALARS: dict[str, Any] = {"int": ctypes.c_int64, "float": ctypes.c_double}
+_PROCESSOR = (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+# Beside the program, all that decides its machine code. Unlike machines may share a home folder.
+_TOOLS = (
+    llvmlite.__version__,
+    _PROCESSOR,
+    llvm.RUNTIME,
+    *(Path(file).read_text() for file in (__file__, llvm.__file__)),
+)
+
+binding.initialize_native_target()
+binding.initialize_native_asmprinter()
+_linker = binding.create_lljit_compiler(use_jit_link=True)
 
 
 @cache
 def build(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> Callable[..., None]:
     """A function of (count, *arguments) that calls `entry(index, *arguments)` for each index."""
-    arguments = "".join(f", a{index}" for index in range(len(types)))
-    loop = (
-        f"def launch(count{arguments}):\n"
-        f"    for index in range(count):\n        {entry}(index{arguments})\n"
-    )
-    source = "\n".join([_HEADER, *(f"@function\n{text}" for text in definitions), loop])
-    pairs = [_SCALARS.get(name) or _pointer(name) for name in ("int", *types)]
-    signature = numba.void(*(numba_type for numba_type, _ in pairs))
-    options: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
-    compiled: Any = numba.cfunc(signature, **options)(_import(source, types).launch)
-    call = ctypes.CFUNCTYPE(None, *(c_type for _, c_type in pairs))(compiled.address)
-    call.keep_alive = compiled  # type: ignore[attr-defined]
+    name = hashlib.sha256(repr((definitions, entry, types, _TOOLS)).encode()).hexdigest()[:24]
+    path = platformdirs.user_cache_path("raydqn", ensure_exists=True) / f"kernel_{name}.o"
+    if not path.exists():
+        draft = path.with_suffix(f".{uuid.uuid4()}")
+        draft.write_bytes(_machine_code(llvm.source(definitions, entry, types)))
+        draft.replace(path)
+    builder = binding.JITLibraryBuilder().add_object_img(path.read_bytes())
+    builder.add_current_process().export_symbol("launch")
+    library = builder.link(_linker, str(uuid.uuid4()))
+    arguments = (_SCALARS.get(kind, ctypes.c_void_p) for kind in ("int", *types))
+    call: Any = ctypes.CFUNCTYPE(None, *arguments)(library["launch"])
+    call.keep_alive = library
     return call
 
 
-def _pointer(name: str) -> tuple[numba.types.Type, type]:
-    return numba.types.CPointer(getattr(numba, name.removesuffix("*"))), ctypes.c_void_p
-
-
-def _import(source: str, types: Sequence[str]) -> ModuleType:
-    runtime = Path(cpu_runtime.__file__).read_text()
-    name = "kernel_" + hashlib.sha256(f"{source}{types}{runtime}".encode()).hexdigest()[:24]
-    path = platformdirs.user_cache_path("raydqn", ensure_exists=True) / f"{name}.py"
-    if not path.exists():  # writing it again would outdate Numba's cache
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(source)
-        draft.replace(path)
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def _machine_code(source: str) -> bytes:
+    target = binding.Target.from_triple(binding.get_process_triple())
+    machine = target.create_target_machine(*_PROCESSOR, reloc="pic", codemodel="small")
+    module = binding.parse_assembly(source, binding.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))

@@ -198,8 +198,7 @@ class Expressions:
         typed = join(form, [replace(part, code="") for part in parts])
         assert isinstance(typed, tuple)
         lowered = self.lower(function, typed)
-        # Numba would compile the callee again for each literal that it is given.
-        codes = [f"int64({part.code})" if part.kind is int else part.code for part in parts]
+        codes = [part.code for part in parts]
         code = f"{lowered.name}({', '.join([*codes, *lowered.parameters])})"
         result_form, results = split(lowered.result)
         slots = [Scalar(f"{self.body.fresh_name()}_0", result.kind) for result in results]

@@ -93,7 +93,7 @@ class Launcher:
         elif device.type == "meta":  # a dry run, which finds errors without compiling
             self._call = lambda *_: None
         else:
-            from raydqn.kernels.compiler import cpu  # Numba is slow to import
+            from raydqn.kernels.compiler import cpu  # a run on a GPU need not load LLVM
 
             self._call = cpu.build(*built)
 

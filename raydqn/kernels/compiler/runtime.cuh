@@ -1,4 +1,4 @@
-// What lowered code calls on the GPU. cpu_runtime.py has the same names for the CPU.
+// What lowered code calls on the GPU. runtime.ll has the same names for the CPU.
 typedef signed char int8;
 typedef unsigned char uint8;
 typedef short int16;
