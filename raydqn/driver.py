@@ -44,14 +44,16 @@ class Driver:
         self.best = Checkpoint.read(best).counters["evaluation"] if best.exists() else {}
         self.evaluation: dict[str, float] = {}
 
-    def drive(self, starting: AbstractContextManager[Layout]) -> None:
+    def drive(
+        self, starting: AbstractContextManager[Layout], on_ready: Callable[[], None] | None = None
+    ) -> None:
         """Train to the end. However it ends, the summary says so."""
         outcome = {"status": "interrupted"}
         try:
             self._summarize(status="running")
             with starting as layout:
                 self.stop.defer()
-                status = self._train(layout)
+                status = self._train(layout, on_ready)
                 self._save(layout)
                 outcome = {"status": status}
                 self._summarize(**outcome)  # before the replay, which a stopped job may not finish
@@ -63,11 +65,13 @@ class Driver:
             with suppress(RaydqnError) if "error" in outcome else nullcontext():
                 self._summarize(**outcome)
 
-    def _train(self, layout: Layout) -> str:
+    def _train(self, layout: Layout, on_ready: Callable[[], None] | None) -> str:
         config = self.config
         if self.starts == 1:
             self._save(layout)  # so that there is always something to resume
             self.run.publish(wait=False)
+        if on_ready:
+            on_ready()
         origin = time.perf_counter() - self.seconds
         next_evaluation = self.seconds + config.eval.every_seconds
         next_save, saves = self.seconds + config.checkpoint_seconds, 0

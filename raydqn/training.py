@@ -1,7 +1,7 @@
 """`train` and `resume`: check everything that can be checked, then hand a layout to the driver."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ def train(
     out: str | Path | None = None,
     config: str | Path | None = None,
     callbacks: Iterable[Callback] = (),
+    on_ready: Callable[[], None] | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
@@ -44,6 +45,7 @@ def train(
 
     `settings` are config fields, as in `seconds=30, dqn={"learning_rate": 3e-4}`. They win over
     the TOML file `config`, which wins over the preset. Each callback gets every metrics record.
+    `on_ready` is called once, when start-up is over and the clock is about to start.
     """
     env = reference_to(env) if isinstance(env, type) else env
     given = layer(flatten(read_toml(config)) if config else {}, flatten({**settings, "env": env}))
@@ -52,7 +54,7 @@ def train(
         start = _first_start(algorithm)
         run = Run.create(out, algorithm.config)
         with run.locked():
-            return _drive(run, algorithm, start, {}, callbacks, quiet)
+            return _drive(run, algorithm, start, {}, callbacks, quiet, on_ready)
 
 
 def resume(
@@ -135,6 +137,7 @@ def _drive(
     counters: Mapping[str, Any],
     callbacks: Iterable[Callback],
     quiet: bool,
+    on_ready: Callable[[], None] | None = None,
 ) -> Run:
     if (folder := job_folder()) and run.path.resolve().is_relative_to(folder):
         _log.warning("%s will go when this job does; give --out a URI or a full path", run.path)
@@ -142,7 +145,7 @@ def _drive(
         sinks = [stack.enter_context(dashboard(run, algorithm.config, quiet)), *callbacks]
         if algorithm.config.tensorboard:
             sinks.append(stack.enter_context(tensorboard_log(run)))
-        Driver(run, algorithm, counters, sinks, stop).drive(_layout(algorithm, start))
+        Driver(run, algorithm, counters, sinks, stop).drive(_layout(algorithm, start), on_ready)
     return run
 
 

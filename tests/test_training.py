@@ -49,6 +49,14 @@ def test_the_same_seed_gives_the_same_weights_and_so_does_the_stored_config(tmp_
     assert not np.array_equal(tensors(first)[name], tensors(other)[name])
 
 
+def test_on_ready_comes_once_and_before_any_training(tmp_path):
+    seen = []
+    hooks = {"on_ready": lambda: seen.append("ready"), "callbacks": [seen.append]}
+    run = raydqn.train("arcade", out=tmp_path / "run", steps=8192, **hooks, **TINY)
+    assert seen[0] == "ready"
+    assert len(seen) == 1 + len(run.metrics)
+
+
 @pytest.fixture
 def run(tmp_path):
     return raydqn.train("arcade", out=tmp_path / "run", steps=40_000, **TINY)
