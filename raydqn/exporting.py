@@ -16,6 +16,7 @@ from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.parts import join
 from raydqn.kernels.spaces import Categories, Flags, Part, Spaces
 from raydqn.learner.policy import Policy
+from raydqn.learner.search_policy import SearchPolicy
 
 OPSET = 18
 _TRACED_ROWS, _TESTED_ROWS = 3, 64
@@ -38,6 +39,8 @@ def export(policy: str | Path, path: Path) -> dict[str, str]:
     """Write the file, once onnxruntime has agreed with the policy. Returns each input's type."""
     require("onnx", "raydqn export")
     loaded, config = open_policy(policy)
+    if isinstance(loaded, SearchPolicy):
+        raise RaydqnError(f"{policy} simulates moves to choose one, which ONNX cannot express")
     graph, inputs = _Graph(loaded).eval(), example_inputs(loaded.spaces, _TRACED_ROWS)
     rows = {0: torch.export.Dim("batch")}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it reports what torchvision lacks

@@ -15,10 +15,11 @@ from rich.text import Text
 
 from raydqn.config import Config
 from raydqn.environments import is_gym
-from raydqn.evaluation import open_playable
+from raydqn.evaluation import open_playable, searching
 from raydqn.gym_batch import make_env, mask_of
 from raydqn.gym_env import Env
 from raydqn.kernels.errors import RaydqnError
+from raydqn.learner.afterstate_config import SEARCH_WIDTH
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,16 @@ class Frame:
     caption: str
 
 
-def episode(policy: str | Path, seed: int = 0, pixels: bool = False) -> Iterator[Frame]:
+def episode(
+    policy: str | Path,
+    seed: int = 0,
+    pixels: bool = False,
+    depth: int = 1,
+    width: int = SEARCH_WIDTH,
+) -> Iterator[Frame]:
     """Greedy play. With `pixels`, a Gymnasium environment draws itself, if it can."""
     loaded, config, _ = open_playable(policy)
+    loaded = searching(loaded, depth, width)
     with _environment(config, pixels) as env:
         observation, info = env.reset(seed=seed)
         yield Frame(_picture(env, observation), f"seed {seed}")

@@ -20,15 +20,15 @@ from raydqn.policies import searchable
 class AfterstateAlgorithm(Algorithm):
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self.afterstate = afterstate_of(searchable(config))
-        self.transition = afterstate_transition(self.afterstate)
+        self.env = searchable(config)
+        self.transition = afterstate_transition(afterstate_of(self.env))
 
     def check(self, local: bool) -> None:
         self.check_ring(self.transition, local)
 
     def learner(self) -> Learner:
         config = self.config
-        return AfterstateLearner(config.afterstate, config.network, self.afterstate, self.device())
+        return AfterstateLearner(config.afterstate, config.network, self.env, self.device())
 
     def replay(self, key: int) -> Replay:
         """Uniform, since a large error here is mostly luck."""

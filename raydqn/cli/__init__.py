@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from raydqn import __version__
 from raydqn.kernels.errors import RaydqnError, unknown
+from raydqn.startup import head_start
 
 COMMANDS = {
     "train": "train a policy",
@@ -47,7 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser = Parser(f"raydqn {name}", description=COMMANDS[name], allow_abbrev=False)
         command.add_arguments(parser)
         parse = getattr(command, "parse", Parser.parse_args)
-        return int(command.run(parse(parser, rest)) or 0)
+        args = parse(parser, rest)
+        if argv is None and hasattr(args, "settings"):  # the process is ours, and it will train
+            head_start(args.settings)
+        return int(command.run(args) or 0)
     except RaydqnError as error:
         print("raydqn: error:", *str(error).split(), file=sys.stderr)
         return FAILED

@@ -1,6 +1,7 @@
 import argparse
 import json
 
+from raydqn.cli.flags import add_search_flags
 from raydqn.kernels.loading import coerce
 
 
@@ -10,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--episodes", metavar="N", help="by default, the environment's own number")
     parser.add_argument("--seed", type=int, default=0, metavar="K", help="another K, other games")
+    add_search_flags(parser)
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -18,7 +20,7 @@ def run(args: argparse.Namespace) -> None:
     from raydqn.evaluation import evaluate
 
     episodes = coerce("--episodes", args.episodes, int | None)
-    result = evaluate(args.policy, episodes, args.seed, args.device)
+    result = evaluate(args.policy, episodes, args.seed, args.device, args.depth, args.width)
     if args.json:
         print(json.dumps(result))
         return

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from raydqn.config import Config
 from raydqn.kernels.errors import unknown
+from raydqn.learner.afterstate_config import SEARCH_WIDTH
 from raydqn.settings import leaf_fields
 
 
@@ -54,3 +55,10 @@ class _Joined(argparse.Action):
 
 def _flag(key: str) -> str:
     return "--" + key.replace("_", "-")
+
+
+def add_search_flags(parser: argparse.ArgumentParser) -> None:
+    depth = "moves that an afterstate policy looks ahead (1)"
+    width = f"actions in each position that it follows further ({SEARCH_WIDTH})"
+    parser.add_argument("--depth", type=int, default=1, metavar="D", help=depth)
+    parser.add_argument("--width", type=int, default=SEARCH_WIDTH, metavar="W", help=width)

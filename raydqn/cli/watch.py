@@ -1,6 +1,7 @@
 import argparse
 from itertools import islice
 
+from raydqn.cli.flags import add_search_flags
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.loading import coerce
 from raydqn.outputs import output_path
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "policy", metavar="POLICY", help="a run folder, a checkpoint or builtin:NAME"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="K", help="of the episode")
+    add_search_flags(parser)
     parser.add_argument("--fps", type=float, default=8, metavar="N", help="steps a second (8)")
     parser.add_argument("--steps", metavar="N", help=f"stop early; a GIF does at {_GIF_STEPS}")
     parser.add_argument("--gif", metavar="FILE.gif", help="write the episode there instead")
@@ -29,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     path = args.gif and output_path(args.gif, args.force)
     from raydqn.watching import episode, show
 
-    frames = episode(args.policy, args.seed, pixels=bool(path))
+    frames = episode(args.policy, args.seed, bool(path), args.depth, args.width)
     if not path:
         show(islice(frames, steps and steps + 1), args.fps)
         return

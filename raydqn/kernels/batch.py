@@ -1,7 +1,7 @@
 """Many games of one environment, stepped together on a device."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,9 +67,11 @@ class Batch:
         """The environment's own figures for a policy."""
         return {}
 
-    def take_totals(self) -> dict[str, float]:
+    def take_totals(
+        self, read: Callable[[torch.Tensor], list[float]] = torch.Tensor.tolist
+    ) -> dict[str, float]:
         """Sums over the episodes that have ended since the last call."""
-        sums = self.totals.sum(0).tolist()
+        sums = read(self.totals.sum(0))
         self.totals.zero_()
         return dict(zip(self.total_names, sums, strict=True))
 
@@ -146,15 +148,19 @@ class CompiledBatch(Batch):
 
     @kernel
     def _step(self, lane: int, actions: torch.Tensor) -> None:
+        self.move(lane, actions[lane])
+
+    # The methods below run inside kernels.
+
+    def move(self, lane: int, action: Any) -> None:
+        """Play one action, and start the next episode if it ends this one."""
         if self._episode[lane] >= self._plan[4]:
             return
-        self.advance(lane, actions[lane])
+        self.advance(lane, action)
         if self.terminated[lane] or self.truncated[lane]:
             self.finish(lane)
             if self._episode[lane] < self._plan[4]:
                 self.begin(lane)
-
-    # The methods below run inside kernels.
 
     def begin(self, lane: int) -> None:
         """Start the lane's current episode."""

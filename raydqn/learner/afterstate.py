@@ -1,12 +1,14 @@
 """Fits the value of afterstates to the temporal-difference targets that actors computed."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.records import Records
+from raydqn.kernels.searchable import Searchable, afterstate_of
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.afterstate_config import AfterstateConfig
 from raydqn.learner.base import GradientLearner
@@ -17,37 +19,54 @@ from raydqn.learner.optimizer import Adam
 from raydqn.learner.transitions import afterstate_transition, sample_of
 from raydqn.learner.weights import Weights
 
-OUTPUTS = 2  # the value, and the logarithm of its target's deviation
+# A network's outputs: the value, the logarithm of its error's deviation, and each deal's luck.
+VALUE, _DEVIATION, _LUCK = 0, 1, 2
 _LEAST_LOG_DEVIATION = -5.0  # so that exact targets do not take all of the weight
 _DEVIATION_WEIGHT, _MOST_SURPRISE = 0.1, 25.0
 
 
-def afterstate_weights(network: NetworkConfig, space: Observation, device: torch.device) -> Weights:
-    return Weights({"scores": build_network(network, space, OUTPUTS)}, network, device)
+def network_ends(env: Searchable) -> tuple[Observation, int]:
+    return afterstate_of(env), _LUCK + env.deals
+
+
+def afterstate_weights(network: NetworkConfig, env: Searchable, device: torch.device) -> Weights:
+    return Weights({"scores": build_network(network, *network_ends(env))}, network, device)
+
+
+def td_error(outputs: Any, record: Any, baseline: float) -> float:
+    """The target, less the value of its afterstate and the luck of its deal. Luck averages 0."""
+    deals = len(outputs) - _LUCK
+    luck = outputs[_LUCK + record.deal]
+    for deal in range(deals):
+        luck -= outputs[_LUCK + deal] / deals
+    return record.target - baseline - outputs[VALUE] - luck
 
 
 class AfterstateLearner(GradientLearner):
-    """Least squares, with less weight where luck makes the target noisy.
+    """Least squares, with two defences against noise. Neither moves the value from the mean.
 
-    The weight depends on the afterstate alone, so the value is still the mean of its targets.
+    Most of a target's noise is the luck of its deal, which the network learns and subtracts. What
+    is left counts for less in afterstates where it is large.
     """
 
     def __init__(
         self,
         config: AfterstateConfig,
         network: NetworkConfig,
-        space: Observation,
+        env: Searchable,
         device: torch.device,
     ) -> None:
+        space, outputs = network_ends(env)
         self.config = config
-        self.weights = afterstate_weights(network, space, device)
+        self._deals, self._baseline = env.deals, config.baseline
+        self.weights = afterstate_weights(network, env, device)
         self.value = self.weights.runner("scores", space)
         self.optimizer = Adam(self.weights, config, config.burst)
         self.muon = Muon(self.weights, config.weight_decay) if config.optimizer == "muon" else None
         self.samples_per_burst = config.burst * config.batch_size
         dtype = sample_of(afterstate_transition(space))
         self.batch = Records.zeros(dtype, self.samples_per_burst, device)
-        self._gradient = torch.zeros((config.batch_size, OUTPUTS), device=device)
+        self._gradient = torch.zeros((config.batch_size, outputs), device=device)
         self._errors = torch.zeros(config.batch_size, device=device)
 
     def learn(self, batch: Records | None, progress: float) -> None:
@@ -70,17 +89,19 @@ class AfterstateLearner(GradientLearner):
     @kernel
     def _loss(self, row: int, batch: Records, outputs: Tensor) -> None:
         """The value's gradient is the weighted error, and the deviation's that of a Gaussian."""
-        error = outputs[row, 0] - batch[row].target
+        record, gradient, log_deviation = batch[row], self._gradient[row], outputs[row, _DEVIATION]
+        error = td_error(outputs[row], record, self._baseline)
         if not math.isfinite(error):
             raise FloatingPointError("the loss is not finite")
-        deviation = math.exp(_LEAST_LOG_DEVIATION) + math.exp(min(outputs[row, 1], 30.0))
-        surprise = min((error / deviation) ** 2, _MOST_SURPRISE)
-        floored = outputs[row, 1] < _LEAST_LOG_DEVIATION and surprise < 1
+        deviation = math.exp(min(max(log_deviation, _LEAST_LOG_DEVIATION), 30.0))
         weight = deviation**-self.config.noise_weighting / len(outputs)
-        self._gradient[row, 0] = weight * error
-        self._gradient[row, 1] = (
-            0.0 if floored else _DEVIATION_WEIGHT * weight * deviation * (1 - surprise)
-        )
+        gradient[VALUE] = -weight * error
+        for deal in range(self._deals):
+            share = (deal == record.deal) - 1 / self._deals
+            gradient[_LUCK + deal] = -self.config.deal_weight * weight * error * share
+        slack = 1 - min((error / deviation) ** 2, _MOST_SURPRISE)
+        floored = log_deviation < _LEAST_LOG_DEVIATION and slack > 0
+        gradient[_DEVIATION] = 0.0 if floored else _DEVIATION_WEIGHT * weight * deviation * slack
         self._errors[row] = abs(error)
 
     def metrics(self) -> dict[str, float]:

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.spaces import Flags, Observation
@@ -28,27 +27,23 @@ class Lines(nn.Module):
         channels, *widths, head = config.hidden
         self.size, line = axes[0], axes[0] * channels
         self.embedding = _matrix(line, axes[0] * axes[2], gain=2.0)
-        self.places = nn.Parameter(0.1 * torch.randn(self.size * line))
         self.up = nn.ParameterList(_matrix(width, line) for width in widths)
         self.down = nn.ParameterList(_matrix(width, line, gain=0.2) for width in widths)
         self.summary = _matrix(head, self.size * line)
         self.head_up, self.head_down = _matrix(2 * head, head), _matrix(2 * head, head, gain=0.2)
-        self.output = nn.Linear(head, outputs)
-        nn.init.zeros_(self.output.weight)
+        self.output = _matrix(outputs, head, gain=0.0)
 
     def forward(self, flags: Tensor) -> Tensor:
         size, rows, dtype = self.size, len(flags), flags.dtype
         with torch.autocast(flags.device.type, enabled=False):
             columns = flags.view(rows, size, -1).permute(1, 2, 0)
-            places = self.places.to(dtype).view(size, -1, 1)
-            cells = torch.baddbmm(places, self.embedding.to(dtype).expand(size, -1, -1), columns)
+            cells = torch.bmm(self.embedding.to(dtype).expand(size, -1, -1), columns)
             for step, (up, down) in enumerate(zip(self.up, self.down, strict=True)):
                 parts = 1 if step % 2 else size  # all rows are one matrix, and each column is one
                 cells = _Residual.apply(cells, up.to(dtype), down.to(dtype), parts)
             summary = (self.summary.to(dtype) @ cells.view(-1, rows)).relu()
             summary = _Residual.apply(summary, self.head_up.to(dtype), self.head_down.to(dtype), 1)
-            # In bf16, a value would be too coarse to tell good moves apart.
-            return functional.linear(summary.T.float(), self.output.weight, self.output.bias)
+            return (self.output.to(dtype) @ summary).T.float().contiguous()
 
 
 class _Residual(torch.autograd.Function):

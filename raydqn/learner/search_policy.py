@@ -8,9 +8,9 @@ from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.environment import spaces_of
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.records import torch_dtype
-from raydqn.kernels.searchable import Searchable, afterstate_of
+from raydqn.kernels.searchable import Searchable
 from raydqn.kernels.spaces import Flags
-from raydqn.learner.afterstate import OUTPUTS
+from raydqn.learner.afterstate import network_ends
 from raydqn.learner.afterstate_config import AfterstateConfig
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.policy import Policy
@@ -25,7 +25,7 @@ class SearchPolicy(Policy):
     capturable = False
 
     def __init__(self, env: Searchable, network: NetworkConfig, config: AfterstateConfig) -> None:
-        super().__init__(spaces_of(env), network, (afterstate_of(env), OUTPUTS))
+        super().__init__(spaces_of(env), network, network_ends(env))
         self.search = Search(env, self._outputs, config)
         self.depth, self.width = 1, 1
         self._bf16 = network.precision == "bf16"
