@@ -111,6 +111,7 @@ class MLP(nn.Module):
         if len(names) != depth:
             raise RaydqnError(f"network.activation needs one name or {depth}, not {len(names)}")
         self.config = config
+        self.activation_names = names
         self.dueling = config.dueling and outputs > 1
         widths = (inputs, *config.hidden, outputs + self.dueling)
         self.gate = nn.Linear(inputs, inputs) if config.attention else None
@@ -127,10 +128,13 @@ class MLP(nn.Module):
         for layer, norm, activation in zip(self.layers, self.norms, self.activations, strict=False):
             x = activation(norm(layer(x)))
         x = self.layers[-1](x).float()
-        if not self.dueling:
-            return x
-        advantages, value = x[:, :-1], x[:, -1:]
-        return advantages + (value - advantages.mean(1, keepdim=True))
+        return duel(x) if self.dueling else x
+
+
+def duel(head: Tensor) -> Tensor:
+    """Q-values, from advantages and, in the last column, the state's value."""
+    advantages, value = head[:, :-1], head[:, -1:]
+    return advantages + (value - advantages.mean(1, keepdim=True))
 
 
 class NoisyLinear(nn.Linear):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.kernels.spaces import Observation
+from raydqn.learner import tiled
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks import Encoder, NoisyLinear
 
@@ -85,6 +86,8 @@ class Weights:
                 flats = (self._rounded[int(target)], self.values[int(target)], self.gradient)
                 rounded, exact, gradients = (_under(name, self.named(flat)) for flat in flats)
                 return fused.FusedMLP(network, observation, rounded, exact, gradients, branches)
+        if self.device.type == "cpu" and self.config.fused and tiled.fits(network):
+            return tiled.TiledMLP(network, observation)
         return AutogradRunner(network, observation, self)
 
     @property

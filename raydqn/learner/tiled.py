@@ -1,0 +1,115 @@
+"""A plain MLP on the CPU, in tiles of rows that stay in the cache, with its own backward pass.
+
+Autograd asks for new memory at every layer, and the page faults cost as much as the products.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from raydqn.kernels.spaces import Observation
+from raydqn.learner.networks import MLP, Encoder, duel
+
+_TILE_NUMBERS = 2**20  # in a tile of the widest hidden layer
+_LEAST_ROWS = 512  # with fewer, reading the weights costs more than the cache saves
+_NARROW = 16  # columns; BLAS is several times as fast at a product that has as few rows instead
+_MINUS_ONE = torch.tensor(-1.0)
+_aten = torch.ops.aten
+
+
+def fits(network: nn.Module) -> bool:
+    if type(network) is not MLP:
+        return False
+    config = network.config
+    plain = (config.normalization, config.noisy, config.attention) == ("none", False, False)
+    return plain and set(config.activation) <= {"relu", "tanh"}
+
+
+@dataclass
+class _Layer:
+    weight: Tensor
+    bias: Tensor
+    gradients: tuple[Any, Any]  # of those two; a target network has none
+    activation: str
+
+    def forward(self, x: Tensor, out: Tensor) -> Tensor:
+        if self.activation == "tanh":  # 2 sigmoid(2x) - 1, which torch computes three times as fast
+            torch.addmm(self.bias, x, self.weight.T, beta=2, alpha=2, out=out).sigmoid_()
+            return torch.add(_MINUS_ONE, out, alpha=2, out=out)
+        torch.addmm(self.bias, x, self.weight.T, out=out)
+        return out.relu_() if self.activation == "relu" else out
+
+    def backward(self, x: Tensor, y: Tensor, gradient: Tensor) -> None:
+        """Turn the gradient by `y` into that before the activation, and add up the weights'."""
+        if self.activation == "tanh":
+            _aten.tanh_backward.grad_input(gradient, y, grad_input=gradient)
+        elif self.activation == "relu":
+            _aten.threshold_backward.grad_input(gradient, y, 0, grad_input=gradient)
+        by_weight, by_bias = self.gradients
+        if x.shape[1] < _NARROW:
+            by_weight.add_(torch.mm(x.T, gradient).T)
+        else:
+            by_weight.addmm_(gradient.T, x)
+        by_bias.add_(gradient.sum(0))
+
+
+class TiledMLP:
+    """A `Runner`."""
+
+    def __init__(self, network: Any, observation: Observation) -> None:
+        self.encoder = Encoder(observation)
+        self._dueling = network.dueling
+        self._layers = [
+            _Layer(x.weight.detach(), x.bias.detach(), (x.weight.grad, x.bias.grad), activation)
+            for x, activation in zip(network.layers, (*network.activation_names, ""), strict=True)
+        ]
+        self._widths = network.config.hidden
+        self._rows = max(_TILE_NUMBERS // max(self._widths, default=1), _LEAST_ROWS)
+        self._scratch = self._new_tile()
+        self._spare: list[list[Tensor]] = []
+
+    def __call__(self, stored: Tensor) -> Tensor:
+        head = torch.empty((len(stored), len(self._layers[-1].bias)))
+        for rows in self._tiles(stored):
+            self._forward(stored[rows], self._scratch, head[rows])
+        return duel(head) if self._dueling else head
+
+    def differentiate(self, stored: Tensor) -> tuple[Tensor, Callable[[Tensor], None]]:
+        head = torch.empty((len(stored), len(self._layers[-1].bias)))
+        kept = []
+        for rows in self._tiles(stored):
+            tile = self._spare.pop() if self._spare else self._new_tile()
+            kept.append((rows, tile, self._forward(stored[rows], tile, head[rows])))
+
+        def backward(gradient: Tensor) -> None:
+            if self._dueling:
+                total = gradient.sum(1, keepdim=True)
+                gradient = torch.cat((gradient - total / gradient.shape[1], total), 1)
+            while kept:  # the last tile is the likeliest to be in the cache
+                rows, tile, activations = kept.pop()
+                self._backward(activations, gradient[rows])
+                self._spare.append(tile)
+
+        return duel(head) if self._dueling else head, backward
+
+    def _forward(self, stored: Tensor, tile: list[Tensor], head: Tensor) -> list[Tensor]:
+        activations, count = [self.encoder.forward(stored)], stored.shape[0]
+        for layer, out in zip(self._layers, (*tile, head), strict=True):
+            activations.append(layer.forward(activations[-1], out[:count]))
+        return activations
+
+    def _backward(self, activations: list[Tensor], gradient: Tensor) -> None:
+        for index, layer in reversed(list(enumerate(self._layers))):
+            layer.backward(activations[index], activations[index + 1], gradient)
+            if index:
+                out = self._scratch[index - 1][: gradient.shape[0]]
+                gradient = torch.mm(gradient, layer.weight, out=out)
+
+    def _tiles(self, stored: Tensor) -> Iterator[slice]:
+        return (slice(start, start + self._rows) for start in range(0, len(stored), self._rows))
+
+    def _new_tile(self) -> list[Tensor]:
+        return [torch.empty((self._rows, width)) for width in self._widths]
