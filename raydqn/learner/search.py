@@ -85,7 +85,9 @@ class Search:
         _average(len(counts), returns, starts, counts, means)
         return means.view(-1, self.env.actions)
 
-    def _learned_value(self, outcomes: Games, _: Tensor) -> Tensor:
+    def _learned_value(self, outcomes: Games, ended: Tensor) -> Tensor:
+        if not len(outcomes):  # no network need accept an empty batch
+            return ended.float()
         return self.outputs(self._observe(outcomes))[:, VALUE] + self.config.baseline
 
     def _expected_value(self, outcomes: Games, ended: Tensor, depth: int, width: int) -> Tensor:
