@@ -1,6 +1,7 @@
 """Write a simulator once in Python, and train on it from a laptop's CPU to a Ray cluster."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
     from raydqn.training import resume, train
 
 __version__ = "0.1.0"
+
+# An idle thread of torch spins for milliseconds by default. Beside one busy process on two cores,
+# that makes training ten times as slow. torch reads this when it is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 # Imported on first use, because torch and Ray take seconds to load.
 _EXPORTS = {
