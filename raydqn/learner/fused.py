@@ -27,14 +27,13 @@ class Tiling:
     rows: int
     warps: int
     programs_per_multiprocessor: int
-    stages: int = 1
     slice: int = 64
 
 
 def tilings(width: int) -> tuple[Tiling, Tiling]:
     """Forward and backward, as measured best on an H100."""
     if width > 128:
-        return Tiling(128, 8, 1), Tiling(32, 8, 1, stages=3, slice=128)
+        return Tiling(128, 8, 1), Tiling(32, 8, 1, slice=128)
     return Tiling(64, 4, 5), Tiling(64, 4, 2)
 
 
@@ -122,7 +121,7 @@ class FusedMLP:
             *(stored, stored.stride(0), len(stored), self._scaling, *self._weights, *rest),
             ROWS=tiling.rows,
             num_warps=tiling.warps,
-            num_stages=tiling.stages,
+            num_stages=1,
             **self._sizes,
         )
 

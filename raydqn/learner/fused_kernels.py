@@ -7,24 +7,50 @@ import triton.language as tl
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)  # the tests' CPU mode has no PTX
 
 
+# These PTX lines round to bf16 two numbers at a time, and compute on the pair.
+_RELU = tl.constexpr("cvt.rn.relu.bf16x2.f32 $0, $2, $1;")
+_TANH = tl.constexpr("""{
+    .reg .f32 low, high;
+    tanh.approx.f32 low, $1;
+    tanh.approx.f32 high, $2;
+    cvt.rn.bf16x2.f32 $0, high, low;
+}""")
+_RELU_CHAIN = tl.constexpr("""{
+    .reg .b32 gradient, mask;
+    cvt.rn.bf16x2.f32 gradient, $2, $1;
+    add.u32 mask, $3, 0x7fff7fff;  // sets the sign of each half that is not zero
+    prmt.b32 mask, mask, 0, 0xbb99;  // and spreads it over that half
+    and.b32 $0, gradient, mask;
+}""")
+_TANH_CHAIN = tl.constexpr("""{
+    .reg .b32 gradient, slope, one, zero;
+    mov.b32 one, 0x3f803f80;
+    mov.b32 zero, 0x80008000;
+    cvt.rn.bf16x2.f32 gradient, $2, $1;
+    neg.bf16x2 slope, $3;
+    fma.rn.bf16x2 slope, slope, $3, one;
+    fma.rn.bf16x2 $0, gradient, slope, zero;
+}""")
+
+
 @triton.jit
 def _activate(x, TANH: tl.constexpr):
-    if not TANH:
-        return tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL)
-    elif _INTERPRETED:
-        return 2 * tl.sigmoid(2 * x) - 1
+    if _INTERPRETED:
+        return 2 * tl.sigmoid(2 * x) - 1 if TANH else tl.maximum(x, 0.0)
     else:
-        return tl.inline_asm_elementwise(
-            "tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1
-        )
+        code: tl.constexpr = _TANH if TANH else _RELU
+        return tl.inline_asm_elementwise(code, "=r,f,f", [x], tl.bfloat16, True, 2)
 
 
 @triton.jit
 def _chain(gradient, activated, TANH: tl.constexpr):
-    if TANH:
-        return gradient * (1 - activated * activated)
+    if _INTERPRETED:
+        return gradient * (1 - activated * activated if TANH else activated > 0)
     else:
-        return tl.where(activated > 0, gradient, 0.0)
+        code: tl.constexpr = _TANH_CHAIN if TANH else _RELU_CHAIN
+        return tl.inline_asm_elementwise(
+            code, "=r,f,f,r", [gradient, activated], tl.bfloat16, True, 2
+        )
 
 
 @triton.jit
@@ -60,8 +86,8 @@ def forward(
     for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
         rows = start + tl.arange(0, ROWS)
         x = _features(stored, stride, count, scaling, rows, INPUTS, IN).to(narrow)
-        h1 = _activate(tl.dot(x, layer1), TANH).to(narrow)
-        h2 = _activate(tl.dot(h1, layer2) + tl.load(b2 + second)[None, :], TANH).to(narrow)
+        h1 = _activate(tl.dot(x, layer1), TANH)
+        h2 = _activate(tl.dot(h1, layer2) + tl.load(b2 + second)[None, :], TANH)
         y = tl.dot(h2, layer3) + bias3
         if DUELING:  # add the value, and take away the advantages' mean
             y += tl.sum(y * tl.where(heads == OUTPUTS, 1.0, -1.0 / OUTPUTS), 1)[:, None]
@@ -102,13 +128,13 @@ def backward(
         sum3_bias += d3
         d3 = d3.to(narrow)
 
-        h1 = _activate(tl.dot(tl.trans(layer1), tl.trans(x)), TANH).to(narrow)
+        h1 = _activate(tl.dot(tl.trans(layer1), tl.trans(x)), TANH)
         h2 = _activate(tl.dot(layer2, h1) + bias2, TANH)
-        d2 = _chain(tl.dot(layer3, tl.trans(d3)), h2, TANH).to(narrow)
-        sum3 = tl.dot(h2.to(narrow), d3, sum3)
+        d2 = _chain(tl.dot(layer3, tl.trans(d3)), h2, TANH)
+        sum3 = tl.dot(h2, d3, sum3)
         sum2 = tl.dot(d2, tl.trans(h1), sum2)
         sum2_bias = tl.dot(d2, x, sum2_bias)  # x has a column of ones
-        d1 = _chain(tl.dot(tl.trans(layer2), d2), h1.to(tl.float32), TANH).to(narrow)
+        d1 = _chain(tl.dot(tl.trans(layer2), d2), h1, TANH)
         sum1 = tl.dot(d1, x, sum1)
 
     ones = inputs == INPUTS
