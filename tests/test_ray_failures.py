@@ -161,7 +161,7 @@ def test_a_killed_replay_is_refilled_while_the_learners_wait(layout):
 def test_a_killed_learner_goes_back_to_its_checkpoint_and_actors_follow(layout):
     def note_versions(actor):
         store, actor.versions = actor.replay.store, []
-        actor.replay.store = lambda h: (actor.versions.append(h.policy_version), store(h))
+        actor.replay.store = lambda h, r: (actor.versions.append(h.policy_version), store(h, r))
 
     tensors, saved = layout.snapshot()
     lost = train_until(layout, lambda totals: totals["updates"] > saved["updates"] + 400)

@@ -23,7 +23,7 @@ class FreshRollouts(Replay):
         self._queue: deque[tuple[int, torch.Tensor]] = deque()
 
     def __len__(self) -> int:
-        return len(self._queue) * len(self.incoming)
+        return len(self._queue) * self.frame_count
 
     def has_room(self) -> bool:
         return not self.can_sample()
@@ -39,10 +39,13 @@ class FreshRollouts(Replay):
     def count_lag(self, header: Header) -> None:
         """Not yet: a rollout ages until the learner starts on it."""
 
-    def store(self, header: Header) -> None:
-        self._queue.append((header.policy_version, self.incoming.block))
+    def store(self, header: Header, records: Records) -> None:
+        self._queue.append((header.policy_version, records.block))
+
+    def kept(self) -> list[torch.Tensor]:
+        return [block for _, block in self._queue]
 
     def draw(self) -> Records:
         versions, blocks = zip(*(self._queue.popleft() for _ in range(self._rollouts)), strict=True)
         self.totals.update(frames=len(versions), acting_versions=sum(versions))
-        return Records(self.incoming.dtype, torch.cat(blocks) if len(blocks) > 1 else blocks[0])
+        return Records(self.dtype, torch.cat(blocks) if len(blocks) > 1 else blocks[0])

@@ -12,7 +12,7 @@ from raydqn.actors.frames import Frame, Header, unpack
 from raydqn.actors.replay import Replay, require_memory
 from raydqn.actors.sum_tree import UNIT, SumTree, leaf_of
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import LateReader, as_tensor, finish, upload
+from raydqn.kernels.device import LateReader, as_tensor, finish, transfer
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.intrinsics import atomic_add, atomic_max
 from raydqn.kernels.random import derive, uniform
@@ -57,11 +57,13 @@ class PrioritizedReplay(Replay):
         self._credit = 0.0  # samples that the steps played so far still pay for
         self._top = torch.full((1,), UNIT, dtype=torch.int32, device=device)
         self._stale = torch.zeros(_STALE_COUNTERS, dtype=torch.int64, device=device)
-        self._stale_reader = LateReader(device)
+        self._stale_reader = LateReader(self._stale)
         self._words = self.memory.dtype.itemsize // WORD
         # Empty launches compile the kernels ahead of the clock.
-        self._rank(0, 0)
-        self._store(0, 0)
+        blank = Records.zeros(self.dtype, 1, device)
+        self._rank(0, 0, blank)
+        self._store(0, 0, blank)
+        self.tree.refresh()
         self._fetch(0)
         self._draw(0, 0, 0)
         self._update(0, 0)
@@ -75,11 +77,11 @@ class PrioritizedReplay(Replay):
     def can_sample(self) -> bool:
         return self._credit >= len(self.batch) and len(self) >= self.config.warmup
 
-    def store(self, header: Header) -> None:
-        self._store(len(self.incoming) * self._words, self.inserted)
-        self._rank(len(self.incoming), self.inserted)
-        self.inserted += len(self.incoming)
-        self._credit += self.config.ratio * len(self.incoming)
+    def store(self, header: Header, records: Records) -> None:
+        self._store(len(records) * self._words, self.inserted, records)
+        self._rank(len(records), self.inserted, records)
+        self.inserted += len(records)
+        self._credit += self.config.ratio * len(records)
 
     def draw(self) -> Records:
         self._credit -= len(self.batch)
@@ -91,19 +93,19 @@ class PrioritizedReplay(Replay):
         return self.batch
 
     def update(self, frame: Frame) -> None:
-        upload(self._feedback.block, unpack(frame, FEEDBACK, len(self.batch))[1].block)
+        transfer(self._feedback.block, unpack(frame, FEEDBACK, len(self.batch))[1].block)
         self._update(len(self.batch), self.inserted)
         self.totals["priorities"] += len(self.batch)
 
     @kernel
-    def _store(self, index: int, inserted: int) -> None:
+    def _store(self, index: int, inserted: int, records: Records) -> None:
         row, word = divmod(index, self._words)
         slot = (inserted + row) % self.config.capacity
-        self.memory[slot].words[word] = self.incoming[row].words[word]
+        self.memory[slot].words[word] = records[row].words[word]
 
     @kernel
-    def _rank(self, row: int, inserted: int) -> None:
-        record, slot = self.incoming[row], (inserted + row) % self.config.capacity
+    def _rank(self, row: int, inserted: int, records: Records) -> None:
+        record, slot = records[row], (inserted + row) % self.config.capacity
         leaf = self._top[0] if record.error < 0 else leaf_of(record.error, self.config.alpha)
         self.tree.set(slot, int(leaf))
 

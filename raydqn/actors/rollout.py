@@ -10,9 +10,9 @@ from torch import Tensor
 
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.frames import Frame, Header, pack
-from raydqn.kernels.batch import Batch, Seeds, is_legal
+from raydqn.kernels.batch import Batch, CompiledBatch, Seeds, is_legal
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import LateReader, captured, upload
+from raydqn.kernels.device import LateReader, captured, transfer
 from raydqn.kernels.random import derive, uniform
 from raydqn.kernels.records import Records, copy_array
 from raydqn.kernels.spaces import Observation
@@ -68,7 +68,10 @@ class Rollout:
         self._key = torch.zeros(1, dtype=torch.int64, device=envs.device)  # of this frame's draws
         self._stream = derive(identity.key, identity.index)
         self._sequence = 0
-        self._totals_reader = LateReader(envs.device)
+        self._totals_reader = LateReader(envs.totals.sum(0))
+        self._totals: dict[str, float] = {}
+        # On a CPU, launches cost less than compiling the environment once more.
+        self.one_launch = envs.device.type == "cuda" and isinstance(envs, CompiledBatch)
         start = derive(identity.key, -1) % config.seed_count + identity.index * envs.lanes
         self._seeds = Seeds(
             config.first_seed, config.seed_count, start, identity.actors * envs.lanes
@@ -81,7 +84,7 @@ class Rollout:
         self.envs.reset(self._seeds)
 
     def receive(self, values: Tensor, version: int, progress: float) -> None:
-        upload(self.weights.values, values)
+        transfer(self.weights.values, values)
         self.weights.changed()
         self.version = version
 
@@ -90,26 +93,36 @@ class Rollout:
         self._sequence += 1
         self._key.fill_(derive(self._stream, self._sequence))
         self._captured()
-        sums = self._totals_reader.swap(self.envs.totals.sum(0))
-        totals = dict(zip(self.envs.total_names, sums, strict=False))
-        self.envs.totals.zero_()
-        return pack(Header(self.sender, self._sequence, self.version, totals), self.records)
+        self._totals = self.envs.take_totals(self._totals_reader.swap)
+        return self.frame()
+
+    def frame(self) -> Frame:
+        """That of the last rollout."""
+        return pack(Header(self.sender, self._sequence, self.version, self._totals), self.records)
 
     def play(self) -> None:
         for step in range(self.steps):
-            self._act(self.envs.lanes, step, self.scores(self.envs.obs))
-            self.envs.step(self._actions)
-            self._record(self.envs.lanes, step)
+            scores = self.scores(self.envs.obs)
+            if self.one_launch:
+                self._turn(self.envs.lanes, step, scores)
+            else:
+                self._act(self.envs.lanes, step, scores)
+                self.envs.step(self._actions)
+                self._record(self.envs.lanes, step)
 
     @kernel
-    def _act(self, lane: int, step: int, scores: Tensor) -> None:
+    def _turn(self, lane: int, step: int, scores: Tensor) -> None:
+        self.act(lane, step, scores)
+        self.envs.move(lane, self._actions[lane])  # type: ignore[attr-defined]
+        self.record(lane, step)
+
+    def act(self, lane: int, step: int, scores: Tensor) -> None:
         row = step * len(scores) + lane
         copy_array(self.records[row].obs, self.envs.obs[lane])
         action = self.choose(lane, row, scores, derive(int(self._key[0]), row))
         self._actions[lane] = self.records[row].action = action
 
-    @kernel
-    def _record(self, lane: int, step: int) -> None:
+    def record(self, lane: int, step: int) -> None:
         envs, row = self.envs, step * len(self._actions) + lane
         record = self.records[row]
         copy_array(record.next_obs, envs.next_obs[lane])
@@ -117,6 +130,8 @@ class Rollout:
         record.discount = 0.0 if envs.terminated[lane] else self.learning.gamma
         self._last[row] = envs.terminated[lane] or envs.truncated[lane]
         self.complete(lane, row)
+
+    _act, _record = kernel(act), kernel(record)
 
     # Subclasses write these two, which run inside the kernels above.
 

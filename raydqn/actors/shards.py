@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from raydqn.actors.frames import Frame, Header, pack, unpack
-from raydqn.kernels.device import upload
+from raydqn.kernels.device import transfer
 from raydqn.kernels.records import Records
 from raydqn.learner.transitions import FEEDBACK
 
@@ -30,7 +30,7 @@ class Merger:
         for frame, size, place in zip(parts, sizes, places, strict=True):
             header, records = unpack(frame, part.dtype, len(part))
             totals.update(header.totals)
-            upload(part.block, records.block)
+            transfer(part.block, records.block)
             part.odds.mul_(mean_size / size)
             place.copy_(part.block.view(place.shape))
         return pack(Header("shards", header.sequence, totals=dict(totals)), self._batch)

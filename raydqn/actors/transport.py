@@ -2,14 +2,14 @@
 
 import weakref
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 
 from raydqn.actors.frames import BadFrame, Frame
-from raydqn.kernels.device import as_tensor, finish
+from raydqn.kernels.device import as_tensor, finish, transfer
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Parcel:
     block: np.ndarray | DeviceBlock
 
 
+@cache
 def gpu_of(device: torch.device) -> str | None:
     """A name that two processes share exactly when they share a GPU."""
     return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
@@ -49,33 +50,41 @@ class Outbox:
         """The parcel may be sent once the work that is now queued on the device is done."""
         index, self._sent = self._sent % len(self._ring), self._sent + 1
         slot = self._ring[index] = self._ring[index] or self._allocate(len(frame.block))
-        slot[0].copy_(frame.block, non_blocking=True)
+        if self.on_device:
+            transfer(slot[0], frame.block)
+        else:
+            slot[0].copy_(frame.block, non_blocking=True)
         return Parcel(frame.header, slot[1])
 
     def _allocate(self, size: int) -> tuple[torch.Tensor, np.ndarray | DeviceBlock]:
-        if not self.on_device:
-            block = torch.empty(size, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
-            return block, block.numpy()
-        import cupy
+        if self.on_device:
+            return shared_block(size)
+        block = torch.empty(size, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        return block, block.numpy()
 
-        # A handle names a whole allocation, so it cannot come from a pool.
-        memory = cupy.cuda.Memory(size)
-        handle = cupy.cuda.runtime.ipcGetMemHandle(memory.ptr)
-        return _tensor_at(memory.ptr, size, memory), DeviceBlock(bytes(handle), size)
+
+def shared_block(size: int) -> tuple[torch.Tensor, DeviceBlock]:
+    """Device memory, and the name by which another process can map it."""
+    import cupy
+
+    # A handle names a whole allocation, so it cannot come from a pool.
+    memory = cupy.cuda.Memory(size)
+    handle = cupy.cuda.runtime.ipcGetMemHandle(memory.ptr)
+    return _tensor_at(memory.ptr, size, memory), DeviceBlock(bytes(handle), size)
 
 
 def open_parcel(parcel: Parcel) -> Frame:
     """The frame, as a view: copy from it, and let it go."""
     match parcel:
         case Parcel(bytes(header), DeviceBlock() as block):
-            return Frame(header, _mapped(block))
+            return Frame(header, mapped(block))
         case Parcel(bytes(header), np.ndarray(ndim=1) as array) if array.dtype == np.uint8:
             return Frame(header, as_tensor(array))
     raise BadFrame("foreign")
 
 
 @lru_cache(maxsize=256)  # mapping is slow; those of replaced senders fall out in time
-def _mapped(block: DeviceBlock) -> torch.Tensor:
+def mapped(block: DeviceBlock) -> torch.Tensor:
     return _tensor_at((mapping := _Mapping(block.handle)).address, block.size, mapping)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import torch
 
-from raydqn.kernels.compiler import check_faults
+from raydqn.kernels.compiler import check_faults, kernel
 from raydqn.kernels.errors import RaydqnError
 
 
@@ -53,22 +53,27 @@ def mark(device: torch.device) -> Callable[[], None]:
     return torch.cuda.current_stream(device).record_event().synchronize
 
 
+def is_idle(device: torch.device) -> bool:
+    return device.type != "cuda" or torch.cuda.current_stream(device).query()
+
+
 class LateReader:
     """Reads counters without waiting for the GPU, by giving each reading one call later."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._copy = torch.zeros(0)
+    def __init__(self, like: torch.Tensor) -> None:
+        self._copy = torch.zeros(len(like), dtype=like.dtype, pin_memory=like.is_cuda)
         self._arrived: Callable[[], None] = lambda: None
+        self.swap(torch.zeros_like(like))  # compiles ahead of the clock
 
     def swap(self, counters: torch.Tensor) -> list[float]:
-        """The previous call's counters, which are none at first. On a CPU, these ones."""
-        if self._device.type != "cuda":
+        """The previous call's counters, which are zeros at first. On a CPU, these ones."""
+        if not counters.is_cuda:
             return counters.tolist()
         self._arrived()
-        earlier, self._copy = self._copy, counters.to("cpu", non_blocking=True)
-        self._arrived = mark(self._device)
-        return earlier.tolist()
+        earlier = self._copy.tolist()
+        transfer(self._copy, counters)
+        self._arrived = mark(counters.device)
+        return earlier
 
 
 class Branches:
@@ -101,6 +106,23 @@ def upload(target: torch.Tensor, source: torch.Tensor) -> None:
     if target.is_cuda and not source.is_cuda:
         source = torch.empty_like(source, pin_memory=True).copy_(source)
     target.copy_(source, non_blocking=target.is_cuda)
+
+
+def transfer(target: torch.Tensor, source: torch.Tensor) -> None:
+    """`upload` for whole 8-byte words. It does not wait for a pinned target either.
+
+    From a GPU it is a kernel: a process that waits for a copy engine loses its turn on the card.
+    """
+    if source.is_cuda and (target.is_cuda or target.is_pinned()):
+        words = [tensor.view(-1).view(torch.int64) for tensor in (target, source)]
+        _copy(len(words[0]), *words)
+    else:
+        upload(target, source)
+
+
+@kernel
+def _copy(index: int, target: torch.Tensor, source: torch.Tensor) -> None:
+    target[index] = source[index]
 
 
 def captured(

@@ -1,11 +1,13 @@
 """The same roles and frames in one process, without Ray. On the CPU it repeats bit for bit."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle
 
 import torch
 
+from raydqn.actors.replay import Arrival
 from raydqn.actors.rollout import Identity
 from raydqn.algorithms import Algorithm
 from raydqn.layouts.base import Report, Start, Tensors
@@ -38,6 +40,10 @@ class InlineLayout:
         for rollout in self.rollouts:
             rollout.prepare()
         self._turns = cycle(self.rollouts)
+        # A frame ahead keeps a GPU at work while the host waits for the one before.
+        on_gpu = algorithm.device("rollout").type == "cuda"
+        self._in_flight = algorithm.config.rollout.in_flight if on_gpu else 1
+        self._arrivals: deque[Arrival] = deque()
 
     def train(self, elapsed: float, seconds: float) -> Report:
         return self.trainer.run(elapsed, seconds, self._advance)
@@ -49,9 +55,11 @@ class InlineLayout:
             return
         replay.version = trainer.learner.updates
         if not replay.can_sample():
-            rollout = next(self._turns)
-            rollout.receive(trainer.learner.weights.values, replay.version, trainer.progress)
-            replay.insert(rollout.collect())
+            while len(self._arrivals) < self._in_flight:
+                rollout = next(self._turns)
+                rollout.receive(trainer.learner.weights.values, replay.version, trainer.progress)
+                self._arrivals.append(replay.receive(rollout.collect()))
+            replay.accept(self._arrivals.popleft())
         elif feedback := trainer.learn(replay.sample()):
             replay.update(feedback)
 

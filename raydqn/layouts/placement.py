@@ -100,6 +100,7 @@ def _unplaceable(cause: str) -> RaydqnError:
 class Placement:
     def __init__(self, group: Any, wanted: Plan, wait: bool) -> None:
         self.homes = dict(wanted.homes)
+        self.bundle_count = len(wanted.bundles)
         self._group = group
         self._bundles = wanted.bundles
         self._patience = math.inf if wait else PATIENCE_SECONDS

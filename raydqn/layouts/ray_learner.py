@@ -13,6 +13,7 @@ from ray.exceptions import GetTimeoutError
 
 from raydqn.actors.frames import BadFrame, Frame
 from raydqn.actors.shards import Merger
+from raydqn.actors.sharing import Board
 from raydqn.actors.transport import Outbox, Parcel, gpu_of, open_parcel
 from raydqn.kernels.compiler import check_faults
 from raydqn.kernels.device import mark
@@ -76,7 +77,13 @@ class _Feed:
 
 class LearnerActor:
     def start(
-        self, blueprint: Blueprint, seat: Seat, start: Start, term: int, meeting: Meeting
+        self,
+        blueprint: Blueprint,
+        seat: Seat,
+        start: Start,
+        term: int,
+        meeting: Meeting,
+        one_gpu: bool,  # whether every role is on the same one
     ) -> None:
         algorithm, config = blueprint.algorithm(seat), blueprint.config
         torch.set_num_threads(learner_threads(config, config.actors * algorithm.has_actors))
@@ -95,6 +102,7 @@ class LearnerActor:
         # A copy is in the store before its request is made, so one for each request is enough.
         values, prefetch = trainer.learner.weights.values, config.replay.prefetch
         self._copies = cycle(torch.empty((prefetch, *values.shape), pin_memory=values.is_cuda))
+        self._board = Board(values) if one_gpu else None
 
     def train(self, elapsed: float, seconds: float, shards: Sequence[Shard] | None) -> Report:
         """`shards` is given at first, and again whenever one of them is new."""
@@ -102,8 +110,8 @@ class LearnerActor:
         if shards:
             known, prefetch = {f.shard: f for f in self._feeds}, trainer.config.replay.prefetch
             slots = range(self._rank * prefetch, (self._rank + 1) * prefetch)
-            weights = trainer.learner.weights.values.to("cpu", copy=True)
-            news = self._announce(weights, time.perf_counter())
+            copy = torch.empty_like(trainer.learner.weights.values, device="cpu")
+            news = self._announce(copy, time.perf_counter())
             self._feeds = [
                 known.get(shard)
                 or _Feed(shard, trainer.device, self._term, self._sender, slots, news)
@@ -127,15 +135,18 @@ class LearnerActor:
         feedback = trainer.learn(merger.merge(frames, sizes) if merger else frames[0])
         parts = merger.split(feedback) if merger and feedback else [feedback]
         parcels = [feed.stage(part) for feed, part in zip(feeds, parts, strict=True)]
-        weights = next(self._copies).copy_(trainer.learner.weights.values, non_blocking=True)
-        news = self._announce(weights, began)
+        news = self._announce(next(self._copies), began)
         for feed, parcel in zip(feeds, parcels, strict=True):
             feed.renew(parcel, news)
 
-    def _announce(self, weights: torch.Tensor, began: float) -> News:
-        """Have the sender wait for all that is queued on the device, and then store `weights`."""
-        trainer = self.trainer
+    def _announce(self, copy: torch.Tensor, began: float) -> News:
+        """Post the weights, or put them in `copy` to be stored. The sender waits for the device."""
+        trainer, board = self.trainer, self._board
         version, progress = trainer.learner.updates, trainer.progress
+        if board:
+            board.post(trainer.learner.weights.values, version)
+        else:
+            copy.copy_(trainer.learner.weights.values, non_blocking=True)
         done = mark(trainer.device)
 
         def announce() -> Broadcast | None:
@@ -143,8 +154,10 @@ class LearnerActor:
             start, self._idle_since = max(began, self._idle_since), time.perf_counter()
             busy = (self._idle_since - start) / trainer.config.cluster.learners
             trainer.totals.update({"busy_learner": busy})
-            # Every learner has the same weights, so the first speaks for all.
-            return None if self._rank else Broadcast(version, progress, self._put(weights))
+            if self._rank:  # every learner has the same weights, so the first speaks for all
+                return None
+            weights = board.block if board else self._put(copy)
+            return Broadcast(version, progress, self._term, weights)
 
         return self._sender.submit(announce)
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raydqn.kernels.device import as_tensor, captured, finish, upload
+from raydqn.kernels.device import as_tensor, captured, finish, transfer
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.records import Records
 from raydqn.learner.optimizer import Adam
@@ -88,7 +88,7 @@ class GradientLearner(Learner):
 
     def run_burst(self, batch: Records | None) -> None:
         assert batch is not None and self._captured is not None
-        upload(self.batch.block, batch.block)
+        transfer(self.batch.block, batch.block)
         self._captured()
         self.updates += self.optimizer.burst
 

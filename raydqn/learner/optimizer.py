@@ -3,11 +3,9 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
 import torch
 
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import upload
 from raydqn.learner.config import LearningConfig
 from raydqn.learner.weights import Weights
 
@@ -31,17 +29,19 @@ class Adam:
         self._plan = torch.zeros((burst, 3), device=weights.device)
         self._has_target = len(weights.values) > 1
         self._online, self._target = weights.values[0], weights.values[-1]
+        self._fill_plan(0, 0, 0.0, 0.0, 1)  # compiles ahead of the clock
 
     def plan(self, done: int, progress: float, tau: float = 0.0, period: int = 1) -> None:
         """Set the rates of the next burst, which follows `done` updates."""
         self.learning_rate = self.config.learning_rate * anneal(1, self.config.final_rate, progress)
-        update = done + 1 + np.arange(self.burst)
-        columns = (
-            self.learning_rate / (1 - BETA1**update),
-            1 / (1 - BETA2**update),
-            tau * (update % period == 0),
-        )
-        upload(self._plan, torch.from_numpy(np.stack(columns, 1, dtype=np.float32)))
+        self._fill_plan(self.burst, done, float(self.learning_rate), float(tau), period)
+
+    @kernel
+    def _fill_plan(self, index: int, done: int, rate: float, tau: float, period: int) -> None:
+        update = done + 1 + index
+        self._plan[index, 0] = rate / (1 - BETA1**update)
+        self._plan[index, 1] = 1 / (1 - BETA2**update)
+        self._plan[index, 2] = 0.0 if update % period else tau
 
     def step(self, update: int) -> None:
         """Apply and clear the gradient, as update number `update` of the burst."""

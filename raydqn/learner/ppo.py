@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from raydqn.kernels.batch import is_legal
 from raydqn.kernels.compiler import kernel
+from raydqn.kernels.device import Branches
 from raydqn.kernels.random import derive, shuffled
 from raydqn.kernels.records import WORD, Records, copy_array, schema
 from raydqn.kernels.spaces import Spaces
@@ -55,6 +56,7 @@ class PPO(GradientLearner):
         self.weights = ppo_weights(network, spaces, device)
         self.policy = self.weights.runner("scores", spaces.observation)
         self.value = self.weights.runner("value", spaces.observation)
+        self._side_by_side = Branches(2 if self.weights.fused else 0)
         self.optimizer = Adam(self.weights, config, config.epochs * config.minibatches)
 
         count, size = math.prod(shape), math.prod(shape) // config.minibatches
@@ -85,15 +87,22 @@ class PPO(GradientLearner):
 
     def burst(self) -> None:
         self.estimate()
-        batch, size = self.minibatch, len(self.minibatch)
         for update in range(self.optimizer.burst):
-            self._gather(size * self._words, *divmod(update, self.config.minibatches))
-            logits, policy_backward = self.policy.differentiate(batch.obs)
-            values, value_backward = self.value.differentiate(batch.obs)
-            self._loss(size, masks_of(batch, self.spaces), logits, values)
-            policy_backward(self._logit_gradient)
-            value_backward(self._value_gradient)
+            self._gather(
+                len(self.minibatch) * self._words, *divmod(update, self.config.minibatches)
+            )
+            self._side_by_side(self._differentiate_policy, self._differentiate_value)
             self.optimizer.step(update)
+
+    def _differentiate_policy(self) -> None:
+        logits, backward = self.policy.differentiate(self.minibatch.obs)
+        self._policy_loss(len(logits), masks_of(self.minibatch, self.spaces), logits)
+        backward(self._logit_gradient)
+
+    def _differentiate_value(self) -> None:
+        values, backward = self.value.differentiate(self.minibatch.obs)
+        self._value_loss(len(values), values)
+        backward(self._value_gradient)
 
     def estimate(self) -> None:
         """Fill `samples` with advantages, value targets and the present log-probabilities."""
@@ -137,8 +146,8 @@ class PPO(GradientLearner):
         self.minibatch[row].words[word] = source.words[word]
 
     @kernel
-    def _loss(self, row: int, masks: Any, logits: Tensor, values: Tensor) -> None:
-        """The gradients of the mean of: value error, less clipped gain, less entropy bonus."""
+    def _policy_loss(self, row: int, masks: Any, logits: Tensor) -> None:
+        """The gradient of the mean clipped gain and entropy bonus, negated."""
         sample, share = self.minibatch[row], 1 / len(logits)
         partition = log_partition(logits, masks, row)
         log_ratio = logits[row, sample.action] - partition - sample.log_prob
@@ -156,11 +165,15 @@ class PPO(GradientLearner):
             bonus = -self._entropy_weight[0] * chance * (logits[row, action] - partition + entropy)
             gradients[action] = -share * (gain * ((action == sample.action) - chance) + bonus)
 
-        error = values[row, 0] - sample.target
-        self._value_gradient[row, 0] = share * 2 * self.config.value_weight * error
         self._figures[0, row] = ratio - 1 - log_ratio
         self._figures[1, row] = abs(ratio - 1) > self.config.clip
         self._figures[2, row] = entropy
+
+    @kernel
+    def _value_loss(self, row: int, values: Tensor) -> None:
+        """The gradient of the mean squared error."""
+        error, share = values[row, 0] - self.minibatch[row].target, 1 / len(values)
+        self._value_gradient[row, 0] = share * 2 * self.config.value_weight * error
 
     def metrics(self) -> dict[str, float]:
         unexplained = self._advantages.var() / self.samples.target.var().clamp(min=1e-12)
