@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from raydqn.kernels.compiler import kernel
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.loading import import_object
 from raydqn.kernels.spaces import Categories, Flags, Observation, Values
@@ -88,9 +89,10 @@ class Encoder(nn.Module):
     def _unpack(self, stored: Tensor, dtype: torch.dtype) -> Tensor:
         if not stored.is_cuda or torch.compiler.is_compiling():
             return functional.embedding(stored.int(), self.bits.to(dtype))
-        # `embedding` would launch a thread block for each byte. Eight bf16 move as one number.
-        table = self.bits.bfloat16().view(torch.complex128)
-        return table.take(stored.long()).view(torch.bfloat16).to(dtype)
+        # `embedding` would launch a thread block for each byte.
+        words = stored.new_empty((len(stored), 2 * stored.shape[1]), dtype=torch.int64)
+        _spread(words.numel(), stored, words)
+        return words.view(torch.bfloat16).to(dtype)
 
     def raw(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """From observations as users see them, in which flags are not packed."""
@@ -101,6 +103,14 @@ class Encoder(nn.Module):
         shape = (observations.shape[0], self.observation.features)
         empty = torch.zeros(shape, dtype=dtype, device=observations.device)
         return empty.scatter_(1, observations.long() + self.starts, 1)
+
+
+@kernel
+def _spread(index: int, stored: Tensor, words: Tensor) -> None:
+    """Four flags become four bf16 in one word, where 0x3F80 is 1.0."""
+    row, word = divmod(index, len(words[0]))
+    flags = stored[row, word >> 1] >> 4 * (word & 1) & 15
+    words[row, word] = (flags * 0x200040008001 & 0x1000100010001) * 0x3F80
 
 
 class MLP(nn.Module):

@@ -121,7 +121,13 @@ class AutogradRunner:
         self.network.train()
         outputs = self._forward(stored)
         self.network.eval()
-        return outputs.detach(), outputs.backward
+
+        def backward(gradient: Tensor) -> None:
+            # In this thread, because autograd's own has no CUDA context for its first product.
+            with torch.autograd.set_multithreading_enabled(False):
+                outputs.backward(gradient)
+
+        return outputs.detach(), backward
 
     def _forward(self, stored: Tensor) -> Tensor:
         if not self._bf16:
