@@ -21,7 +21,7 @@ _DEVIATIONS = 3.0  # on each side of the mean, that the policy maps to -1..1
 _LARGEST_INPUT = 8.0  # where an element rarely moves, its range widens to keep within this
 _MOST_RANGES = 1024  # larger observations share one range
 # What a large discounted return of random play is scaled to.
-_RETURN_SIZE = {"dqn": 10.0, "ppo": 5.0}
+_RETURN_SIZE = {"dqn": 10.0, "ppo": 5.0, "afterstate": 5.0}
 _REPLAY_BYTES = {"cpu": 2**30, "cuda": 2**33}
 _FRAME_BYTES = 2**27
 _RANGE_KEYS = tuple(f"options.{name}" for name in Values.OPTIONS)
@@ -40,7 +40,7 @@ def calibrated(given: Settings, device: str) -> Settings:
     if is_image(spaces.observation) and not config.network.module:
         found["network.module"] = f"{ConvNet.__module__}:{ConvNet.__name__}"
 
-    family = "dqn" if asked.algo == "dqn" else "ppo"
+    family = asked.algo if asked.algo in _RETURN_SIZE else "ppo"
     scale_key = f"{family}.reward_scale"
     needs_range = isinstance(spaces.observation, Values) and not spaces.observation.has_range
     if needs_range or scale_key not in given:

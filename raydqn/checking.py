@@ -19,6 +19,7 @@ from raydqn.kernels.batch import Batch, summarize
 from raydqn.kernels.compiler import cuda
 from raydqn.kernels.compiler.launch import recorded_cuda_sources
 from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.searchable import Searchable
 from raydqn.kernels.spaces import Spaces, Values
 from raydqn.random_play import play_randomly
 
@@ -37,7 +38,8 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
         return
     yield _compile_for_gpu(sources)
 
-    audit = Audit(envs.create(name, options), _LANES)
+    env = envs.create(name, options)
+    audit = Audit(env, _LANES)
     for _ in range(steps):
         audit.step()
     yield "ok", f"{steps * _LANES:,} random steps: no fault, NaN, overflow or empty mask"
@@ -46,6 +48,9 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
     else:
         yield "ok", f"plain Python gives the same on the {steps:,} steps that it replayed"
     yield _check_repeats(name, options)
+    if isinstance(env, Searchable):
+        plain_play.check_recall(env)
+        yield "ok", "recall gives the position that was observed"
 
     game = audit.batch.view(audit.batch.states()[0])
     try:

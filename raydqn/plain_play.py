@@ -1,18 +1,22 @@
 """Steps an environment as ordinary Python, as the compiled batch would. It needs no torch."""
 
+import copy
 import json
 import sys
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
 from raydqn.kernels import envs
-from raydqn.kernels.environment import Environment, play
+from raydqn.kernels.environment import Environment, blank, play
+from raydqn.kernels.errors import RaydqnError
+from raydqn.kernels.searchable import Searchable
 from raydqn.kernels.spaces import Flags
 
-_FINGERPRINT_EPISODES, _FINGERPRINT_STEPS = 4, 50
+_EPISODES, _STEPS = 4, 50
+E = TypeVar("E", bound=Environment)
 
 
 def observation_of(game: Environment, fill: int = 0) -> np.ndarray:
@@ -41,18 +45,45 @@ def advance(game: Environment, action: int) -> tuple[float, bool]:
     return float(reward), bool(terminated)
 
 
-def fingerprint(name: str, options: Mapping[str, Any]) -> int:
-    """A checksum of the start of a few games."""
-    env, generator, checksum = envs.create(name, options), np.random.default_rng(0), 0
-    for seed in range(_FINGERPRINT_EPISODES):
+def random_positions(env: E, episodes: int) -> Iterator[tuple[E, np.ndarray, np.ndarray, float]]:
+    """The start of a few games: each game as it stands, what `look` gives, and the last reward."""
+    generator = np.random.default_rng(0)
+    for seed in range(episodes):
         game, reward, terminated = play(env, seed), 0.0, False
-        for _ in range(min(_FINGERPRINT_STEPS, env.max_steps)):
+        for _ in range(min(_STEPS, env.max_steps)):
             observation, mask = look(game)
-            checksum = zlib.crc32(np.hstack([observation, mask, reward]).tobytes(), checksum)
+            yield game, observation, mask, reward
             if terminated or not mask.any():
                 break
             reward, terminated = advance(game, int(generator.choice(np.flatnonzero(mask))))
+
+
+def fingerprint(name: str, options: Mapping[str, Any]) -> int:
+    """A checksum of the start of a few games."""
+    checksum = 0
+    for _, observation, mask, reward in random_positions(envs.create(name, options), _EPISODES):
+        checksum = zlib.crc32(np.hstack([observation, mask, reward]).tobytes(), checksum)
     return checksum
+
+
+def check_recall(env: Searchable) -> None:
+    """A search from a wrong position would fail in silence."""
+    name, packed = type(env).__name__, isinstance(env.observation, Flags)
+    if type(env).recall is Searchable.recall:
+        raise RaydqnError(f"{name} needs a recall method, to make a position from an observation")
+    env = copy.copy(env)
+    env.brief = True
+    for game, observation, mask, _ in random_positions(env, 1):
+        recalled = blank(env)
+        stored = np.packbits(observation, bitorder="little").astype(int) if packed else observation
+        recalled.recall(stored)
+        legal = [bool(recalled.legal(action)) for action in range(env.actions)]
+        same = np.allclose(observation_of(recalled), observation)
+        if not same or (mask.any() and legal != mask.tolist()):
+            raise RaydqnError(
+                f"{name}.recall must give the position that was observed, but at step {game.steps} "
+                f"of seed {game.seed} it has other {'legal actions' if same else 'observations'}"
+            )
 
 
 if __name__ == "__main__":

@@ -212,7 +212,10 @@ def test_the_oracle_plays_the_published_games():
 
 def test_the_shipped_policy_is_the_one_that_the_published_result_judged():
     result = json.loads((Path(__file__).parents[1] / "docs" / "drop7_result.json").read_text())
-    shipped = fingerprint(Checkpoint.read(find_policy("builtin:drop7")))
+    shipped = fingerprint(Checkpoint.read(find_policy("builtin:drop7-candidate")))
     assert shipped == result["stages"]["freeze"]["figures"]["candidate"]
     # It fails if the observation's layout changes under the weights.
-    assert evaluate("builtin:drop7", episodes=32, device="cpu")["metrics"]["score_mean"] > 220_000
+    assert (
+        evaluate("builtin:drop7-candidate", episodes=32, device="cpu")["metrics"]["score_mean"]
+        > 220_000
+    )

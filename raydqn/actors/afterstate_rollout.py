@@ -4,11 +4,11 @@ from torch import Tensor
 
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.rollout import Identity, Rollout
-from raydqn.kernels.batch import CompiledBatch, Games
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.random import derive, uniform
 from raydqn.kernels.searchable import Searchable, afterstate_of
-from raydqn.learner.afterstate import afterstate_weights, td_error
+from raydqn.learner.afterstate import afterstate_weights
 from raydqn.learner.afterstate_config import AfterstateConfig
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.search import Search
@@ -37,12 +37,12 @@ class AfterstateRollout(Rollout):
         identity: Identity,
     ) -> None:
         assert isinstance(envs.env, Searchable)
+        envs.env.brief = True
         space = afterstate_of(envs.env)
-        weights = afterstate_weights(network, envs.env, envs.device)
+        weights = afterstate_weights(network, space, envs.device)
         dtype = insertion_of(afterstate_transition(space))
         super().__init__(envs, weights, dtype, config, afterstate, identity, space)
         self.afterstate = afterstate
-        self._baseline = afterstate.baseline
         self.search = Search(envs.env, self.scores, afterstate)
 
     def play(self) -> None:
@@ -50,29 +50,28 @@ class AfterstateRollout(Rollout):
         for first in range(0, len(self.records), lanes):
             positions, afterstates = self.search.recall(envs.obs)
             self.records.obs[first : first + lanes] = afterstates
-            self._choose(lanes, first, positions, self.search.action_values(positions))
+            self._choose(lanes, first, self.search.action_values(positions))
             envs.step(self._actions)
             self._last[first : first + lanes] |= envs.terminated | envs.truncated
-        self._trace(lanes, self.search.outputs(self.records.obs))
+        self._trace(lanes, self.search.value(self.records.obs))
 
     @kernel
-    def _choose(self, lane: int, first: int, positions: Games, values: Tensor) -> None:
+    def _choose(self, lane: int, first: int, values: Tensor) -> None:
         row, masks = first + lane, self.envs.mask
         key = derive(int(self._key[0]), row)
         action = best = best_action(values, masks, lane)
         if uniform(key, 0) < self.afterstate.epsilon:
             action = random_action(self.envs.spaces.actions, masks, lane, uniform(key, 1))
         self._actions[lane] = self.records[row].action = action
-        self.records[row].deal = positions[lane].dealt()
         self.records[row].target = values[lane, max(best, 0)]
         self._last[row] = action != best  # what follows says nothing about the best move
 
     @kernel
-    def _trace(self, lane: int, outputs: Tensor) -> None:
+    def _trace(self, lane: int, values: Tensor) -> None:
         """Latest first. A trace stops at its episode's or its frame's end, where it bootstraps."""
         error, decay = 0.0, self.afterstate.gamma * self.afterstate.td_lambda
         for step in range(self.steps - 1, -1, -1):
             row = step * len(self._actions) + lane
             if not self._last[row]:
                 self.records[row].target += decay * error
-            error = td_error(outputs[row], self.records[row], self._baseline)
+            error = self.records[row].target - values[row]

@@ -14,6 +14,7 @@ from raydqn.kernels.spaces import Spaces
 from raydqn.learner.afterstate import AfterstateLearner
 from raydqn.learner.base import Learner
 from raydqn.learner.transitions import afterstate_transition
+from raydqn.plain_play import check_recall
 from raydqn.policies import searchable
 
 
@@ -21,14 +22,16 @@ class AfterstateAlgorithm(Algorithm):
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self.env = searchable(config)
-        self.transition = afterstate_transition(afterstate_of(self.env))
+        self.afterstate = afterstate_of(self.env)
+        self.transition = afterstate_transition(self.afterstate)
 
     def check(self, local: bool) -> None:
+        check_recall(self.env)
         self.check_ring(self.transition, local)
 
     def learner(self) -> Learner:
         config = self.config
-        return AfterstateLearner(config.afterstate, config.network, self.env, self.device())
+        return AfterstateLearner(config.afterstate, config.network, self.afterstate, self.device())
 
     def replay(self, key: int) -> Replay:
         """Uniform, since a large error here is mostly luck."""

@@ -146,11 +146,18 @@ def play(env: E, seed: int = 0) -> E:
 
     It plays the same game as the compiled form. After each `step`, add 1 to its `steps`.
     """
+    game = blank(env)
+    game.seed = seed
+    game.reset()
+    return game
+
+
+def blank(env: E) -> E:
+    """A copy for ordinary Python, with all of its state at zero."""
     game = copy.copy(env)
     declared = declared_state(env)
     for name, field in declared.items():
         wide = field.widened(np.zeros(field.shape))
         setattr(game, name, wide if field.shape else wide.item())
-    vars(game).update(_declared=declared, seed=seed)
-    game.reset()
+    vars(game).update(_declared=declared)
     return game

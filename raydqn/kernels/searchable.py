@@ -7,8 +7,6 @@ from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.random import derive, shuffled, uniform
 from raydqn.kernels.spaces import Observation
 
-MAX_DEALS = 256
-
 
 class Searchable(Environment):
     """A search never touches the game. It plays copies that `recall` makes from an observation.
@@ -19,6 +17,7 @@ class Searchable(Environment):
 
     afterstate: Observation | None = None  # what the value network sees; None: the observation
     deals = 1  # equally likely ways in which a turn can open
+    brief = False  # set where only `recall` reads observations, so `observe` may skip the rest
 
     _sample: int = state(int)
     _samples: int = state(int)  # 0 in a real game
@@ -33,10 +32,6 @@ class Searchable(Environment):
 
     def deal(self, index: int) -> None:
         """Open the next turn in the way numbered `index`."""
-
-    def dealt(self) -> int:
-        """The number of the way in which this turn opened."""
-        return 0
 
     def observe_afterstate(self, out: Any) -> None:
         """Write all of `afterstate`, which must not depend on the deal."""
@@ -56,6 +51,6 @@ def afterstate_of(env: Searchable) -> Observation:
     name, afterstate = type(env).__name__, env.afterstate or env.observation
     if not isinstance(afterstate, Observation):
         raise RaydqnError(f"{name}.afterstate must be a Values, a Categories or a Flags")
-    if not isinstance(env.deals, int) or not 1 <= env.deals <= MAX_DEALS:
-        raise RaydqnError(f"{name}.deals must be a whole number from 1 to {MAX_DEALS}")
+    if not isinstance(env.deals, int) or env.deals < 1:
+        raise RaydqnError(f"{name}.deals must be a whole number, 1 or more")
     return afterstate

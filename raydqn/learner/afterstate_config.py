@@ -16,11 +16,7 @@ class AfterstateConfig(LearningConfig):
     samples: int = option(4, "outcomes averaged for a move that involves chance", 1, 256)
     td_lambda: float = option(0.7, "0 looks one move ahead, and 1 to the frame's end", 0, 1)
     optimism: float = option(0.0, "the value that every afterstate starts from, in reward units")
-    deal_weight: float = option(1.0, "of learning each deal's luck, which steadies targets", 0)
     epsilon: float = option(0.01, "share of the moves that are random", 0, 1)
-    noise_weighting: float = option(
-        1.0, "errors are divided by their target's deviation to this power", 0, 2
-    )
     optimizer: Literal["adam", "muon"] = option("adam", "of the matrices; the rest use Adam")
     weight_decay: float = option(0.02, "of the matrices that Muon trains", 0, 10)
 

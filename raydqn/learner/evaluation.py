@@ -21,6 +21,7 @@ class Evaluator:
         self.envs = envs
         self.policy = policy.to(envs.device)
         self._actions = torch.zeros(envs.lanes, dtype=torch.int64, device=envs.device)
+        policy.claim(envs)
         envs.reset(Seeds(), 1)
         self._play = captured(self._steps, envs.device, policy.capturable)
 

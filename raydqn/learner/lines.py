@@ -30,7 +30,7 @@ class Lines(nn.Module):
         self.up = nn.ParameterList(_matrix(width, line) for width in widths)
         self.down = nn.ParameterList(_matrix(width, line, gain=0.2) for width in widths)
         self.summary = _matrix(head, self.size * line)
-        self.head_up, self.head_down = _matrix(2 * head, head), _matrix(2 * head, head, gain=0.2)
+        self.head_up, self.head_down = _matrix(head, head), _matrix(head, head, gain=0.2)
         self.output = _matrix(outputs, head, gain=0.0)
 
     def forward(self, flags: Tensor) -> Tensor:

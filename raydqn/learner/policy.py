@@ -57,6 +57,9 @@ class Policy(nn.Module):
         """The same for observations as a batch holds them, with flags packed."""
         return self.network(self.encoder(stored))
 
+    def claim(self, envs: Batch) -> None:
+        """Say, before its first reset, that only this policy will read the batch's observations."""
+
     def choose(self, envs: Batch, actions: Tensor) -> None:
         """Write each lane's best legal action."""
         _choose(envs.lanes, self.stored_scores(envs.obs), envs.mask, actions)

@@ -13,7 +13,6 @@ from raydqn.kernels.compiler import kernel
 from raydqn.kernels.random import derive, mix
 from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.searchable import Searchable, afterstate_of
-from raydqn.learner.afterstate import VALUE
 from raydqn.learner.afterstate_config import AfterstateConfig
 
 _MOST_MOVES = {"cpu": 2**13, "cuda": 2**22}  # simulated at once, on each level
@@ -21,7 +20,7 @@ _NETWORK_ROWS = {"cpu": (1, 256), "cuda": (1024, 65536)}  # a multiple of this, 
 
 
 class Search:
-    """`network` maps stored afterstates to the outputs that `AfterstateLearner` fits.
+    """`network` maps stored afterstates to their values, less `config.baseline`.
 
     A move is a position's row times the number of actions, plus an action. The sizes of the levels
     are read from the device, so a search cannot be part of a CUDA graph.
@@ -51,22 +50,23 @@ class Search:
         actions = self.env.actions
         moves = torch.arange(len(positions) * actions, device=positions._words.device)
         counts = self._simulate(positions, moves, torch.zeros_like(moves))[3]
-        values = self._back_up(positions, counts, self._learned_value)
+        values = self._back_up(positions, counts, lambda ends, _: self.value(self._observe(ends)))
         if depth == 1:
             return values
         least = values.topk(min(width, actions)).values[:, -1:]
         deeper = partial(self._expected_value, depth=depth - 1, width=width)
         return self._back_up(positions, counts * (values >= least).flatten(), deeper)
 
-    def outputs(self, afterstates: Tensor) -> Tensor:
-        """The network's, in parts whose few, round sizes keep a GPU on its fast paths."""
+    def value(self, afterstates: Tensor) -> Tensor:
+        """In parts, whose few and round sizes keep a GPU's matrix products on their fast paths."""
         multiple, most = _NETWORK_ROWS[afterstates.device.type]
-        parts = []
-        for part in afterstates.split(most):
+        values = torch.empty(len(afterstates), device=afterstates.device)
+        for start in range(0, len(afterstates), most):
+            part = afterstates[start : start + most]
             padding = -len(part) % multiple
             rows = functional.pad(part, (0, 0, 0, padding)) if padding else part
-            parts.append(self.network(rows)[: len(part)])
-        return torch.cat(parts)
+            values[start : start + most] = self.network(rows)[: len(part), 0]
+        return values + self.config.baseline
 
     def positions_at_once(self, device: torch.device) -> int:
         return max(_MOST_MOVES[device.type] // (self.env.actions * self.config.samples), 1)
@@ -84,11 +84,6 @@ class Search:
         means = returns.new_empty(len(counts))
         _average(len(counts), returns, starts, counts, means)
         return means.view(-1, self.env.actions)
-
-    def _learned_value(self, outcomes: Games, ended: Tensor) -> Tensor:
-        if not len(outcomes):  # no network need accept an empty batch
-            return ended.float()
-        return self.outputs(self._observe(outcomes))[:, VALUE] + self.config.baseline
 
     def _expected_value(self, outcomes: Games, ended: Tensor, depth: int, width: int) -> Tensor:
         """The mean, over the deals, of the best action's value."""

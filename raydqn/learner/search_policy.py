@@ -8,9 +8,8 @@ from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.environment import spaces_of
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.records import torch_dtype
-from raydqn.kernels.searchable import Searchable
+from raydqn.kernels.searchable import Searchable, afterstate_of
 from raydqn.kernels.spaces import Flags
-from raydqn.learner.afterstate import network_ends
 from raydqn.learner.afterstate_config import AfterstateConfig
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.policy import Policy
@@ -25,7 +24,7 @@ class SearchPolicy(Policy):
     capturable = False
 
     def __init__(self, env: Searchable, network: NetworkConfig, config: AfterstateConfig) -> None:
-        super().__init__(spaces_of(env), network, network_ends(env))
+        super().__init__(spaces_of(env), network, (afterstate_of(env), 1))
         self.search = Search(env, self._outputs, config)
         self.depth, self.width = 1, 1
         self._bf16 = network.precision == "bf16"
@@ -46,6 +45,10 @@ class SearchPolicy(Policy):
         search, most = self.search, self.search.positions_at_once(stored.device)
         parts = (search.recall(rows)[0] for rows in stored.split(most))
         return torch.cat([search.action_values(part, self.depth, self.width) for part in parts])
+
+    def claim(self, envs: Batch) -> None:
+        assert isinstance(envs, CompiledBatch) and isinstance(envs.env, Searchable)
+        envs.env.brief = True
 
     def choose(self, envs: Batch, actions: Tensor) -> None:
         """Long games outlast most others, so searching the finished ones would cost the most."""

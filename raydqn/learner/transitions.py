@@ -37,9 +37,9 @@ def dqn_sample(spaces: Spaces) -> np.dtype[Any]:
 
 
 def afterstate_transition(afterstate: Observation) -> np.dtype[Any]:
-    """After the afterstate `obs` came `deal` and `action`. `target` is their lambda-return."""
+    """`obs` is an afterstate, `action` the next move, and `target` the lambda-return."""
     obs = (afterstate.dtype, afterstate.size)
-    return schema({"obs": obs, "deal": "uint8", "action": "int32", "target": "float32"})
+    return schema({"obs": obs, "action": "int32", "target": "float32"})
 
 
 def ppo_transition(spaces: Spaces) -> np.dtype[Any]:

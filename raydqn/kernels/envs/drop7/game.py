@@ -72,7 +72,6 @@ class Drop7(Restartable, Searchable):
         starts: str = "",
         start_share: float = 0.5,
         starts_from_seed: int = TRAINING_SEEDS,
-        views: bool = True,
     ) -> None:
         if max_steps < 1:
             raise ValueError("max_steps must be at least 1")
@@ -82,7 +81,6 @@ class Drop7(Restartable, Searchable):
         self.reveal_reward = reveal_reward
         self.survival_reward = survival_reward
         self.ending_reward = ending_reward
-        self.views = views
 
     @property
     def board(self) -> Board:
@@ -126,10 +124,10 @@ class Drop7(Restartable, Searchable):
 
     def observe(self, out: Any) -> None:
         # A blocked rise leaves phase 0, from which no move can be simulated.
-        if self.views:
-            write_views(out, self.board, self.disc, max(self.phase, 1))
-        else:
+        if self.brief:
             write_position(out, self.board, self.disc, max(self.phase, 1))
+        else:
+            write_views(out, self.board, self.disc, max(self.phase, 1))
 
     def recall(self, observation: Any) -> None:
         board, self.disc, self.phase = read_position(observation)
@@ -145,9 +143,6 @@ class Drop7(Restartable, Searchable):
 
     def deal(self, index: int) -> None:
         self.disc = index + 1
-
-    def dealt(self) -> int:
-        return self.disc - 1
 
     def observe_afterstate(self, out: Any) -> None:
         write_afterstate(out, self.board, self.phase)
