@@ -49,6 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     device = torch.device(choose_device(parser.parse_args().device))
+    torch.set_num_threads(1)
     totals = torch.zeros((LANES[device.type], 3), dtype=torch.int64, device=device)
     seconds = []
     for _ in range(1 + REPEATS):  # the first one compiles

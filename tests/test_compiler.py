@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from raydqn.kernels.compiler import cpu, kernel
+from raydqn.kernels.compiler import cores, cpu, kernel
 from raydqn.kernels.device import finish
 from raydqn.kernels.errors import CompileError, KernelFault
 from raydqn.kernels.intrinsics import atomic_add
@@ -103,6 +103,18 @@ def test_narrow_integers_load_with_their_sign_and_wrap_when_stored(device, name)
         out = torch.from_numpy(np.zeros_like(wanted)).to(device)
         doubled(3, torch.from_numpy(given).to(device), out)
         assert out.cpu().numpy().tolist() == wanted.tolist()
+
+
+@pytest.mark.parametrize("count", [1, 2, 13, 100_003])
+def test_threads_that_share_a_launch_run_each_index_once(monkeypatch, count):
+    monkeypatch.setattr(cores, "_LEAST_SECONDS", 1e-15)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    out, tally = torch.ones(count + 1), Tally("cpu")
+    for _ in range(5):
+        doubled(count, out, out)
+        tally.crowd(count)
+    assert out.tolist() == [32] * count + [1]
+    assert tally.counts[2] == 5 * count
 
 
 def test_machine_code_is_built_once_and_then_read_from_disk(tmp_path, monkeypatch):

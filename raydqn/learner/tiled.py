@@ -1,6 +1,6 @@
-"""A plain MLP on the CPU, in tiles of rows that stay in the cache, with its own backward pass.
+"""A plain MLP on the CPU, with its own backward pass, working through the rows in reused tiles.
 
-Autograd asks for new memory at every layer, and the page faults cost as much as the products.
+Autograd asks for new memory at every layer, and the page faults take a third of its time.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,6 +16,7 @@ from raydqn.learner.networks import MLP, Encoder, duel
 _TILE_NUMBERS = 2**20  # in a tile of the widest hidden layer
 _LEAST_ROWS = 512  # with fewer, reading the weights costs more than the cache saves
 _NARROW = 16  # columns; BLAS is several times as fast at a product that has as few rows instead
+_MOST_DUELING = 128  # outputs; they are mixed by a square matrix
 _MINUS_ONE = torch.tensor(-1.0)
 _aten = torch.ops.aten
 
@@ -25,7 +26,9 @@ def fits(network: nn.Module) -> bool:
         return False
     config = network.config
     plain = (config.normalization, config.noisy, config.attention) == ("none", False, False)
-    return plain and set(config.activation) <= {"relu", "tanh"}
+    head: Any = network.layers[-1]
+    small = not network.dueling or head.out_features <= _MOST_DUELING
+    return plain and small and set(config.activation) <= {"relu", "tanh"}
 
 
 @dataclass
@@ -61,39 +64,39 @@ class TiledMLP:
 
     def __init__(self, network: Any, observation: Observation) -> None:
         self.encoder = Encoder(observation)
-        self._dueling = network.dueling
         self._layers = [
             _Layer(x.weight.detach(), x.bias.detach(), (x.weight.grad, x.bias.grad), activation)
             for x, activation in zip(network.layers, (*network.activation_names, ""), strict=True)
         ]
+        self._outputs = len(self._layers[-1].bias)
+        self._duel = duel(torch.eye(self._outputs)) if network.dueling else None
         self._widths = network.config.hidden
         self._rows = max(_TILE_NUMBERS // max(self._widths, default=1), _LEAST_ROWS)
         self._scratch = self._new_tile()
         self._spare: list[list[Tensor]] = []
 
     def __call__(self, stored: Tensor) -> Tensor:
-        head = torch.empty((len(stored), len(self._layers[-1].bias)))
+        head = torch.empty(stored.shape[0], self._outputs)
         for rows in self._tiles(stored):
             self._forward(stored[rows], self._scratch, head[rows])
-        return duel(head) if self._dueling else head
+        return head if self._duel is None else head.mm(self._duel)
 
     def differentiate(self, stored: Tensor) -> tuple[Tensor, Callable[[Tensor], None]]:
-        head = torch.empty((len(stored), len(self._layers[-1].bias)))
+        head = torch.empty(stored.shape[0], self._outputs)
         kept = []
         for rows in self._tiles(stored):
             tile = self._spare.pop() if self._spare else self._new_tile()
             kept.append((rows, tile, self._forward(stored[rows], tile, head[rows])))
 
         def backward(gradient: Tensor) -> None:
-            if self._dueling:
-                total = gradient.sum(1, keepdim=True)
-                gradient = torch.cat((gradient - total / gradient.shape[1], total), 1)
+            if self._duel is not None:
+                gradient = gradient.mm(self._duel.T)
             while kept:  # the last tile is the likeliest to be in the cache
                 rows, tile, activations = kept.pop()
                 self._backward(activations, gradient[rows])
                 self._spare.append(tile)
 
-        return duel(head) if self._dueling else head, backward
+        return head if self._duel is None else head.mm(self._duel), backward
 
     def _forward(self, stored: Tensor, tile: list[Tensor], head: Tensor) -> list[Tensor]:
         activations, count = [self.encoder.forward(stored)], stored.shape[0]

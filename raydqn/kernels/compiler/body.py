@@ -32,6 +32,7 @@ class Body:
     def __init__(self, program: Program, kinds: dict[str, Kind]) -> None:
         self.program = program
         self.kinds = kinds  # kept from pass to pass, until no variable widens
+        self.widened = False
         self.forms: dict[str, Value] = {}
         self.lines: list[str] = []
         self.location = ""
@@ -63,7 +64,9 @@ class Body:
             )
         for index, part in enumerate(parts):
             slot = f"{name}_{index}"
-            self.kinds[slot] = widest(part.kind, self.kinds.get(slot, bool))
+            before = self.kinds.get(slot, part.kind)
+            self.kinds[slot] = widest(part.kind, before)
+            self.widened |= self.kinds[slot] is not before
             self.emit(f"{slot} = {part.to(self.kinds[slot])}")
 
     def read(self, name: str) -> Value:

@@ -4,7 +4,7 @@ import ctypes
 import hashlib
 import uuid
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import platformdirs
 from llvmlite import binding
 
 from raydqn.kernels.compiler import llvm
+from raydqn.kernels.compiler.cores import SharedLaunch
 
 _SCALARS: dict[str, Any] = {"int": ctypes.c_int64, "float": ctypes.c_double}
 _PROCESSOR = (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
@@ -41,10 +42,11 @@ def build(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> C
     builder = binding.JITLibraryBuilder().add_object_img(path.read_bytes())
     builder.add_current_process().export_symbol("launch")
     library = builder.link(_linker, str(uuid.uuid4()))
-    arguments = (_SCALARS.get(kind, ctypes.c_void_p) for kind in ("int", *types))
+    arguments = (_SCALARS.get(kind, ctypes.c_void_p) for kind in ("int", "int", *types))
     call: Any = ctypes.CFUNCTYPE(None, *arguments)(library["launch"])
     call.keep_alive = library
-    return call
+    # In one thread, sums of floats come in one order, and so repeat to the bit.
+    return partial(call, 0) if llvm.has_atomics(definitions) else SharedLaunch(call)
 
 
 def _machine_code(source: str) -> bytes:

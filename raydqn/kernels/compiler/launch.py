@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, call, methodcaller
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,7 +19,7 @@ from raydqn.kernels.errors import KernelFault
 
 _READERS: dict[str, Callable[[Any], float]] = {
     "address": torch.Tensor.data_ptr,
-    "length": lambda tensor: tensor.shape[0],
+    "length": methodcaller("size", 0),
     "int": int,
     "float": float,
 }
@@ -53,10 +53,10 @@ class kernel:
 
     def _launch(self, known: dict[Any, "Launcher"], owner: Any, count: int, *rest: Any) -> None:
         key = (self, *map(_layout, rest))
-        if key not in known:
-            known[key] = Launcher(self.function, owner, rest)
+        if (launcher := known.get(key)) is None:
+            launcher = known[key] = Launcher(self.function, owner, rest)
         if count:
-            known[key](count, owner, rest)
+            launcher(count, owner, rest)
 
 
 class Launcher:
@@ -83,7 +83,10 @@ class Launcher:
         self._constants = {
             key: torch.tensor(table, device=device) for key, table in program.constants.items()
         }
-        self._getters = [self._getter(parameter) for parameter in parameters]
+        self._fixed: dict[str, int] = {}
+        # With two more, it gives a tuple even if there are no parameters.
+        self._find = attrgetter(*map(self._path, parameters), "self", "self")
+        self._readers = [_READERS.get(p.source) or _READERS.get(p.type, int) for p in parameters]
         built = (tuple(program.definitions), entry.name, tuple(p.type for p in parameters))
         for recording in _recordings:
             recording.add(cuda.source(*built))
@@ -98,17 +101,15 @@ class Launcher:
             self._call = cpu.build(*built)
 
     def __call__(self, count: int, owner: Any, rest: tuple[Any, ...]) -> None:
-        roots = SimpleNamespace(**dict(zip(self._names, rest, strict=True)), self=owner)
-        self._call(int(count), *[get(roots) for get in self._getters])
+        self._call(int(count), *self._arguments(owner, rest))
         if not self._gpu:
             self.check()
 
     def bound(self, count: int, owner: Any) -> Callable[[], None]:
-        roots = SimpleNamespace(self=owner)
-        call = partial(self._call, count, *[get(roots) for get in self._getters])
+        run = partial(self._call, count, *self._arguments(owner, ()))
 
         def launch() -> None:
-            call()
+            run()
             self.check()  # on a GPU, this raises what earlier launches reported
 
         return launch
@@ -118,15 +119,19 @@ class Launcher:
             self._fault_code[0] = 0
             raise KernelFault(self._messages[code])
 
-    def _getter(self, parameter: Parameter) -> Callable[[Any], float]:
-        if parameter.source == "zero":
-            return lambda _: 0
-        if parameter.source in ("fault", "constant"):
-            address = self._constants.get(parameter.key, self._fault).data_ptr()
-            return lambda _: address
-        find = attrgetter(parameter.key)
-        read = _READERS[parameter.type if parameter.source == "number" else parameter.source]
-        return lambda roots: read(find(roots))
+    def _path(self, parameter: Parameter) -> str:
+        """Where `_arguments` finds a parameter. Those that never change get a place for it."""
+        if parameter.source not in ("zero", "fault", "constant"):
+            return parameter.key
+        address = self._constants.get(parameter.key, self._fault).data_ptr()
+        name = str(len(self._fixed))
+        self._fixed[name] = 0 if parameter.source == "zero" else address
+        return name
+
+    def _arguments(self, owner: Any, rest: tuple[Any, ...]) -> Iterator[float]:
+        roots = SimpleNamespace(self=owner)
+        vars(roots).update(zip(self._names, rest, strict=True), **self._fixed)
+        return map(call, self._readers, self._find(roots))
 
 
 def check_faults() -> None:

@@ -44,8 +44,8 @@ def source(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> 
     declared = "".join(f", a{index}: {kind!r}" for index, kind in enumerate(types))
     passed = "".join(f", a{index}" for index in range(len(types)))
     launch = (
-        f"def launch(count: 'int'{declared}) -> '':\n"
-        f"    for index in range(0, count, 1):\n        {entry}(index{passed})\n    return"
+        f"def launch(start: 'int', stop: 'int'{declared}) -> '':\n"
+        f"    for index in range(start, stop, 1):\n        {entry}(index{passed})\n    return"
     )
     results: dict[str, list[str]] = {}
     lines = [RUNTIME]
@@ -55,6 +55,10 @@ def source(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> 
         results[tree.name] = _annotation(tree.returns).split()
         lines += _Function(results).define(tree)
     return "\n".join(lines)
+
+
+def has_atomics(definitions: tuple[str, ...]) -> bool:
+    return any(f"{name}(" in definition for name in _ATOMICS for definition in definitions)
 
 
 def _type(kind: str) -> str:
@@ -217,7 +221,7 @@ class _Function:
         return self.compute(kind, f"{instruction} {a}, {self.convert(b, a.kind).code}")
 
     def update(self, name: str, element: ast.Subscript, value: _Value) -> _Value:
-        """One thread runs a launch, so a plain update is atomic."""
+        """One thread runs a launch that has atomics, so a plain update is atomic."""
         old = self.expression(element)
         if name == "atomic_add":
             value = self.operate(ast.Add, old, value)

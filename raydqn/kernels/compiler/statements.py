@@ -43,10 +43,9 @@ def lower(program: Program, function: Callable[..., Any], arguments: tuple[Value
 
     kinds: dict[str, Kind] = {}
     while True:  # again until no variable widens, as `total = 0` does at `total += 0.5`
-        before = dict(kinds)
         body = Body(program, kinds)
         _Statements(body, function).run(join(form, inputs))
-        if kinds == before:
+        if not body.widened:
             break
 
     result = body.read(_RESULT)
