@@ -1,25 +1,26 @@
 """The rows of `raydqn bench all`. Each goes through the interface that a user calls."""
 
-import gc
+import multiprocessing
+import resource
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
-import psutil
 import torch
 
 import raydqn
 from raydqn.bench.timing import seconds_each
 from raydqn.checkpoints import Checkpoint
+from raydqn.cli import main
 from raydqn.kernels.device import choose_device, finish
 from raydqn.kernels.envs import BUILTIN
 from raydqn.training import resolve
@@ -28,6 +29,7 @@ _TRAININGS = [
     *((env, algo) for env in BUILTIN for algo in ("dqn", "ppo")),
     ("minefield", "tabular"),
     ("arcade", "gail"),
+    ("drop7", "afterstate"),
 ]
 
 
@@ -37,15 +39,27 @@ class Case:
     size: int
     unit: str
     measure: Callable[[], float]
+    prepare: Callable[[], None] | None = None  # makes the files that it needs
 
 
 def measured(device: str, seconds: float, only: str) -> Iterator[tuple[Case, float, int]]:
-    """Each case, with its figure and the most memory that it held on the device."""
-    with tempfile.TemporaryDirectory() as scratch:
+    """Each case, with its figure and the most memory that it held on the device.
+
+    Each has a process of its own, forked from one that has imported torch and done nothing else.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(1, context, max_tasks_per_child=1) as apart,
+    ):
         bench = _Bench(choose_device(device), seconds, Path(scratch))
         for case in bench.cases():
-            if only in case.name:
-                yield case, *_with_peak_memory(case.measure, bench.device)
+            if only not in case.name:
+                continue
+            if case.prepare:
+                apart.submit(case.prepare).result()
+            yield case, *apart.submit(_with_peak_memory, case.measure, bench.device).result()
 
 
 class _Bench:
@@ -53,6 +67,8 @@ class _Bench:
         self.device = device
         self.seconds = seconds
         self.scratch = scratch
+        self._arcade = scratch / "arcade"
+        self._demonstrations = scratch / "demos.npz"
 
     def cases(self) -> Iterator[Case]:
         for name, words in {"import raydqn": "-c", "raydqn train --help": "-m"}.items():
@@ -61,9 +77,10 @@ class _Bench:
         for env, algo in _TRAININGS:
             yield from self._trainings(env, algo)
         for episodes in (300, 300_000 if self.device == "cuda" else 10_000):
-            yield Case("evaluate arcade", episodes, "episodes/s", partial(self._evaluate, episodes))
+            speed = partial(self._evaluate, episodes)
+            yield Case("evaluate arcade", episodes, "episodes/s", speed, self._prepare)
         for count in (1, 30_000):
-            yield Case("policy.act", count, "actions/s", partial(self._act, count))
+            yield Case("policy.act", count, "actions/s", partial(self._act, count), self._prepare)
         yield Case("gymnasium Env", 1, "steps/s", self._single_env)
         for count in (30, 300_000):
             yield Case("gymnasium VectorEnv", count, "steps/s", partial(self._vector_env, count))
@@ -78,7 +95,8 @@ class _Bench:
             capacity = max(usual.replay.capacity, count * usual.rollout.steps)
             settings = {"rollout.envs": count, "replay.capacity": capacity}
             speed = partial(self._speed, env, algo, settings)
-            yield Case(f"train {env} {algo}", count, "steps/s", speed)
+            prepare = self._prepare if algo == "gail" else None
+            yield Case(f"train {env} {algo}", count, "steps/s", speed, prepare)
         if tenfold and algo == "dqn":
             capacity = 10 * usual.replay.capacity
             speed = partial(self._speed, env, algo, {"replay.capacity": capacity})
@@ -89,25 +107,18 @@ class _Bench:
             settings = {**settings, "demos": self._demonstrations}
         fixed = {"algo": algo, "device": self.device, "layout": "inline", "seconds": self.seconds}
         spared = {"eval.episodes": 1, "eval.every_seconds": 1e6, "replay.save_limit_mb": 0}
-        out = tempfile.mkdtemp(dir=self.scratch)
         merged: dict[str, Any] = fixed | spared | settings
-        return raydqn.train(env, out=out, quiet=True, **merged)
+        return raydqn.train(env, quiet=True, **merged)
 
     def _speed(self, env: str, algo: str, settings: dict[str, Any]) -> float:
-        return float(self._train(env, algo, settings).summary["steps_per_s"])
+        with tempfile.TemporaryDirectory(dir=self.scratch) as out:
+            return float(self._train(env, algo, settings | {"out": out}).summary["steps_per_s"])
 
-    @cached_property
-    def _arcade(self) -> Path:
-        return self._train("arcade", "dqn", {}).path
-
-    @cached_property
-    def _demonstrations(self) -> Path:
-        from raydqn.cli import main
-
-        path = self.scratch / "demos.npz"
-        with redirect_stdout(None):
-            main(["record", str(self._arcade), "--out", str(path)])
-        return path
+    def _prepare(self) -> None:
+        if not self._arcade.exists():
+            self._train("arcade", "dqn", {"out": self._arcade})
+            with redirect_stdout(None):
+                main(["record", str(self._arcade), "--out", str(self._demonstrations)])
 
     def _each(self, work: Callable[[], object]) -> float:
         return seconds_each(work, lambda: finish(torch.device(self.device)), self.seconds)
@@ -148,21 +159,8 @@ class _Bench:
 
 
 def _with_peak_memory(measure: Callable[[], float], device: str) -> tuple[float, int]:
-    """On a CPU the memory is the whole process's, with what earlier rows compiled."""
-    gc.collect()
+    figure = measure()
     if device == "cuda":
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-        return measure(), torch.cuda.max_memory_allocated()
-    process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not done.wait(0.05):
-            sizes.append(process.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        return measure(), max(sizes)
-    finally:
-        done.set()
+        return figure, torch.cuda.max_memory_allocated()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return figure, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

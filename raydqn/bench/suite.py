@@ -19,4 +19,5 @@ def run(args: argparse.Namespace) -> None:
     print("| what | size | speed | peak memory |\n| --- | ---: | ---: | ---: |")
     for case, figure, peak in measured(args.device, args.seconds, args.only):
         speed = f"{amount(figure)} {case.unit}"
-        print(f"| {case.name} | {case.size:,} | {speed} | {peak / 2**20:,.0f} MiB |", flush=True)
+        memory = "" if case.unit == "s" else f"{peak / 2**20:,.0f} MiB"  # launches are not seen
+        print(f"| {case.name} | {case.size:,} | {speed} | {memory} |", flush=True)
