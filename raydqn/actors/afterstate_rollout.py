@@ -43,7 +43,7 @@ class AfterstateRollout(Rollout):
         dtype = insertion_of(afterstate_transition(space))
         super().__init__(envs, weights, dtype, config, afterstate, identity, space)
         self.afterstate = afterstate
-        self.search = Search(envs.env, self.scores, afterstate)
+        self.search = Search(envs.env, weights.runner("scores", space, target=True), afterstate)
 
     def play(self) -> None:
         envs, lanes = self.envs, self.envs.lanes

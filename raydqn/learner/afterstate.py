@@ -19,7 +19,7 @@ from raydqn.learner.weights import Weights
 
 
 def afterstate_weights(network: NetworkConfig, space: Observation, device: torch.device) -> Weights:
-    return Weights({"scores": build_network(network, space, 1)}, network, device)
+    return Weights({"scores": build_network(network, space, 1)}, network, device, copies=2)
 
 
 class AfterstateLearner(GradientLearner):
@@ -43,7 +43,7 @@ class AfterstateLearner(GradientLearner):
         self._gradient = torch.zeros((config.batch_size, 1), device=device)
 
     def learn(self, batch: Records | None, progress: float) -> None:
-        self.optimizer.plan(self.updates, progress)
+        self.optimizer.plan(self.updates, progress, self.config.target_tau)
         if self.muon:
             self.muon.plan(self.updates, self.optimizer.learning_rate)
         self.run_burst(batch)

@@ -16,9 +16,10 @@ class AfterstateConfig(LearningConfig):
     samples: int = option(4, "outcomes averaged for a move that involves chance", 1, 256)
     td_lambda: float = option(0.7, "0 looks one move ahead, and 1 to the frame's end", 0, 1)
     optimism: float = option(0.0, "the value that every afterstate starts from, in reward units")
-    epsilon: float = option(0.01, "share of the moves that are random", 0, 1)
+    epsilon: float = option(0.1, "share of the moves that are random", 0, 1)
+    target_tau: float = option(0.05, "share by which the actors' copy follows each update", 0, 1)
     optimizer: Literal["adam", "muon"] = option("adam", "of the matrices; the rest use Adam")
-    weight_decay: float = option(0.02, "of the matrices that Muon trains", 0, 10)
+    weight_decay: float = option(0.1, "of the matrices that Muon trains", 0, 10)
 
     @property
     def baseline(self) -> float:
