@@ -100,7 +100,7 @@ def observations(device="cpu"):
 
 @pytest.mark.parametrize(("depth", "width"), [(1, 3), (2, 3), (3, 3), (2, 1), (3, 2)])
 def test_the_search_is_expectimax(device, depth, width, monkeypatch):
-    monkeypatch.setitem(search._MOST_MOVES, device.type, 500)  # so that levels come in parts
+    monkeypatch.setitem(search._LEVEL_BYTES, device.type, 60_000)  # so that levels come in parts
     searcher = search.Search(Race(), lambda stored: guess(stored.float()), CONFIG)
     values = searcher.action_values(searcher.recall(observations(device))[0], depth, width)
     wanted = [exact(*position, depth, width) for position in POSITIONS]

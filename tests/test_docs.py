@@ -70,7 +70,14 @@ def test_every_command_parses_and_every_name_exists(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/environments.md", "docs/gymnasium.md", "docs/tools.md"]
+    "name",
+    [
+        "README.md",
+        "docs/environments.md",
+        "docs/gymnasium.md",
+        "docs/tools.md",
+        "docs/afterstates.md",
+    ],
 )
 def test_the_page_runs_from_top_to_bottom(name, tmp_path, monkeypatch):
     resolve = training.resolve

@@ -15,7 +15,8 @@ from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.searchable import Searchable, afterstate_of
 from raydqn.learner.afterstate_config import AfterstateConfig
 
-_MOST_MOVES = {"cpu": 2**13, "cuda": 2**22}  # simulated at once, on each level
+_LEVEL_BYTES = {"cpu": 2**22, "cuda": 2**30}  # about the most that one level holds at once
+_BOOKKEEPING_BYTES = 64  # for each outcome
 _NETWORK_ROWS = {"cpu": (1, 256), "cuda": (1024, 65536)}  # a multiple of this, and at most that
 
 
@@ -33,13 +34,16 @@ class Search:
         self.network = network
         self.config = config
         self.space = afterstate_of(env)
+        self._dtype = torch_dtype(self.space.dtype)
+        outcome = Games(env, 1, "meta")._words.nbytes + self.space.size * self._dtype.itemsize
+        self._position_bytes = env.actions * config.samples * (outcome + _BOOKKEEPING_BYTES)
 
     def recall(self, observations: Tensor) -> tuple[Games, Tensor]:
         """Positions from stored observations, and the afterstates that they were dealt from."""
         positions = Games(self.env, len(observations), observations.device)
-        _recall(len(positions), observations, positions)
+        self._recall(len(positions), observations, positions)
         afterstates = self._observe(positions)
-        _seed(len(positions), afterstates, positions)
+        self._seed(len(positions), afterstates, positions)
         return positions, afterstates
 
     def action_values(self, positions: Games, depth: int = 1, width: int = 1) -> Tensor:
@@ -69,7 +73,7 @@ class Search:
         return values + self.config.baseline
 
     def positions_at_once(self, device: torch.device) -> int:
-        return max(_MOST_MOVES[device.type] // (self.env.actions * self.config.samples), 1)
+        return max(_LEVEL_BYTES[device.type] // self._position_bytes, 1)
 
     def _back_up(
         self, positions: Games, counts: Tensor, value_of: Callable[[Games, Tensor], Tensor]
@@ -82,7 +86,7 @@ class Search:
         ahead = value_of(outcomes, ended).double().masked_fill_(ended, 0)
         returns = self.config.reward_scale * rewards + self.config.gamma * ahead
         means = returns.new_empty(len(counts))
-        _average(len(counts), returns, starts, counts, means)
+        self._average(len(counts), returns, starts, counts, means)
         return means.view(-1, self.env.actions)
 
     def _expected_value(self, outcomes: Games, ended: Tensor, depth: int, width: int) -> Tensor:
@@ -91,7 +95,7 @@ class Search:
         values = torch.zeros(len(outcomes), dtype=torch.float64, device=device)
         for rows in (~ended).nonzero()[:, 0].split(max(self.positions_at_once(device) // deals, 1)):
             dealt = Games(self.env, len(rows) * deals, device)
-            _deal(len(dealt), outcomes, rows, dealt)
+            self._deal(len(dealt), outcomes, rows, dealt)
             values[rows] = self.action_values(dealt, depth, width).amax(1).view(-1, deals).mean(1)
         return values
 
@@ -100,74 +104,68 @@ class Search:
     ) -> tuple[Games, Tensor, Tensor, Tensor]:
         """Outcomes, their rewards and endings, and how many samples each one's move needs."""
         outcomes = Games(self.env, len(moves), moves.device)
-        results = [torch.zeros_like(moves, dtype=kind) for kind in (torch.float64, torch.bool)]
-        rewards, ended, needed = *results, torch.zeros_like(moves)
-        arguments = (positions, moves, samples, self.config.samples)
-        _simulate(len(moves), *arguments, outcomes, rewards, ended, needed)
+        kinds = torch.float64, torch.bool, torch.int64
+        rewards, ended, needed = (torch.zeros_like(moves, dtype=kind) for kind in kinds)
+        self._play(len(moves), positions, moves, samples, outcomes, rewards, ended, needed)
         return outcomes, rewards, ended, needed
 
     def _observe(self, games: Games) -> Tensor:
-        shape, dtype = (len(games), self.space.size), torch_dtype(self.space.dtype)
-        afterstates = torch.empty(shape, dtype=dtype, device=games._words.device)
-        _observe(len(games), games, afterstates)
+        afterstates = games._words.new_empty((len(games), self.space.size), dtype=self._dtype)
+        self._write_afterstate(len(games), games, afterstates)
         return afterstates
 
+    @kernel
+    def _recall(self, row: int, observations: Tensor, positions: Games) -> None:
+        positions[row].recall(observations[row])
 
-@kernel
-def _recall(row: int, observations: Tensor, positions: Games) -> None:
-    positions[row].recall(observations[row])
+    @kernel
+    def _seed(self, row: int, afterstates: Tensor, positions: Games) -> None:
+        """From what the player sees, so that one position always gets one decision."""
+        key = 0
+        for item in afterstates[row]:
+            key = mix(key ^ int(item * 4096) ^ 1)
+        positions[row].seed = derive(key, 0)
 
+    @kernel
+    def _write_afterstate(self, row: int, games: Games, afterstates: Tensor) -> None:
+        games[row].observe_afterstate(afterstates[row])
 
-@kernel
-def _seed(row: int, afterstates: Tensor, positions: Games) -> None:
-    """From what the player sees, so that one position always gets one decision."""
-    key = 0
-    for item in afterstates[row]:
-        key = mix(key ^ int(item * 4096) ^ 1)
-    positions[row].seed = derive(key, 0)
+    @kernel
+    def _play(
+        self,
+        row: int,
+        positions: Games,
+        moves: Tensor,
+        samples: Tensor,
+        outcomes: Games,
+        rewards: Tensor,
+        ended: Tensor,
+        needed: Tensor,
+    ) -> None:
+        game = outcomes[row]
+        parent, action = divmod(moves[row], game.actions)
+        copy_array(game._words, positions[parent]._words)
+        if game.legal(action):
+            game._draws, game._sample, game._samples = 0, samples[row], self.config.samples
+            reward, terminated = game.simulate(action)
+            game.steps += 1
+            rewards[row], ended[row] = reward, bool(terminated)
+            needed[row] = self.config.samples if game._draws else 1
 
+    @kernel
+    def _deal(self, row: int, outcomes: Games, rows: Tensor, dealt: Games) -> None:
+        game = dealt[row]
+        place, deal = divmod(row, game.deals)
+        copy_array(game._words, outcomes[rows[place]]._words)
+        # The action is no part of the new seed, so rival actions meet the same luck.
+        game.seed = derive(game.seed, -1 - game._sample * game.deals - deal)
+        game.deal(deal)
 
-@kernel
-def _observe(row: int, games: Games, afterstates: Tensor) -> None:
-    games[row].observe_afterstate(afterstates[row])
-
-
-@kernel
-def _simulate(
-    row: int,
-    positions: Games,
-    moves: Tensor,
-    samples: Tensor,
-    sample_count: int,
-    outcomes: Games,
-    rewards: Tensor,
-    ended: Tensor,
-    needed: Tensor,
-) -> None:
-    game = outcomes[row]
-    parent, action = divmod(moves[row], game.actions)
-    copy_array(game._words, positions[parent]._words)
-    if game.legal(action):
-        game._draws, game._sample, game._samples = 0, samples[row], sample_count
-        reward, terminated = game.simulate(action)
-        game.steps += 1
-        rewards[row], ended[row] = reward, bool(terminated)
-        needed[row] = sample_count if game._draws else 1
-
-
-@kernel
-def _deal(row: int, outcomes: Games, rows: Tensor, dealt: Games) -> None:
-    game = dealt[row]
-    place, deal = divmod(row, game.deals)
-    copy_array(game._words, outcomes[rows[place]]._words)
-    # The action is no part of the new seed, so rival actions meet the same luck.
-    game.seed = derive(game.seed, -1 - game._sample * game.deals - deal)
-    game.deal(deal)
-
-
-@kernel
-def _average(move: int, returns: Tensor, starts: Tensor, counts: Tensor, means: Tensor) -> None:
-    total = 0.0
-    for row in range(starts[move], starts[move] + counts[move]):
-        total += float(returns[row])
-    means[move] = total / counts[move] if counts[move] else -math.inf
+    @kernel
+    def _average(
+        self, move: int, returns: Tensor, starts: Tensor, counts: Tensor, means: Tensor
+    ) -> None:
+        total = 0.0
+        for row in range(starts[move], starts[move] + counts[move]):
+            total += float(returns[row])
+        means[move] = total / counts[move] if counts[move] else -math.inf
