@@ -122,6 +122,8 @@ class MLP(nn.Module):
             raise RaydqnError(f"network.activation needs one name or {depth}, not {len(names)}")
         self.config = config
         self.activation_names = names
+        extras = config.normalization != "none" or config.noisy or config.attention
+        self.is_plain = not extras and set(names) <= {"relu", "tanh"}  # as the fast paths need
         self.dueling = config.dueling and outputs > 1
         widths = (inputs, *config.hidden, outputs + self.dueling)
         self.gate = nn.Linear(inputs, inputs) if config.attention else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.networks import MLP, Encoder, duel
@@ -21,14 +21,11 @@ _MINUS_ONE = torch.tensor(-1.0)
 _aten = torch.ops.aten
 
 
-def fits(network: nn.Module) -> bool:
-    if type(network) is not MLP:
+def fits(network: Any) -> bool:
+    if type(network) is not MLP or not network.is_plain:
         return False
-    config = network.config
-    plain = (config.normalization, config.noisy, config.attention) == ("none", False, False)
     head: Any = network.layers[-1]
-    small = not network.dueling or head.out_features <= _MOST_DUELING
-    return plain and small and set(config.activation) <= {"relu", "tanh"}
+    return not network.dueling or head.out_features <= _MOST_DUELING
 
 
 @dataclass
