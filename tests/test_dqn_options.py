@@ -39,7 +39,7 @@ def algorithm(device, **settings):
         "device": device.type,
         "layout": "inline",
         "steps": 12_000,
-        "network": {"hidden": (32, 32)},
+        "network": {"hidden": (32, 32), "activation": ("relu",), "normalization": "layer"},
         "rollout": {"envs": 128, "steps": 4},
         "replay": {"capacity": 4096, "warmup": 512, "ratio": 1.0},
         "dqn": {"batch_size": 128, "burst": 4, "learning_rate": 1e-2},

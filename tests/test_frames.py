@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from raydqn import Categories, Flags, Values
 from raydqn.actors.frames import BadFrame, Frame, Header, pack, unpack
 from raydqn.actors.transport import Outbox, open_parcel
+from raydqn.kernels.device import finish, transfer
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner import transitions
@@ -66,3 +67,14 @@ def test_a_parcel_is_a_copy_of_its_frame(device):
     parcel = Outbox(device, None, slots=1).seal(Frame(b"header", block))
     block.zero_()
     assert open_parcel(parcel).block.tolist() == list(range(200))
+
+
+def test_a_large_block_reaches_the_device_and_comes_back_whole(device):
+    generator = torch.Generator().manual_seed(0)
+    sent = torch.randint(256, (2**23 + 24,), dtype=torch.uint8, generator=generator)
+    there = torch.zeros_like(sent, device=device)
+    back = torch.zeros_like(sent, pin_memory=device.type == "cuda")
+    transfer(there, sent)
+    transfer(back, there)
+    finish(device)
+    assert torch.equal(back, sent)

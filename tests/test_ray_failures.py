@@ -179,6 +179,20 @@ def test_a_killed_learner_goes_back_to_its_checkpoint_and_actors_follow(layout):
     assert any(saved["updates"] < version < saved["updates"] + 200 for version in versions)
 
 
+def test_a_learner_and_a_shard_that_hang_are_replaced(layout, monkeypatch):
+    before = trains_on(layout)
+    victims = [whereabouts(p)[0] for p in (layout.learners[1], layout.supervisor.replays[1])]
+    with monkeypatch.context() as impatient:
+        impatient.setattr("raydqn.layouts.process.STALL_FACTOR", 1)
+        impatient.setattr(layout, "_slowest", 0)
+        for victim in victims:
+            victim.send_signal(signal.SIGSTOP)
+        train_until(layout, lambda _: not running(victims))
+    after = trains_on(layout)
+    for name in ("restarts_learner", "restarts_replay"):
+        assert after[name] > before.get(name, 0)
+
+
 def test_the_roles_of_a_lost_node_move_in_with_the_others(cluster, layout):
     def node_of(process):
         pid = whereabouts(process)[0]

@@ -17,10 +17,11 @@ LANES, STEPS = 64, 16
 NETWORK = NetworkConfig(hidden=(32,), precision="float32")
 
 
-def collect(kind, config, device, env=None, identity=None, lanes=LANES):
+def collect(kind, config, device, env=None, identity=None, lanes=LANES, **changes):
     torch.manual_seed(0)
     batch = CompiledBatch(env or Counter(), lanes, device)
     rollout = kind(batch, RolloutConfig(lanes, STEPS), config, NETWORK, identity or Identity())
+    vars(rollout).update(changes)
     rollout.prepare()
     rollout.receive(torch.randn(rollout.weights.values.shape) / 3, version=9, progress=0)
     header, records = unpack(rollout.collect(), rollout.records.dtype, lanes * STEPS)
@@ -89,3 +90,10 @@ def test_no_two_actors_or_restarts_share_a_game():
         for identity in (Identity(0, 2, key=1), Identity(1, 2, key=1), Identity(0, 2, key=2))
     ]
     assert len(np.unique(np.concatenate(starts), axis=0)) == 3 * LANES
+
+
+@pytest.mark.parametrize("role", [(DQNRollout, DQNConfig()), (PPORollout, PPOConfig())])
+def test_one_launch_for_each_step_makes_the_same_frame_as_three(device, role):
+    one, three = (collect(*role, device, one_launch=flag)[1] for flag in (True, False))
+    assert one.tobytes() == three.tobytes()
+    assert len(set(one["action"])) == 3

@@ -38,6 +38,10 @@ def pack(header: Header, records: Records) -> Frame:
     return Frame(msgpack.packb({**layout, **vars(header)}), records.block.view(-1))
 
 
+def with_version(header: bytes, policy_version: int) -> bytes:
+    return msgpack.packb({**msgpack.unpackb(header), "policy_version": policy_version})
+
+
 def unpack(frame: Frame, dtype: np.dtype[Any], count: int) -> tuple[Header, Records]:
     """Open a frame that must hold `count` records of `dtype`."""
     if len(frame.header) > MAX_HEADER_BYTES:

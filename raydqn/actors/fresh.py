@@ -28,13 +28,13 @@ class FreshRollouts(Replay):
     def has_room(self) -> bool:
         return not self.can_sample()
 
-    def can_sample(self) -> bool:
+    def can_sample(self, pending: int = 0) -> bool:
         # A learner that has gone back to a checkpoint never had the weights of a later version.
         fresh = deque(item for item in self._queue if 0 <= self.version - item[0] <= self._max_lag)
         if len(fresh) < len(self._queue):
             self.totals["dropped_old"] += len(self._queue) - len(fresh)
             self._queue = fresh
-        return len(self._queue) >= self._rollouts
+        return len(self._queue) + pending >= self._rollouts
 
     def count_lag(self, header: Header) -> None:
         """Not yet: a rollout ages until the learner starts on it."""

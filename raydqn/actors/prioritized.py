@@ -74,8 +74,10 @@ class PrioritizedReplay(Replay):
     def has_room(self) -> bool:
         return self._credit < 2 * len(self.batch) or not self.can_sample()
 
-    def can_sample(self) -> bool:
-        return self._credit >= len(self.batch) and len(self) >= self.config.warmup
+    def can_sample(self, pending: int = 0) -> bool:
+        steps = pending * self.frame_count
+        paid = self._credit + self.config.ratio * steps >= len(self.batch)
+        return paid and len(self) + steps >= self.config.warmup
 
     def store(self, header: Header, records: Records) -> None:
         self._store(len(records) * self._words, self.inserted, records)

@@ -105,7 +105,8 @@ class Replay:
         """Whether actors should play on. It is true whenever `can_sample` is false."""
         raise NotImplementedError
 
-    def can_sample(self) -> bool:
+    def can_sample(self, pending: int = 0) -> bool:
+        """Whether it could, with that many more frames."""
         raise NotImplementedError
 
     def store(self, header: Header, records: Records) -> None:

@@ -69,7 +69,6 @@ class Rollout:
         self._stream = derive(identity.key, identity.index)
         self._sequence = 0
         self._totals_reader = LateReader(envs.totals.sum(0))
-        self._totals: dict[str, float] = {}
         # On a CPU, launches cost less than compiling the environment once more.
         self.one_launch = envs.device.type == "cuda" and isinstance(envs, CompiledBatch)
         start = derive(identity.key, -1) % config.seed_count + identity.index * envs.lanes
@@ -93,12 +92,8 @@ class Rollout:
         self._sequence += 1
         self._key.fill_(derive(self._stream, self._sequence))
         self._captured()
-        self._totals = self.envs.take_totals(self._totals_reader.swap)
-        return self.frame()
-
-    def frame(self) -> Frame:
-        """That of the last rollout."""
-        return pack(Header(self.sender, self._sequence, self.version, self._totals), self.records)
+        totals = self.envs.take_totals(self._totals_reader.swap)
+        return pack(Header(self.sender, self._sequence, self.version, totals), self.records)
 
     def play(self) -> None:
         for step in range(self.steps):

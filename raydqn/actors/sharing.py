@@ -100,11 +100,12 @@ class Board:
         self._version.fill_(version)
 
 
-def read_board(block: DeviceBlock, like: Tensor, version: Tensor) -> Tensor:
-    """Start to copy the board's version into `version`, and give a view of its weights."""
+def read_board(block: DeviceBlock, like: Tensor) -> tuple[Tensor, Tensor]:
+    """A view of the weights, and their version, which the device's queued work will fill in."""
     values, posted = _parts(mapped(block), like)
+    version = torch.empty(1, dtype=torch.int64, pin_memory=like.is_cuda)
     transfer(version, posted)
-    return values
+    return values, version
 
 
 def _parts(memory: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,7 +31,9 @@ def run(args: argparse.Namespace) -> None:
     size = args.transitions * dqn_insertion(spaces_of(envs.create("cartpole"))).itemsize
     result: dict[str, Any] = {"device": device, "frame_bytes": size}
     with connected(""):
-        end = ray.remote(_End).options(num_cpus=0, num_gpus=0.5 * (device == "cuda"))
+        end = ray.remote(_End).options(
+            num_cpus=0, num_gpus=0.5 * (device == "cuda"), enable_task_events=False
+        )
         ends: list[Any] = [end.remote(device, size) for _ in range(2)]
         sender, receiver = ends
         for name, method in (("plain_", sender.send_plainly), ("", sender.send)):
@@ -50,26 +52,31 @@ class _End:
 
         torch.set_num_threads(1)
         self.block = torch.randint(256, (size,), dtype=torch.uint8, device=device)
-        self.outbox = Outbox(self.block.device, receiver_gpu=None, slots=1)
+        self.outbox = Outbox(self.block.device, receiver_gpu=None, slots=2)
 
     def send(self, receiver: Any, frames: int) -> float:
+        """As in a rollout actor, one frame leaves the device while another enters the store."""
         import ray
 
         from raydqn.actors.frames import Frame
+        from raydqn.kernels.device import finish
 
         began, replies = time.perf_counter(), deque[Any]()
+        following = self.outbox.stage(Frame(b"", self.block))
         for _ in range(frames):
             if len(replies) == _IN_FLIGHT:
                 ray.get(replies.popleft())
-            replies.append(receiver.receive.remote(self.outbox.seal(Frame(b"", self.block))))
+            finish(self.block.device)
+            parcel, following = following, self.outbox.stage(Frame(b"", self.block))
+            replies.append(receiver.receive.remote(parcel))
         ray.get(list(replies))
         return time.perf_counter() - began
 
     def receive(self, parcel: Any) -> None:
         from raydqn.actors.transport import open_parcel
-        from raydqn.kernels.device import finish, upload
+        from raydqn.kernels.device import finish, transfer
 
-        upload(self.block, open_parcel(parcel).block)
+        transfer(self.block, open_parcel(parcel).block)
         finish(self.block.device)
 
     def send_plainly(self, receiver: Any, frames: int) -> float:

@@ -4,6 +4,8 @@ import gc
 import importlib.util
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,9 @@ import torch
 
 from raydqn.kernels.compiler import check_faults, kernel
 from raydqn.kernels.errors import RaydqnError
+
+_PIECE_BYTES = 2**22
+_pinners = ThreadPoolExecutor(3)  # one core copies far more slowly than the link to a GPU
 
 
 def choose_device(requested: str) -> str:
@@ -104,8 +109,12 @@ def as_tensor(array: np.ndarray) -> torch.Tensor:
 def upload(target: torch.Tensor, source: torch.Tensor) -> None:
     """Copy without waiting for the GPU. `source` may be reused at once."""
     if target.is_cuda and not source.is_cuda:
-        source = torch.empty_like(source, pin_memory=True).copy_(source)
+        source = _pinned(source)
     target.copy_(source, non_blocking=target.is_cuda)
+
+
+def _pinned(source: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(source, pin_memory=True).copy_(source)
 
 
 def transfer(target: torch.Tensor, source: torch.Tensor) -> None:
@@ -116,6 +125,11 @@ def transfer(target: torch.Tensor, source: torch.Tensor) -> None:
     if source.is_cuda and (target.is_cuda or target.is_pinned()):
         words = [tensor.view(-1).view(torch.int64) for tensor in (target, source)]
         _copy(len(words[0]), *words)
+    elif target.is_cuda and target.nbytes > _PIECE_BYTES:
+        size = _PIECE_BYTES // target.itemsize
+        pieces = _pinners.map(_pinned, source.view(-1).split(size))
+        for place, piece in zip(target.view(-1).split(size), pieces, strict=True):
+            place.copy_(piece, non_blocking=True)
     else:
         upload(target, source)
 
@@ -132,7 +146,7 @@ def captured(
     if device.type != "cuda" or not capturable:
         work()
         return work
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+    graph, stream = torch.cuda.CUDAGraph(), _capture_stream(device)
     torch.cuda.synchronize(device)
     with torch.cuda.stream(stream):
         work()
@@ -145,3 +159,9 @@ def captured(
             graph.capture_end()
             gc.enable()
     return graph.replay
+
+
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """The same each time, because cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device)

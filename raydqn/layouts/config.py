@@ -17,7 +17,9 @@ class ClusterConfig:
     gpus: int = option(0, "GPUs to reserve; 0 follows what is free", 0, 4096)
     cpus_per_role: float = option(0.0, "CPUs to reserve for each; 0 follows what is free", 0, 1024)
     wait: bool = option(False, "wait for an autoscaler when the roles cannot be placed")
-    hang_seconds: float = option(15.0, "a rollout actor that is silent for longer is replaced", 1)
+    hang_seconds: float = option(
+        15.0, "a silent rollout actor is replaced after this; others after 4 times this", 1
+    )
     retries: int = option(3, "how often in a row a failing role is replaced", 0, 1000)
 
     @property

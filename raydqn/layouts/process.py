@@ -8,20 +8,23 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from raydqn.kernels.errors import RaydqnError
+from raydqn.layouts.config import ClusterConfig
 from raydqn.layouts.placement import Placement
 from raydqn.layouts.ray_learner import LearnerActor
-from raydqn.layouts.ray_roles import ReplayActor, RolloutActor
+from raydqn.layouts.ray_replay import ReplayActor
+from raydqn.layouts.ray_rollout import RolloutActor
 from raydqn.layouts.seats import Seat
 from raydqn.layouts.team import TeamBroken
 
 _KINDS = {"learner": LearnerActor, "replay": ReplayActor, "rollout": RolloutActor}
 # A process that worked for this long ends a row of failures. Errors are likelier to come again.
 _STEADY_AFTER_DEATH, _STEADY_AFTER_ERROR = 5.0, 300.0
+STALL_FACTOR = 4  # times `hang_seconds`: replacing a learner or a shard loses work, so wait longer
 _log = logging.getLogger("raydqn")
 
 
 class Process:
-    def __init__(self, seat: Seat, placement: Placement, retries: int) -> None:
+    def __init__(self, seat: Seat, placement: Placement, cluster: ClusterConfig) -> None:
         self.seat = seat
         self.starts = 0
         self.actor: Any = None
@@ -29,13 +32,19 @@ class Process:
         self.greeting: Any = None  # what its `start` returned
         self.ready_at: float | None = None
         self._kind = ray.remote(_KINDS[seat.role])
+        self._hang_seconds = cluster.hang_seconds
         self._placement = placement
-        self._retries = retries
+        self._retries = cluster.retries
         self._failures = 0
 
     @property
     def ready(self) -> bool:
         return self.ready_at is not None
+
+    @property
+    def patience(self) -> float:
+        """For how long a learner or a shard may owe an answer."""
+        return STALL_FACTOR * self._hang_seconds
 
     def spawn(self) -> None:
         if self.actor is not None:

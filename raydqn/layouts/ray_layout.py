@@ -1,22 +1,24 @@
 """The default layout: each role is a Ray actor, and one that fails is replaced."""
 
+import math
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import ray
 from ray.exceptions import RayError
 
 from raydqn.algorithms import Algorithm
+from raydqn.kernels.errors import RaydqnError
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.layouts.blueprint import Blueprint
 from raydqn.layouts.placement import Placement, placed
 from raydqn.layouts.process import Process
-from raydqn.layouts.ray_roles import Shard
+from raydqn.layouts.ray_replay import SLOW_TURNS, Shard
 from raydqn.layouts.ray_start import connected
 from raydqn.layouts.seats import seats_of
 from raydqn.layouts.supervisor import Supervisor
@@ -51,7 +53,8 @@ class RayLayout:
         self._totals = dict(start.totals or {})
         self._restarts = Counter({k: n for k, n in self._totals.items() if "restarts_" in k})
         self._known_shards: list[Shard] | None = None
-        processes = [Process(seat, placement, self._cluster.retries) for seat in placement.homes]
+        self._slowest: float | None = None  # of the calls to `train` that made updates
+        processes = [Process(seat, placement, self._cluster) for seat in placement.homes]
         self.learners = [process for process in processes if process.seat.role == "learner"]
         self.supervisor = Supervisor(processes, placement, self._blueprint, start, self._restarts)
         self.snapshot()  # starts the learners
@@ -66,11 +69,16 @@ class RayLayout:
                 self._known_shards = news = shards
             return [p.actor.train.remote(elapsed, seconds, news) for p in self.learners]
 
-        reports = self._ask(calls)
+        # The first burst sets the pace: GAIL, for one, can fit its discriminator in it.
+        pace = math.inf if self._slowest is None else SLOW_TURNS * self._slowest
+        began, before = time.monotonic(), self._totals.get("updates", 0)
+        reports = self._ask(calls, seconds + max(self.learners[0].patience, pace))
         totals: Counter[str] = Counter()
         for report in reports:
             totals.update(report.totals)
         self._totals = {**totals, **self._restarts, "updates": reports[0].totals.get("updates", 0)}
+        if self._totals["updates"] > before:
+            self._slowest = max(self._slowest or 0, time.monotonic() - began - seconds)
         return Report(self._totals, reports[0].metrics)
 
     def evaluate(self) -> dict[str, float]:
@@ -84,13 +92,13 @@ class RayLayout:
     def replay_state(self, most_bytes: int) -> Tensors:
         return self.supervisor.replay_state(most_bytes)
 
-    def _ask(self, calls: Callable[[], Sequence[Any]]) -> list[Any]:
+    def _ask(self, calls: Callable[[], Sequence[Any]], patience: float = math.inf) -> list[Any]:
         """The answers to `calls`, which are made again on new learners if need be."""
         while True:
             try:
                 if not self.learners[0].ready:
                     self._start_learners()
-                return self._gather(calls())
+                return self._gather(calls(), patience)
             except _LearnersLost:
                 self.learners[0].ready_at = None
 
@@ -116,19 +124,26 @@ class RayLayout:
         apart = len(gpus) == len(self.learners)
         return "nccl" if apart and self._cluster.backend != "gloo" else "gloo"
 
-    def _gather(self, calls: Sequence[Any]) -> list[Any]:
+    def _gather(self, calls: Sequence[Any], patience: float = math.inf) -> list[Any]:
         """One answer from each of the first learners. Other roles are looked after meanwhile."""
         answers: dict[Any, Any] = {}
+        waited = 0.0
         while pending := [call for call in calls if call not in answers]:
             self.supervisor.look()
-            first = self.learners[0]
-            if not first.ready and self._placement.reseat([p.seat for p in self.learners]):
+            seats = [learner.seat for learner in self.learners]
+            if not self.learners[0].ready and self._placement.reseat(seats):
                 raise _LearnersLost
-            for call in ray.wait(pending, timeout=_LOOK_SECONDS)[0]:
+            for call in (ended := ray.wait(pending, timeout=_LOOK_SECONDS)[0]):
                 try:
                     answers[call] = ray.get(call)
                 except RayError as error:
-                    first.fail(error)
-                    self._restarts["restarts_learner"] += 1
-                    raise _LearnersLost from error
+                    self._lose_learners(error)
+            waited += 0 if ended else _LOOK_SECONDS
+            if waited > patience:
+                self._lose_learners(RaydqnError(f"no answer came for {patience:.0f} s"))
         return [answers[call] for call in calls]
+
+    def _lose_learners(self, error: Exception) -> NoReturn:
+        self.learners[0].fail(error)
+        self._restarts["restarts_learner"] += 1
+        raise _LearnersLost from error

@@ -19,7 +19,7 @@ from raydqn.kernels.compiler import check_faults
 from raydqn.kernels.device import mark
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.layouts.blueprint import Blueprint
-from raydqn.layouts.ray_roles import PEER_LOST, Broadcast, Shard
+from raydqn.layouts.ray_replay import PEER_LOST, Broadcast, Shard
 from raydqn.layouts.seats import Seat
 from raydqn.layouts.team import Meeting, Team
 from raydqn.layouts.threads import learner_threads

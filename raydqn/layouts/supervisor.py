@@ -1,17 +1,20 @@
 """Keeps the replay shards and the rollout actors running, without ever waiting for them."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import GetTimeoutError, RayError
 
 from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.random import derive
 from raydqn.layouts.base import Start, Tensors
 from raydqn.layouts.placement import Placement
 from raydqn.layouts.process import Process
-from raydqn.layouts.ray_roles import Shard
+from raydqn.layouts.ray_replay import PEER_LOST, Shard
+
+_SLOWEST_COPY = 1e7  # bytes a second
 
 
 class Supervisor:
@@ -31,6 +34,7 @@ class Supervisor:
         self._blueprint = blueprint
         self._key = start.key
         self._restarts = restarts
+        self._asked_at: dict[Process, float] = {}
         for replay in self.replays:
             self._start(replay, _part_of(start.replay or {}, replay.seat.index))
         for rollout in self.rollouts:
@@ -57,7 +61,11 @@ class Supervisor:
             feeding = [p for p in self.rollouts[replay.seat.index :: len(self.replays)] if p.ready]
             for rollout in feeding:
                 rollout.call = rollout.call or rollout.actor.run.remote(_shard(replay))
-            replay.call = replay.call or replay.actor.silent.remote([p.greeting for p in feeding])
+            if replay.call is None:
+                replay.call = replay.actor.silent.remote([p.greeting for p in feeding])
+                self._asked_at[replay] = time.monotonic()
+            elif time.monotonic() - self._asked_at[replay] > replay.patience:
+                self._replace(replay, RaydqnError(f"no answer came for {replay.patience:.0f} s"))
         if starting := {p.seat: p for p in processes.values() if not p.ready}:
             for seat in self._placement.reseat(list(starting)):
                 self._start(starting[seat])
@@ -66,9 +74,10 @@ class Supervisor:
         """Of every shard, or of none."""
         if not (shards := self.shards):
             return {}
+        calls = [shard.actor.state.remote(most_bytes // len(shards)) for shard in shards]
         try:
-            parts = ray.get([s.actor.state.remote(most_bytes // len(shards)) for s in shards])
-        except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError):
+            parts = ray.get(calls, timeout=self.replays[0].patience + most_bytes / _SLOWEST_COPY)
+        except (*PEER_LOST, GetTimeoutError):
             return {}  # the next look finds out why
         named = {_prefix(i) + name: t for i, part in enumerate(parts) for name, t in part.items()}
         return named if all(parts) else {}
