@@ -11,36 +11,75 @@ The peers need benchmarks/requirements.txt, here or in the Python that --peer-py
 import argparse
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 PEERS = Path(__file__).parent / "peers"
-JAX_CACHE = {
+BENCH = [sys.executable, "-m", "raydqn", "bench"]
+JAX_SETTINGS = {
     "JAX_COMPILATION_CACHE_DIR": str(Path(tempfile.gettempdir()) / f"jax-cache-{os.getuid()}"),
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or it would take most of the GPU's memory
 }
 
 
+class Contender:
+    """A command that ends by printing a line of JSON."""
+
+    def __init__(self, *command: object) -> None:
+        self.words, self.began = [str(word) for word in command], time.perf_counter()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen(self.words, env=JAX_SETTINGS | os.environ, **pipes)
+
+    def hear(self, start: str) -> str:
+        for line in self.process.stdout:
+            if line.startswith(start):
+                return line
+        sys.exit(f"{shlex.join(self.words)} ended with status {self.process.wait()}")
+
+    def go_on(self) -> None:
+        print(file=self.process.stdin, flush=True)
+
+    def result(self) -> dict:
+        """With `wall_s`, the time from launch to exit."""
+        result = json.loads(self.hear('{"'))
+        self.process.communicate()
+        result["wall_s"] = time.perf_counter() - self.began
+        print(*self.words[1:], json.dumps(result), file=sys.stderr, flush=True)
+        return result
+
+
 def result_of(*command: object) -> dict:
-    """The JSON line with which a command ends, and how long it took from launch to exit."""
-    began = time.perf_counter()
-    words = [str(word) for word in command]
-    done = subprocess.run(words, stdout=subprocess.PIPE, check=True, env=JAX_CACHE | os.environ)
-    lines = [line for line in done.stdout.splitlines() if line.startswith(b"{")]
-    result = json.loads(lines[-1]) | {"wall_s": time.perf_counter() - began}
-    print(*words[1:], json.dumps(result), file=sys.stderr, flush=True)
-    return result
+    return Contender(*command).result()
 
 
-def ours(*arguments: object) -> dict:
-    return result_of(sys.executable, "-m", "raydqn", "bench", *arguments)
+def in_turn(commands: list[list]) -> list[dict]:
+    """They start and end together, which is slow. Each is timed while all the others sleep."""
+    with ExitStack() as stack:
+        contenders = [Contender(*command, "--take-turns") for command in commands]
+        for contender in contenders:
+            stack.callback(contender.process.terminate)
+        for contender in contenders:
+            contender.hear("ready")
+        for contender in contenders:
+            contender.go_on()
+            contender.hear("done")
+        for contender in contenders:
+            contender.go_on()
+        return [contender.result() for contender in contenders]
 
 
 def row(name: str, results: list[dict], key: str, peer: list[dict]) -> None:
+    if "solved_s" in results[0]:
+        name += f", {sum(r['solved_s'] is not None for r in results)} of {len(results)} solved"
     values = [result[key] for result in results]
     ratio = statistics.median(values) / statistics.median(result[key] for result in peer)
     figures = " | ".join(f"{f(values):.4g}" for f in (statistics.median, min, max))
@@ -50,37 +89,45 @@ def row(name: str, results: list[dict], key: str, peer: list[dict]) -> None:
 def speed(args: argparse.Namespace) -> None:
     """Steps a second on the reference workloads. The CPU runs float32 on both sides."""
     dtype = "bfloat16" if args.device == "cuda" else "float32"
-    for algo in args.algorithms:
-        for envs in args.envs:
-            common = [algo, "--envs", envs, "--seconds", args.seconds]
-            script = [args.peer_python, PEERS / "jax_cartpole.py", *common, "--dtype", dtype]
-            peer = [result_of(*script, "--seed", seed) for seed in range(args.repeats)]
-            row(f"{algo}, {envs}: JAX", peer, "steps_per_s", peer)
-            for layout in args.layouts:
-                flags = [*common, "--layout", layout, "--device", args.device]
-                results = [ours(*flags, "--seed", seed) for seed in range(args.repeats)]
-                row(f"{algo}, {envs}: {layout}", results, "steps_per_s", peer)
+    commands = {}
+    for algo, envs, seed in product(args.algorithms, args.envs, range(args.repeats)):
+        common = [algo, "--envs", envs, "--seconds", args.seconds, "--seed", seed]
+        script = [args.peer_python, PEERS / "jax_cartpole.py"]
+        commands[algo, envs, "JAX", seed] = [*script, *common, "--dtype", dtype]
+        for layout in args.layouts:
+            flags = ["--layout", layout, "--device", args.device]
+            commands[algo, envs, layout, seed] = [*BENCH, *common, *flags]
+
+    results = defaultdict(list)
+    order = sorted(commands, key=lambda name: name[-1])  # by seed, so that a drift hits all alike
+    for first in range(0, len(order), args.together):
+        names = order[first : first + args.together]
+        for name, result in zip(names, in_turn([commands[name] for name in names]), strict=True):
+            results[name[:-1]].append(result)
+    for (algo, envs, side), runs in results.items():
+        row(f"{algo}, {envs}: {side}", runs, "steps_per_s", results[algo, envs, "JAX"])
 
 
 def launch(args: argparse.Namespace) -> None:
     """Seconds from launch to exit with a solved CartPole. A first run of each warms its cache."""
     for algo in args.algorithms:
-        script = [args.peer_python, PEERS / "jax_cartpole.py", algo, "--until-solved"]
-        flags = [algo, "--layout", "inline", "--eval.target-return", 475]
-        flags += ["--eval.every-seconds", 0.02, "--eval.max-share", 0.5]
-        seeds = [0, *range(args.repeats)]
-        peer = [result_of(*script, "--seed", seed) for seed in seeds][1:]
-        results = [ours(*flags, "--seed", seed) for seed in seeds][1:]
-        for name, runs in (("JAX", peer), ("inline", results)):
-            solved = sum(run["solved_s"] is not None for run in runs)
-            row(f"{algo}: {name}, {solved} of {len(runs)} solved", runs, "wall_s", peer)
+        common = [algo, "--envs", args.envs[0], "--seconds", args.seconds, "--until-solved"]
+        sides = {
+            "JAX": [args.peer_python, PEERS / "jax_cartpole.py", *common],
+            "inline": [*BENCH, *common, "--layout", "inline", "--device", args.device],
+        }
+        results = {}
+        for side, command in sides.items():
+            seeds = [args.repeats, *range(args.repeats)]
+            results[side] = [result_of(*command, "--seed", seed) for seed in seeds][1:]
+            row(f"{algo}: {side}", results[side], "wall_s", results["JAX"])
 
 
 def replay(args: argparse.Namespace) -> None:
     """Transitions inserted, sampled and updated each second, in 2**24 slots."""
     peer = [result_of(args.peer_python, PEERS / "cpprb_replay.py") for _ in range(args.repeats)]
     row("cpprb, one core", peer, "transitions_per_s", peer)
-    results = [ours("replay", "--device", args.device) for _ in range(args.repeats)]
+    results = [result_of(*BENCH, "replay", "--device", args.device) for _ in range(args.repeats)]
     row(f"raydqn, {args.device}", results, "transitions_per_s", peer)
 
 
@@ -88,7 +135,7 @@ def libraries(args: argparse.Namespace) -> None:
     """Steps a second of the general libraries, on the same networks and ratios."""
     for algo in args.algorithms:
         common = [algo, "--envs", args.envs[0], "--seconds", args.seconds, "--device", args.device]
-        results = [ours(*common, "--layout", "inline") for _ in range(args.repeats)]
+        results = [result_of(*BENCH, *common, "--layout", "inline") for _ in range(args.repeats)]
         row(f"{algo}: raydqn", results, "steps_per_s", results)
         for name in ("sb3", "rllib"):
             script = [sys.executable, PEERS / f"{name}_cartpole.py", *common]
@@ -105,6 +152,12 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument(
+        "--together",
+        type=int,
+        default=min(os.cpu_count(), 12),
+        help="contenders of `speed` that start at once; each takes up to 5 GB on a GPU",
+    )
     parser.add_argument("--peer-python", default=sys.executable)
     args = parser.parse_args()
     print("| | median | least | most | ratio |\n| --- | ---: | ---: | ---: | ---: |")

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["add_arguments", "parse", "run"]
 
 SOLVED = 475
+_UNTIL_SOLVED = {"eval.target_return": SOLVED, "eval.every_seconds": 0.02, "eval.max_share": 0.5}
 _ENVS = {"cpu": 1024, "cuda": 16384}
 _REPORTED = ("steps_per_s", "replay_ratio", "policy_lag", "stale_priority_share", "train_seconds")
 
@@ -23,13 +25,14 @@ _REPORTED = ("steps_per_s", "replay_ratio", "policy_lag", "stale_priority_share"
 def dqn_workload(envs: int, device: str) -> Settings:
     """One batch of `envs` samples for each step of all environments."""
     # Long bursts are faster, until policy lag or the replay's turnover sets a limit.
-    burst = min(max(5 * 2**17 // envs, 1), 40) if device == "cuda" else 8
+    burst = min(max(2**20 // envs, 1), 56) if device == "cuda" else 8
     return {
         "network.hidden": (256, 256),
         "network.activation": ("relu",),
         "network.dueling": True,
         "rollout.envs": envs,
         "rollout.steps": burst,
+        "rollout.in_flight": 2 if device == "cuda" and burst <= 32 else 1,
         "replay.capacity": 2**22,
         "replay.ratio": 1.0,
         "replay.warmup": 0,
@@ -48,12 +51,15 @@ def dqn_workload(envs: int, device: str) -> Settings:
 
 def ppo_workload(envs: int, device: str) -> Settings:
     """32 steps for each rollout, then 4 epochs of 4 shuffled minibatches."""
+    # A small batch is learned in less time than its messages take, so several must be under way.
+    ahead = min(max(2**16 // envs, 1), 3) if device == "cuda" else 1
     return {
         "network.hidden": (64, 64),
         "network.activation": ("tanh",),
         "rollout.envs": envs,
         "rollout.steps": 32,
-        "rollout.in_flight": 2 if device == "cuda" and envs < 2**16 else 1,
+        "rollout.in_flight": ahead,
+        "replay.prefetch": max(ahead, 2),
         "ppo.epochs": 4,
         "ppo.minibatches": 4,
         "ppo.gamma": 0.99,
@@ -64,16 +70,28 @@ def ppo_workload(envs: int, device: str) -> Settings:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--envs", metavar="N", help="16384 on a GPU and 1024 on a CPU by default")
     parser.add_argument("--out", metavar="RUN", help="keep the run in this new folder")
+    parser.add_argument("--until-solved", action="store_true", help=f"stop at {SOLVED}")
+    parser.add_argument(
+        "--take-turns", action="store_true", help="wait for a line before and after the timed part"
+    )
     add_config_flags(parser, shown=False)
     parser.epilog = "Any flag of raydqn train is taken too, such as --layout, --seconds and --seed."
 
 
 def run(args: argparse.Namespace) -> None:
     envs = coerce("--envs", args.envs, int | None)
-    print(json.dumps(measure(args.benchmark, envs, args.settings, args.out)))
+    given = layer(_UNTIL_SOLVED if args.until_solved else {}, args.settings)
+    print(json.dumps(measure(args.benchmark, envs, given, args.out, args.take_turns)))
 
 
-def measure(algo: str, envs: int | None, given: Settings, out: str | None = None) -> dict[str, Any]:
+def _pause(word: str) -> None:
+    print(word, flush=True)
+    sys.stdin.readline()
+
+
+def measure(
+    algo: str, envs: int | None, given: Settings, out: str | None = None, take_turns: bool = False
+) -> dict[str, Any]:
     """Train, and report the speed beside each figure that could hide a shortcut."""
     from raydqn.evaluation import load
     from raydqn.kernels.device import choose_device
@@ -87,20 +105,26 @@ def measure(algo: str, envs: int | None, given: Settings, out: str | None = None
         "rollout.envs": envs,
         "seconds": 5 if device == "cuda" else 20,
         "eval.episodes": 256,
-        "eval.every_seconds": 0.5 if device == "cuda" else 2,
+        "eval.every_seconds": 1 if device == "cuda" else 2,
         "replay.save_limit_mb": 0,
     }
+    settings = layer(workload | common, given)
+    if take_turns:
+        settings["on_ready"] = lambda: _pause("ready")
+        settings["callbacks"] = [lambda r: _pause("done") if r["progress"] >= 1 else None]
     with tempfile.TemporaryDirectory() as scratch:
-        settings = layer(workload | common, given)
         finished = train("cartpole", out=out or Path(scratch), quiet=True, **settings)
         summary, config = finished.summary, finished.config
         solved = (r for r in finished.metrics if r.get("eval_return_mean", 0) >= SOLVED)
-        return {
+        result = {
             **{"algorithm": algo, "device": device, "layout": config.layout, "envs": envs},
             **{name: round(summary[name], 3) for name in _REPORTED},
             "solved_s": next((round(record["train_seconds"], 2) for record in solved), None),
-            "gymnasium_return": gymnasium_return(load(finished.path)),
+            "final_return": finished.metrics[-1].get("eval_return_mean"),
         }
+        if config.eval.target_return is None:  # a race to the target ends there
+            result["gymnasium_return"] = gymnasium_return(load(finished.path))
+        return result
 
 
 def gymnasium_return(policy: "Policy", episodes: int = 100) -> float:
