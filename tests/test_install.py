@@ -10,7 +10,6 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 USE = """
 import sys
-import numpy as np
 import raydqn
 from raydqn.cli import main
 from importlib.metadata import entry_points
@@ -21,7 +20,7 @@ assert main(f"train arcade {small} --out run".split()) == 0
 assert raydqn.Run.open("run").summary["env_steps"] >= 8192
 for name in sys.argv[1:]:
     policy = raydqn.load(f"builtin:{name}")
-    observations = np.full((2, *policy.observation_shape), policy.spaces.observation_is_mask, int)
+    observations = raydqn.make(name.partition("-")[0], num_envs=2).reset(seed=0)[0]
     assert policy.act(observations).shape == (2,)
 files = [module.__file__ for name, module in sys.modules.items() if name.startswith("raydqn")]
 print(*files, sep="\\n", file=open("imported", "w"))

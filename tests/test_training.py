@@ -8,6 +8,8 @@ from helpers import TINY, Chain
 import raydqn
 from raydqn.bench.reference import gymnasium_return
 from raydqn.checkpoints import Checkpoint
+from raydqn.kernels.spaces import Spaces
+from raydqn.learner.config import NetworkConfig
 
 
 def tensors(run, name="latest"):
@@ -122,3 +124,9 @@ def test_act_scales_raw_observations_and_obeys_a_mask(run):
     assert policy.act(observations, mask=np.eye(3)).tolist() == [0, 1, 2]
     with pytest.raises(raydqn.RaydqnError, match=r"shape \(batch, 5\), not \(5,\)"):
         policy.act(observations[0])
+
+
+def test_a_large_batch_gets_each_row_its_own_masked_action():
+    policy = raydqn.Policy(Spaces(raydqn.Values(3), 5), NetworkConfig(hidden=(8,)))
+    legal = torch.arange(5000) % 5
+    assert torch.equal(policy.act(torch.randn(5000, 3), torch.eye(5)[legal]), legal)

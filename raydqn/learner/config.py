@@ -18,7 +18,7 @@ class NetworkConfig:
     attention: bool = option(False, "weigh the features with a learned gate")
     module: str = option("", "a network of your own, as file.py:Name or module:Name")
     precision: Literal["bf16", "float32"] = option("bf16", "on the GPU; the CPU uses float32")
-    fused: bool = option(True, "use the fused GPU kernels where the network fits them")
+    fused: bool = option(True, "use the fused GPU or CPU passes where the network fits them")
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Evaluator:
         self.policy = policy.to(envs.device)
         self._actions = torch.zeros(envs.lanes, dtype=torch.int64, device=envs.device)
         policy.claim(envs)
-        envs.reset(Seeds(), 1)
+        envs.reset(Seeds(), None if policy.capturable else 1)  # one game compiles a search
         self._play = captured(self._steps, envs.device, policy.capturable)
 
     def __call__(self, seeds: Seeds, episodes: int) -> dict[str, float]:

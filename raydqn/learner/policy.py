@@ -1,6 +1,7 @@
 """A trained policy, as users hold it."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from raydqn.kernels.spaces import Categories, Observation, Spaces
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks import Encoder, build_network
 from raydqn.learner.transitions import best_action
+
+_CPU_ROWS = 2048  # at a time; the page faults of larger activations cost more than the products
 
 
 class Policy(nn.Module):
@@ -99,7 +102,11 @@ class Policy(nn.Module):
             mask = self._batch("mask", mask, (self.spaces.actions,))
             if len(mask) != len(batch) or not mask.any(1).all():
                 raise RaydqnError("the mask needs a row with a legal action for each observation")
-        actions = self(batch, mask)
+        if batch.is_cpu and len(batch) > _CPU_ROWS:
+            masks = repeat(None) if mask is None else mask.split(_CPU_ROWS)
+            actions = torch.cat(list(map(self, batch.split(_CPU_ROWS), masks)))
+        else:
+            actions = self(batch, mask)
         if isinstance(observations, Tensor):
             return actions.to(observations.device)
         return actions.cpu().numpy()
