@@ -13,18 +13,27 @@ from raydqn.kernels.loading import import_object
 from raydqn.kernels.spaces import Categories, Flags, Observation, Values
 from raydqn.learner.config import NetworkConfig
 
+_MINUS_ONE = torch.tensor(-1.0, device="cpu")
+
 
 class Tanh(nn.Module):
     """Overwrites its input. On a CPU, torch's sigmoid is three times as fast as its tanh."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.tanh() if x.is_cuda or torch.compiler.is_compiling() else _SigmoidTanh.apply(x)
+        if x.is_cuda or torch.compiler.is_compiling():
+            return x.tanh()
+        return _SigmoidTanh.apply(x) if x.requires_grad else tanh_of_half_(x.add_(x))
+
+
+def tanh_of_half_(x: Tensor) -> Tensor:
+    """tanh(x / 2), which is 2 sigmoid(x) - 1, in place."""
+    return torch.add(_MINUS_ONE, x.sigmoid_(), alpha=2, out=x)
 
 
 class _SigmoidTanh(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
-        context.mark_dirty(x.mul_(2).sigmoid_().mul_(2).sub_(1))
+        context.mark_dirty(tanh_of_half_(x.add_(x)))
         context.save_for_backward(x)
         return x
 
@@ -137,9 +146,11 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.gate is not None:
             x = x * 2 * self.gate(x).sigmoid()
-        for layer, norm, activation in zip(self.layers, self.norms, self.activations, strict=False):
-            x = activation(norm(layer(x)))
-        x = self.layers[-1](x).float()
+        *hidden, head = self.layers
+        normalized = self.config.normalization != "none"  # even an Identity takes 4 us to call
+        for layer, norm, activation in zip(hidden, self.norms, self.activations, strict=True):
+            x = activation(norm(layer(x)) if normalized else layer(x))
+        x = head(x).float()
         return duel(x) if self.dueling else x
 
 

@@ -11,13 +11,12 @@ import torch
 from torch import Tensor
 
 from raydqn.kernels.spaces import Observation
-from raydqn.learner.networks import MLP, Encoder, duel
+from raydqn.learner.networks import MLP, Encoder, duel, tanh_of_half_
 
 _TILE_NUMBERS = 2**20  # in a tile of the widest hidden layer
 _LEAST_ROWS = 512  # with fewer, reading the weights costs more than the cache saves
 _NARROW = 16  # columns; BLAS is several times as fast at a product that has as few rows instead
 _MOST_DUELING = 128  # outputs; they are mixed by a square matrix
-_MINUS_ONE = torch.tensor(-1.0)
 _aten = torch.ops.aten
 
 
@@ -36,9 +35,8 @@ class _Layer:
     activation: str
 
     def forward(self, x: Tensor, out: Tensor) -> Tensor:
-        if self.activation == "tanh":  # 2 sigmoid(2x) - 1, which torch computes three times as fast
-            torch.addmm(self.bias, x, self.weight.T, beta=2, alpha=2, out=out).sigmoid_()
-            return torch.add(_MINUS_ONE, out, alpha=2, out=out)
+        if self.activation == "tanh":
+            return tanh_of_half_(torch.addmm(self.bias, x, self.weight.T, beta=2, alpha=2, out=out))
         torch.addmm(self.bias, x, self.weight.T, out=out)
         return out.relu_() if self.activation == "relu" else out
 
