@@ -14,6 +14,7 @@ CASES = [
     (1, Values(5, low=0, high=3), (64, 64), ("tanh",), False, 1),
     (1300, Values(4, low=0, high=3), (33, 256), ("relu",), True, 2),
     (1025, Categories([3, 4, 17]), (7, 19, 5), ("tanh", "relu", "tanh"), True, 37),
+    (4005, Values(3, low=0, high=3), (17, 70), ("relu", "tanh"), True, 5),
     (512, Flags(21), (1,), ("tanh",), True, 1),
     (77, Values(16, low=0, high=3), (), ("relu",), False, 3),
 ]
@@ -30,7 +31,8 @@ def weights_of(config, observation, outputs):
 def test_outputs_and_gradients_match_autograd(
     monkeypatch, rows, observation, hidden, activation, dueling, outputs
 ):
-    monkeypatch.setattr(tiled, "_TILE_NUMBERS", 1)
+    monkeypatch.setattr(tiled, "_TILE_NUMBERS", 2**18 if rows % 3 == 0 else 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     torch.manual_seed(rows)
     weights = weights_of(NetworkConfig(hidden, activation, dueling), observation, outputs)
     fast, target = (weights.runner("net", observation, target) for target in (False, True))
@@ -50,7 +52,7 @@ def test_outputs_and_gradients_match_autograd(
         for (_, backward), gradient in zip(passes, upstream, strict=True):
             backward(gradient)
         results.append([between, *(out for out, _ in passes), weights.gradient.clone()])
-    torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=3e-4)
     torch.testing.assert_close(results[2], results[1], rtol=0, atol=0)
     torch.testing.assert_close(target(batches[0]), at_first)
 

@@ -3,6 +3,7 @@
 Autograd asks for new memory at every layer, and the page faults take a third of its time.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -47,11 +48,19 @@ class _Layer:
         elif self.activation == "relu":
             _aten.threshold_backward.grad_input(gradient, y, 0, grad_input=gradient)
         by_weight, by_bias = self.gradients
-        if x.shape[1] < _NARROW:
-            by_weight.add_(torch.mm(x.T, gradient).T)
-        else:
-            by_weight.addmm_(gradient.T, x)
-        by_bias.add_(gradient.sum(0))
+        rows, inputs = x.shape
+        threads = math.gcd(rows, torch.get_num_threads())
+        if threads == 1 or rows < threads * max(_LEAST_ROWS, min(by_weight.shape)):
+            if inputs < _NARROW:
+                by_weight.add_(x.T.mm(gradient).T)
+            else:
+                by_weight.addmm_(gradient.T, x)
+            by_bias.add_(gradient.sum(0))
+            return
+        # Each thread sums the rows that it wrote. BLAS would have it read the others' caches.
+        x, gradient = (part.unflatten(0, (threads, -1)) for part in (x, gradient))
+        by_weight.add_((x.mT.bmm(gradient).mT if inputs < _NARROW else gradient.mT.bmm(x)).sum(0))
+        by_bias.add_(gradient.sum(1).sum(0))
 
 
 class TiledMLP:
