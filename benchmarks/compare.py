@@ -86,14 +86,18 @@ def row(name: str, results: list[dict], key: str, peer: list[dict]) -> None:
     print(f"| {name} | {figures} | {ratio:.2f} |", flush=True)
 
 
-def speed(args: argparse.Namespace) -> None:
-    """Steps a second on the reference workloads. The CPU runs float32 on both sides."""
+def jax_peer(args: argparse.Namespace) -> list:
+    """The CPU runs float32 on both sides."""
     dtype = "bfloat16" if args.device == "cuda" else "float32"
+    return [args.peer_python, PEERS / "jax_cartpole.py", "--dtype", dtype]
+
+
+def speed(args: argparse.Namespace) -> None:
+    """Steps a second on the reference workloads."""
     commands = {}
     for algo, envs, seed in product(args.algorithms, args.envs, range(args.repeats)):
         common = [algo, "--envs", envs, "--seconds", args.seconds, "--seed", seed]
-        script = [args.peer_python, PEERS / "jax_cartpole.py"]
-        commands[algo, envs, "JAX", seed] = [*script, *common, "--dtype", dtype]
+        commands[algo, envs, "JAX", seed] = [*jax_peer(args), *common]
         for layout in args.layouts:
             flags = ["--layout", layout, "--device", args.device]
             commands[algo, envs, layout, seed] = [*BENCH, *common, *flags]
@@ -113,7 +117,7 @@ def launch(args: argparse.Namespace) -> None:
     for algo in args.algorithms:
         common = [algo, "--envs", args.envs[0], "--seconds", args.seconds, "--until-solved"]
         sides = {
-            "JAX": [args.peer_python, PEERS / "jax_cartpole.py", *common],
+            "JAX": [*jax_peer(args), *common],
             "inline": [*BENCH, *common, "--layout", "inline", "--device", args.device],
         }
         results = {}
