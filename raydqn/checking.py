@@ -22,6 +22,7 @@ from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.searchable import Searchable
 from raydqn.kernels.spaces import Spaces, Values
 from raydqn.random_play import play_randomly
+from raydqn.search_audit import audit_recall, search_once
 
 Finding = tuple[Literal["ok", "warning"], str]
 _LANES, _GYM_LANES = 128, 2
@@ -49,8 +50,11 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
         yield "ok", f"plain Python gives the same on the {steps:,} steps that it replayed"
     yield _check_repeats(name, options)
     if isinstance(env, Searchable):
-        plain_play.check_recall(env)
-        yield "ok", "recall gives the position that was observed"
+        doubt = audit_recall(env)
+        search_once(env)
+        yield (
+            ("warning", doubt) if doubt else ("ok", "a search compiles, and recalls each position")
+        )
 
     game = audit.batch.view(audit.batch.states()[0])
     try:

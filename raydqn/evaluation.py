@@ -36,8 +36,8 @@ def load(
 def searching(policy: Policy, depth: int, width: int) -> Policy:
     if isinstance(policy, SearchPolicy):
         policy.look_ahead(depth, width)
-    elif depth != 1:
-        raise RaydqnError("a depth other than 1 needs a policy trained with --algo afterstate")
+    elif (depth, width) != (1, SEARCH_WIDTH):
+        raise RaydqnError("a depth or a width needs a policy trained with --algo afterstate")
     return policy
 
 

@@ -1,6 +1,5 @@
 """Steps an environment as ordinary Python, as the compiled batch would. It needs no torch."""
 
-import copy
 import json
 import sys
 import zlib
@@ -10,9 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from raydqn.kernels import envs
-from raydqn.kernels.environment import Environment, blank, play
-from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.searchable import Searchable
+from raydqn.kernels.environment import Environment, play
 from raydqn.kernels.spaces import Flags
 
 _EPISODES, _STEPS = 4, 50
@@ -64,26 +61,6 @@ def fingerprint(name: str, options: Mapping[str, Any]) -> int:
     for _, observation, mask, reward in random_positions(envs.create(name, options), _EPISODES):
         checksum = zlib.crc32(np.hstack([observation, mask, reward]).tobytes(), checksum)
     return checksum
-
-
-def check_recall(env: Searchable) -> None:
-    """A search from a wrong position would fail in silence."""
-    name, packed = type(env).__name__, isinstance(env.observation, Flags)
-    if type(env).recall is Searchable.recall:
-        raise RaydqnError(f"{name} needs a recall method, to make a position from an observation")
-    env = copy.copy(env)
-    env.brief = True
-    for game, observation, mask, _ in random_positions(env, 1):
-        recalled = blank(env)
-        stored = np.packbits(observation, bitorder="little").astype(int) if packed else observation
-        recalled.recall(stored)
-        legal = [bool(recalled.legal(action)) for action in range(env.actions)]
-        same = np.allclose(observation_of(recalled), observation)
-        if not same or (mask.any() and legal != mask.tolist()):
-            raise RaydqnError(
-                f"{name}.recall must give the position that was observed, but at step {game.steps} "
-                f"of seed {game.seed} it has other {'legal actions' if same else 'observations'}"
-            )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -84,8 +85,10 @@ def resume(
         }
         given = layer(flatten(to_dict(folder.config)), flatten({**settings, **budget}))
         stack.enter_context(users_cluster(given))
-        algorithm = checked_algorithm(resolve(given))
-        config = algorithm.config
+        config = resolve(given)
+        # An option that a preset has gained since would change the game under the run.
+        options = {k: v for k, v in config.options.items() if f"options.{k}" in given}
+        algorithm = checked_algorithm(config := replace(config, options=options))
         if config.progress(*spent) >= 1:
             raise RaydqnError(f"{run} has used its budget; give --seconds or --steps to go on")
         if began:

@@ -19,6 +19,7 @@ from raydqn.learner.afterstate_config import AfterstateConfig
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.lines import Lines
 from raydqn.learner.muon import orthogonalized
+from raydqn.search_audit import audit_recall
 
 GOAL = 12
 CONFIG = AfterstateConfig(samples=4, gamma=0.9, reward_scale=0.5, optimism=1.0)
@@ -169,6 +170,16 @@ class Forgetful(Race):
         self.square, self.card = observation[0], 1
 
 
+class Leaky(Race):
+    def observe_afterstate(self, out):
+        out[0] = self.square + GOAL
+
+
+class Hurried(Race):
+    def simulate(self, action):
+        return Race.simulate(self, action)[0], self.steps == 1
+
+
 class Blank(Race):
     recall = Searchable.recall
 
@@ -178,6 +189,7 @@ class Blank(Race):
     [
         ("arcade", "arcade is no raydqn.Searchable"),
         (Forgetful, "Forgetful.recall must give the position that was observed"),
+        (Leaky, r"afterstate\[0\] is \d+, outside its space"),
         (Blank, "Blank needs a recall method"),
     ],
 )
@@ -185,6 +197,37 @@ def test_an_environment_that_cannot_be_searched_is_refused(env, message, tmp_pat
     with pytest.raises(RaydqnError, match=message):
         raydqn.train(env, algo="afterstate", out=tmp_path / "run", **TINY)
     assert not (tmp_path / "run").exists()
+
+
+def test_state_that_recall_loses_is_pointed_out():
+    assert audit_recall(Race()) == ""
+    assert "another reward or ending after Hurried.recall" in audit_recall(Hurried())
+
+
+class Lottery(Searchable):
+    """Both actions pay 10 one time in eight. `observe` leaves 7 bits of its byte alone."""
+
+    observation = Flags(1)
+    actions = 2
+
+    def step(self, action):
+        return 10.0 * (self.random() < 1 / 8), True
+
+    def observe(self, out):
+        raydqn.set_flag(out, 0, True)
+
+    def recall(self, observation):
+        pass
+
+
+def test_training_samples_afresh_at_each_visit_to_a_position(device):
+    envs, shape = CompiledBatch(Lottery(), 512, device), RolloutConfig(envs=512, steps=4)
+    config, network = AfterstateConfig(samples=4), NetworkConfig(hidden=(4,))
+    rollout = AfterstateRollout(envs, shape, config, network, Identity())
+    rollout.prepare()
+    rollout.collect()
+    assert rollout.records.obs.unique().tolist() == [1]
+    assert rollout.records.target.mean().item() == pytest.approx(1.25, abs=0.1)
 
 
 def test_only_an_afterstate_policy_takes_a_depth():

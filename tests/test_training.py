@@ -6,6 +6,7 @@ import torch
 from helpers import TINY, Chain
 
 import raydqn
+from raydqn import training
 from raydqn.bench.reference import gymnasium_return
 from raydqn.checkpoints import Checkpoint
 from raydqn.kernels.spaces import Spaces
@@ -130,3 +131,10 @@ def test_a_large_batch_gets_each_row_its_own_masked_action():
     policy = raydqn.Policy(Spaces(raydqn.Values(3), 5), NetworkConfig(hidden=(8,)))
     legal = torch.arange(5000) % 5
     assert torch.equal(policy.act(torch.randn(5000, 3), torch.eye(5)[legal]), legal)
+
+
+def test_a_resumed_run_takes_no_new_option_from_a_preset(tmp_path, monkeypatch):
+    run = raydqn.train("arcade", steps=1, out=tmp_path, **TINY)
+    newer = {"options.max_steps": 3}
+    monkeypatch.setattr(training, "with_presets", lambda given, device: newer | given)
+    assert raydqn.resume(run.path, steps=1, quiet=True).config.options == {}

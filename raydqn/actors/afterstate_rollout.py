@@ -4,7 +4,7 @@ from torch import Tensor
 
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.rollout import Identity, Rollout
-from raydqn.kernels.batch import CompiledBatch
+from raydqn.kernels.batch import CompiledBatch, Games
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.random import derive, uniform
 from raydqn.kernels.searchable import Searchable, afterstate_of
@@ -50,10 +50,16 @@ class AfterstateRollout(Rollout):
         for first in range(0, len(self.records), lanes):
             positions, afterstates = self.search.recall(envs.obs)
             self.records.obs[first : first + lanes] = afterstates
+            self._reseed(lanes, first, positions)
             self._choose(lanes, first, self.search.action_values(positions))
             envs.step(self._actions)
             self._last[first : first + lanes] |= envs.terminated | envs.truncated
         self._trace(lanes, self.search.value(self.records.obs))
+
+    @kernel
+    def _reseed(self, lane: int, first: int, positions: Games) -> None:
+        """Each visit to a position samples other outcomes, so that their errors average out."""
+        positions[lane].seed = derive(int(self._key[0]), -1 - first - lane)
 
     @kernel
     def _choose(self, lane: int, first: int, values: Tensor) -> None:

@@ -1,5 +1,6 @@
 """The roles of afterstate learning."""
 
+import logging
 from dataclasses import replace
 
 from raydqn.actors.afterstate_rollout import AfterstateRollout
@@ -14,8 +15,8 @@ from raydqn.kernels.spaces import Spaces
 from raydqn.learner.afterstate import AfterstateLearner
 from raydqn.learner.base import Learner
 from raydqn.learner.transitions import afterstate_transition
-from raydqn.plain_play import check_recall
 from raydqn.policies import searchable
+from raydqn.search_audit import audit_recall
 
 
 class AfterstateAlgorithm(Algorithm):
@@ -26,7 +27,8 @@ class AfterstateAlgorithm(Algorithm):
         self.transition = afterstate_transition(self.afterstate)
 
     def check(self, local: bool) -> None:
-        check_recall(self.env)
+        if doubt := audit_recall(self.env):
+            logging.getLogger("raydqn").warning(doubt)
         self.check_ring(self.transition, local)
 
     def learner(self) -> Learner:

@@ -13,6 +13,7 @@ from raydqn import __version__
 from raydqn.kernels.errors import RaydqnError, unknown
 from raydqn.startup import head_start
 
+_TRAINERS = ("train", "resume", "bench")
 COMMANDS = {
     "train": "train a policy",
     "resume": "go on from a run's latest checkpoint",
@@ -49,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(parser)
         parse = getattr(command, "parse", Parser.parse_args)
         args = parse(parser, rest)
-        if argv is None and hasattr(args, "settings"):  # the process is ours, and it will train
+        if argv is None and name in _TRAINERS and hasattr(args, "settings"):  # the process is ours
             head_start(args.settings)
         return int(command.run(args) or 0)
     except RaydqnError as error:

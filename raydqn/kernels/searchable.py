@@ -48,7 +48,12 @@ class Searchable(Environment):
 
 
 def afterstate_of(env: Searchable) -> Observation:
+    """What the value network sees, if `env` has all that a search needs."""
     name, afterstate = type(env).__name__, env.afterstate or env.observation
+    if type(env).recall is Searchable.recall:
+        raise RaydqnError(f"{name} needs a recall method, to make a position from an observation")
+    if env.observation_is_mask and type(env).legal is Environment.legal:
+        raise RaydqnError(f"a search of {name} needs a legal method, even with observation_is_mask")
     if not isinstance(afterstate, Observation):
         raise RaydqnError(f"{name}.afterstate must be a Values, a Categories or a Flags")
     if not isinstance(env.deals, int) or env.deals < 1:

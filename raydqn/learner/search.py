@@ -1,5 +1,6 @@
 """Batched expectimax, one level of the tree at a time, with a learned value at its leaves."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -30,7 +31,8 @@ class Search:
     def __init__(
         self, env: Searchable, network: Callable[[Tensor], Tensor], config: AfterstateConfig
     ) -> None:
-        self.env = env
+        self.env = copy.copy(env)
+        self.env.brief = False  # an afterstate may be made by `observe`
         self.network = network
         self.config = config
         self.space = afterstate_of(env)
@@ -110,7 +112,7 @@ class Search:
         return outcomes, rewards, ended, needed
 
     def _observe(self, games: Games) -> Tensor:
-        afterstates = games._words.new_empty((len(games), self.space.size), dtype=self._dtype)
+        afterstates = games._words.new_zeros((len(games), self.space.size), dtype=self._dtype)
         self._write_afterstate(len(games), games, afterstates)
         return afterstates
 
