@@ -35,13 +35,19 @@ class Receiver:
 
 def measure(receiver, outbox, frame):
     """Milliseconds for each frame: on the clock, of the sender's CPU, and of the receiver's."""
+
+    def send():
+        parcel = outbox.stage(frame)
+        finish(outbox.device)
+        return receiver.take.remote(parcel)
+
     for _ in range(8):
-        received = ray.get(receiver.take.remote(outbox.seal(frame)))
+        received = ray.get(send())
     began, sent, count, calls = time.perf_counter(), time.process_time(), 0, deque()
     while time.perf_counter() - began < SECONDS:
         if len(calls) == IN_FLIGHT:
             ray.get(calls.popleft())
-        calls.append(receiver.take.remote(outbox.seal(frame)))
+        calls.append(send())
         count += 1
     received = ray.get(list(calls))[-1] - received
     spent = (time.perf_counter() - began, time.process_time() - sent, received)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from raydqn.actors.frames import BadFrame, Frame
-from raydqn.kernels.device import as_tensor, finish, transfer
+from raydqn.kernels.device import as_tensor, transfer
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,6 @@ class Outbox:
         self.on_device = receiver_gpu is not None and receiver_gpu == gpu_of(device)
         self._ring: list[tuple[torch.Tensor, np.ndarray | DeviceBlock] | None] = [None] * slots
         self._sent = 0
-
-    def seal(self, frame: Frame) -> Parcel:
-        parcel = self.stage(frame)
-        finish(self.device)
-        return parcel
 
     def stage(self, frame: Frame) -> Parcel:
         """The parcel may be sent once the work that is now queued on the device is done."""

@@ -42,7 +42,8 @@ def dqn_workload(envs: int, device: str) -> Settings:
         "dqn.n_step": 1,
         "dqn.gamma": 0.99,
         "dqn.learning_rate": 1e-3,
-        "dqn.target_tau": 0.05,
+        # A CPU makes a sixtieth of the updates, too few for values to spread at the peer's rate.
+        "dqn.target_tau": 0.05 if device == "cuda" else 0.3,
         "dqn.beta": 0.4,
         "dqn.final_beta": 0.4,
         "dqn.first_priority": "top",
@@ -103,7 +104,7 @@ def measure(
     common = {
         "algo": algo,
         "rollout.envs": envs,
-        "seconds": 5 if device == "cuda" else 20,
+        "seconds": 5 if device == "cuda" else {"dqn": 45, "ppo": 20}[algo],
         "eval.episodes": 256,
         "eval.every_seconds": 1 if device == "cuda" else 2,
         "replay.save_limit_mb": 0,

@@ -70,7 +70,8 @@ class RolloutActor:
 
     def _receive(self, broadcast: Broadcast) -> None:
         rollout, source = self.rollout, broadcast.weights
-        with suppress(ObjectLostError, BadFrame):  # weights die with their learner; old ones do
+        # Weights are lost with their learner. Play on with the last ones until it is replaced.
+        with suppress(ObjectLostError, BadFrame):
             if isinstance(source, DeviceBlock):
                 weights, self._version = read_board(source, rollout.weights.values)
             elif self._held and self._held.weights == source:

@@ -61,9 +61,7 @@ def check_seats(config: Config) -> None:
         f"cluster.cpu_actors ({cluster.cpu_actors}) exceeds actors ({config.actors})": (
             cluster.cpu_actors > config.actors
         ),
-        f"{config.algo} keeps no replay to shard; cluster.shards needs dqn": (
-            shards > 1 and config.algo != "dqn"
-        ),
+        f"cluster.shards needs dqn, not {config.algo}": (shards > 1 and config.algo != "dqn"),
         f"each of {shards} cluster.shards needs an actor, but actors is {config.actors}": (
             shards > config.actors
         ),
