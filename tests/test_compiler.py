@@ -117,14 +117,28 @@ def test_threads_that_share_a_launch_run_each_index_once(monkeypatch, count):
     assert tally.counts[2] == 5 * count
 
 
-def test_machine_code_is_built_once_and_then_read_from_disk(tmp_path, monkeypatch):
+def test_a_launch_goes_on_alone_once_the_pool_has_shut_down(monkeypatch):
+    monkeypatch.setattr(cores, "_LEAST_SECONDS", 1e-15)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(cores, "_helpers", cores.ThreadPoolExecutor())
+    cores._helpers.shutdown()
+    out = torch.ones(100)
+    for _ in range(2):
+        doubled(100, out, out)
+    assert out.tolist() == [4] * 100
+
+
+def test_machine_code_is_read_from_disk_unless_it_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setattr(cpu.platformdirs, "user_cache_path", lambda *_, **__: tmp_path)
     monkeypatch.setattr(cpu, "build", cpu.build.__wrapped__)
     out = torch.ones(1)
-    for _ in range(2):
-        kernel(doubled.function)(1, out, out)
-        monkeypatch.setattr(cpu, "_machine_code", None)
-    assert out == 4
+    kernel(doubled.function)(1, out, out)
+    [path] = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:100])
+    kernel(doubled.function)(1, out, out)
+    monkeypatch.setattr(cpu, "_machine_code", None)
+    kernel(doubled.function)(1, out, out)
+    assert out == 8
 
 
 class Tally:

@@ -24,6 +24,9 @@ def atomic_exchange(array: Any, index: Any, value: int) -> int:
     return int(old)
 
 
+ATOMICS = (atomic_add, atomic_max, atomic_exchange)
+
+
 def attributes(owner: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
     """The named attributes, where the names are known at compile time."""
     return tuple(getattr(owner, name) for name in names)

@@ -5,6 +5,7 @@ Indices are independent, as on a GPU, so the result does not depend on how they 
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from time import perf_counter
 
 import torch
@@ -45,8 +46,9 @@ class SharedLaunch:
 
         starts, helping = iter(range(0, count, size)), []
         try:
-            for _ in range(threads - 1):
-                helping.append(_helpers.submit(work, starts))
+            with suppress(RuntimeError):  # once the main thread has ended, the pool takes no work
+                for _ in range(threads - 1):
+                    helping.append(_helpers.submit(work, starts))
             return work(starts) or size
         finally:  # even at Ctrl-C, the tensors must outlive the helpers' work
             wait([helper for helper in helping if not helper.cancel()])

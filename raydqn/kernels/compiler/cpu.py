@@ -34,12 +34,9 @@ _linker = binding.create_lljit_compiler(use_jit_link=True)
 def build(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> Callable[..., None]:
     """A function of (count, *arguments) that calls `entry(index, *arguments)` for each index."""
     name = hashlib.sha256(repr((definitions, entry, types, _TOOLS)).encode()).hexdigest()[:24]
-    path = platformdirs.user_cache_path("raydqn", ensure_exists=True) / f"kernel_{name}.o"
-    if not path.exists():
-        draft = path.with_suffix(f".{uuid.uuid4()}")
-        draft.write_bytes(_machine_code(llvm.source(definitions, entry, types)))
-        draft.replace(path)
-    builder = binding.JITLibraryBuilder().add_object_img(path.read_bytes())
+    path = platformdirs.user_cache_path("raydqn", ensure_exists=True) / f"kernel_{name}.bin"
+    code = _cached(path, lambda: _machine_code(llvm.source(definitions, entry, types)))
+    builder = binding.JITLibraryBuilder().add_object_img(code)
     builder.add_current_process().export_symbol("launch")
     library = builder.link(_linker, str(uuid.uuid4()))
     arguments = (_SCALARS.get(kind, ctypes.c_void_p) for kind in ("int", "int", *types))
@@ -47,6 +44,17 @@ def build(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> C
     call.keep_alive = library
     # In one thread, sums of floats come in one order, and so repeat to the bit.
     return partial(call, 0) if llvm.has_atomics(definitions) else SharedLaunch(call)
+
+
+def _cached(path: Path, make: Callable[[], bytes]) -> bytes:
+    """The file starts with a checksum, so that one which a crash cut short is made again."""
+    stored = path.read_bytes() if path.exists() else b""
+    if stored[:32] == hashlib.sha256(stored[32:]).digest():
+        return stored[32:]
+    code, draft = make(), path.with_suffix(f".{uuid.uuid4()}")
+    draft.write_bytes(hashlib.sha256(code).digest() + code)
+    draft.replace(path)
+    return code
 
 
 def _machine_code(source: str) -> bytes:

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from raydqn.kernels.compiler.program import annotation
+
 _THREADS = 128
 _OPTIONS = ("--fmad=false",)  # fused multiply-adds would round differently from the CPU
 _TYPES = {"int": "int64", "float": "float64"}
@@ -76,11 +78,6 @@ def _type(name: str) -> str:
     return _TYPES.get(name, name)
 
 
-def _annotation(node: ast.expr | None) -> str:
-    assert isinstance(node, ast.Constant)
-    return str(node.value)
-
-
 def _block(header: str, statements: list[ast.stmt]) -> Iterator[str]:
     yield f"{header} {{"
     yield from (f"  {line}" for statement in statements for line in _statement(statement))
@@ -90,12 +87,12 @@ def _block(header: str, statements: list[ast.stmt]) -> Iterator[str]:
 def _statement(node: ast.stmt) -> Iterator[str]:
     match node:
         case ast.FunctionDef(name, arguments, body, _, returns):
-            results = [_type(kind) for kind in _annotation(returns).split()] or ["void"]
+            results = [_type(kind) for kind in annotation(returns).split()] or ["void"]
             if len(results) > 1:
                 fields = " ".join(f"{kind} r{index};" for index, kind in enumerate(results))
                 yield f"struct {name}_result {{ {fields} }};"
                 results = [f"{name}_result"]
-            declared = (f"{_type(_annotation(a.annotation))} {a.arg}" for a in arguments.args)
+            declared = (f"{_type(annotation(a.annotation))} {a.arg}" for a in arguments.args)
             yield from _block(f"FUNCTION {results[0]} {name}({', '.join(declared)})", body)
         case ast.AnnAssign(ast.Name(name), ast.Name(kind)):
             yield f"{_type(kind)} {name} = 0;"

@@ -28,7 +28,6 @@ from raydqn.kernels.compiler.values import (
 )
 
 Lower = Callable[[Callable[..., Any], tuple[Value, ...]], Function]
-_ATOMICS = (intrinsics.atomic_add, intrinsics.atomic_max, intrinsics.atomic_exchange)
 _ADVICE = {
     (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp): "write a for loop",
     (ast.List, ast.Dict, ast.Set): "use a tuple, or an array declared with state()",
@@ -170,7 +169,7 @@ class Expressions:
             return Static(isinstance(arguments[0], tuple))
         if function is intrinsics.attributes and isinstance(names := arguments[1], Static):
             return tuple(self.body.load(self._attribute(arguments[0], n)) for n in names.object)
-        if function in _ATOMICS:
+        if function in intrinsics.ATOMICS:
             return self._atomic(name, *arguments)
         if function in reductions.BUILTINS and (len(arguments) == 1 or function is divmod):
             function = reductions.BUILTINS[function]

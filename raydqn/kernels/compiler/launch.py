@@ -84,7 +84,7 @@ class Launcher:
             key: torch.tensor(table, device=device) for key, table in program.constants.items()
         }
         self._fixed: dict[str, int] = {}
-        # With two more, it gives a tuple even if there are no parameters.
+        # attrgetter gives a tuple only for two paths or more. The spare ones get no reader.
         self._find = attrgetter(*map(self._path, parameters), "self", "self")
         self._readers = [_READERS.get(p.source) or _READERS.get(p.type, int) for p in parameters]
         built = (tuple(program.definitions), entry.name, tuple(p.type for p in parameters))

@@ -6,6 +6,9 @@ from importlib import resources
 from itertools import count
 from typing import NamedTuple
 
+from raydqn.kernels.compiler.program import annotation
+from raydqn.kernels.intrinsics import ATOMICS
+
 RUNTIME = resources.files(__package__).joinpath("runtime.ll").read_text()
 
 _TYPES = {
@@ -25,7 +28,7 @@ _CALLED: dict[type, str] = {
     **{ast.LShift: "shift_left", ast.RShift: "shift_right"},
 }
 _PREDICATES = ("isfinite", "isnan", "isinf")
-_ATOMICS = ("atomic_add", "atomic_max", "atomic_exchange")
+_ATOMICS = tuple(function.__name__ for function in ATOMICS)
 
 
 class _Value(NamedTuple):
@@ -52,7 +55,7 @@ def source(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> 
     for definition in (*definitions, launch):
         tree = ast.parse(definition).body[0]
         assert isinstance(tree, ast.FunctionDef)
-        results[tree.name] = _annotation(tree.returns).split()
+        results[tree.name] = annotation(tree.returns).split()
         lines += _Function(results).define(tree)
     return "\n".join(lines)
 
@@ -69,11 +72,6 @@ def _structure(kinds: list[str]) -> str:
     return f"{{{', '.join(map(_type, kinds))}}}"
 
 
-def _annotation(node: ast.expr | None) -> str:
-    assert isinstance(node, ast.Constant)
-    return str(node.value)
-
-
 class _Function:
     """Each variable gets a place on the stack, and LLVM moves it to a register."""
 
@@ -87,7 +85,7 @@ class _Function:
 
     def define(self, tree: ast.FunctionDef) -> list[str]:
         self.arguments = {
-            a.arg: _Value(_annotation(a.annotation), f"%{a.arg}") for a in tree.args.args
+            a.arg: _Value(annotation(a.annotation), f"%{a.arg}") for a in tree.args.args
         }
         self.returned = _structure(self.results[tree.name])
         self.block(tree.body)

@@ -1,5 +1,6 @@
 """A lowered kernel: its functions, and the parameters through which a launch feeds them."""
 
+import ast
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -84,6 +85,12 @@ class Program:
         name = self.parameter(Parameter(_pointer(dtype), "address", path))
         shape = (self.parameter(Parameter("int", "length", path)), *tensor.shape[1:])
         return View(name, dtype, shape, tensor.stride(), Scalar("0", int), writable=True)
+
+
+def annotation(node: ast.expr | None) -> str:
+    """The kind, or the kinds, that a lowered definition gives for an argument or its result."""
+    assert isinstance(node, ast.Constant)
+    return str(node.value)
 
 
 def _check_dtype(dtype: str) -> None:
