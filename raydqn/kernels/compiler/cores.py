@@ -6,6 +6,7 @@ Indices are independent, as on a GPU, so the result does not depend on how they 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 
 import torch
@@ -20,17 +21,16 @@ class SharedLaunch:
 
     def __init__(self, run: Callable[..., None]) -> None:
         self._run = run
+        self.alone = partial(run, 0)  # the same launch, in the caller's thread and untimed
         self._seconds_each = 0.0  # for an index, at the last launch
 
     def __call__(self, count: int, *arguments: float) -> None:
-        if count <= 1:  # a single game is stepped in microseconds, and the clock would show
-            return self._run(0, count, *arguments)
         began, threads = perf_counter(), int(count * self._seconds_each / _LEAST_SECONDS)
         if threads > 1 and (threads := min(threads, torch.get_num_threads(), count)) > 1:
             count = self._share(count, threads, arguments)
         else:
-            self._run(0, count, *arguments)
-        self._seconds_each = (perf_counter() - began) / count
+            self.alone(count, *arguments)
+        self._seconds_each = (perf_counter() - began) / (count or 1)
 
     def _share(self, count: int, threads: int, arguments: tuple[float, ...]) -> int:
         """Run all indices, and say how many fell to this thread."""

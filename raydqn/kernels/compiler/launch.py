@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from raydqn.kernels.compiler import cuda
+from raydqn.kernels.compiler.cores import SharedLaunch
 from raydqn.kernels.compiler.program import Parameter, Program
 from raydqn.kernels.compiler.statements import lower
 from raydqn.kernels.compiler.values import Scalar, Table, Value, split
@@ -106,7 +107,9 @@ class Launcher:
             self.check()
 
     def bound(self, count: int, owner: Any) -> Callable[[], None]:
-        run = partial(self._call, count, *self._arguments(owner, ()))
+        # A single game is stepped in microseconds, where even reading the clock would show.
+        one = self._call.alone if count == 1 and isinstance(self._call, SharedLaunch) else None
+        run = partial(one or self._call, count, *self._arguments(owner, ()))
 
         def launch() -> None:
             run()
