@@ -25,7 +25,7 @@ spec:
             seccompProfile: { type: RuntimeDefault }
           containers:
             - name: head
-              image: &image REGISTRY/raydqn:0.1.0
+              image: &image REGISTRY/raydqn:0.2.0
               securityContext: &container-security
                 allowPrivilegeEscalation: false
                 capabilities: { drop: [ALL] }

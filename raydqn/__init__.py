@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from raydqn.run_folder import Run
     from raydqn.training import resume, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # An idle thread of torch spins for milliseconds by default. Beside one busy process on two cores,
 # that makes training ten times as slow. torch reads this when it is imported.

@@ -21,6 +21,7 @@ from raydqn.settings import build, flatten
 
 _FIGURES = ("episodes", "return_mean", "return_ci95", "length_mean")
 _GYM_LANES = 32
+_CPU_SEARCH_EPISODES = 128  # by default, since a move can take milliseconds there
 
 
 def load(
@@ -72,10 +73,13 @@ def evaluate(
 ) -> dict[str, Any]:
     """Play greedily on block `seed` of the evaluation seeds, where a block has `episodes`."""
     loaded, config, sample = open_playable(policy)
-    episodes = sample.evaluation_episodes if episodes is None else episodes
+    where = torch.device(choose_device(device))
+    if episodes is None:
+        episodes = sample.evaluation_episodes
+        if isinstance(loaded, SearchPolicy) and where.type == "cpu":
+            episodes = min(episodes, _CPU_SEARCH_EPISODES)
     if not 0 < episodes <= EVALUATION_SEEDS or seed < 0:
         raise RaydqnError(f"episodes must be from 1 to {EVALUATION_SEEDS}, and seed 0 or more")
-    where = torch.device(choose_device(device))
     lanes = min(episodes, _GYM_LANES) if is_gym(config.env) else evaluation_lanes(episodes, where)
     envs = make_batch(config.env, config.options, lanes, where)
     seeds = Seeds(0, EVALUATION_SEEDS, seed * episodes % EVALUATION_SEEDS)

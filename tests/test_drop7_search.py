@@ -1,11 +1,16 @@
 """The shipped Drop7 player, and what its search may know."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import raydqn
 from raydqn import cli
+from raydqn.checkpoints import find_policy
+from raydqn.config import Config
+from raydqn.evaluation import open_policy
 from raydqn.kernels.batch import CompiledBatch, Seeds
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.envs.drop7 import Drop7, board
@@ -13,6 +18,7 @@ from raydqn.kernels.envs.drop7.rules import move
 from raydqn.learner.afterstate_config import AfterstateConfig
 from raydqn.learner.search import Search
 from raydqn.players import Greedy
+from raydqn.settings import build, with_presets
 
 
 def midgame(device, lanes=12, brief=True):
@@ -78,6 +84,15 @@ def test_a_move_that_opens_one_cover_gets_its_exact_mean_reward(device):
 def test_flags_that_are_no_position_are_refused():
     with pytest.raises(raydqn.RaydqnError, match="not an observation of Drop7"):
         raydqn.load("builtin:drop7").act(np.zeros((1, 8192)))
+
+
+def test_the_preset_is_what_trained_the_shipped_player():
+    shipped = open_policy("builtin:drop7")[1]
+    preset = build(Config, with_presets({"env": "drop7", "algo": "afterstate"}, "cuda"))
+    for section in ("options", "network", "rollout", "afterstate"):
+        assert getattr(shipped, section) == getattr(preset, section)
+    assert replace(shipped.replay, save_limit_mb=0) == replace(preset.replay, save_limit_mb=0)
+    assert find_policy("builtin:drop7").stat().st_size < 4_000_000
 
 
 def test_the_shipped_player_is_strong_and_can_be_watched(capsys):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -64,6 +65,14 @@ class Search:
         return self._back_up(positions, counts * (values >= least).flatten(), deeper)
 
     def value(self, afterstates: Tensor) -> Tensor:
+        if afterstates.is_cuda:
+            return self._value(afterstates)
+        # Samples often end alike, and on a CPU, finding those costs far less than the network.
+        rows = np.ascontiguousarray(afterstates)
+        _, firsts, places = np.unique(rows.view(f"V{rows.itemsize * self.space.size}"), True, True)
+        return self._value(afterstates[torch.from_numpy(firsts)])[torch.from_numpy(places.ravel())]
+
+    def _value(self, afterstates: Tensor) -> Tensor:
         """In parts, whose few and round sizes keep a GPU's matrix products on their fast paths."""
         multiple, most = _NETWORK_ROWS[afterstates.device.type]
         values = torch.empty(len(afterstates), device=afterstates.device)

@@ -1,5 +1,7 @@
 """A policy that searches with a learned afterstate value."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -25,14 +27,17 @@ class SearchPolicy(Policy):
 
     def __init__(self, env: Searchable, network: NetworkConfig, config: AfterstateConfig) -> None:
         super().__init__(spaces_of(env), network, (afterstate_of(env), 1))
-        self.search = Search(env, self._outputs, config)
-        self.depth, self.width = 1, 1
+        self._env, self._config = env, config
+        self.look_ahead(1, 1)
         self._bf16 = network.precision == "bf16"
 
     def look_ahead(self, depth: int, width: int) -> None:
         if not (1 <= depth <= MAX_DEPTH and width >= 1):
             raise RaydqnError(f"depth must be from 1 to {MAX_DEPTH}, and width 1 or more")
         self.depth, self.width = depth, width
+        # In a deeper search, each level would multiply the cost of more samples.
+        samples = (depth == 1 and self._config.play_samples) or self._config.samples
+        self.search = Search(self._env, self._outputs, replace(self._config, samples=samples))
 
     def scores(self, observations: Tensor) -> Tensor:
         space, rows = self.spaces.observation, observations.flatten(1)
