@@ -18,7 +18,8 @@ from raydqn.learner import search
 from raydqn.learner.afterstate_config import AfterstateConfig
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.lines import Lines
-from raydqn.learner.muon import orthogonalized
+from raydqn.learner.muon import Muon, orthogonalized
+from raydqn.learner.weights import Weights
 from raydqn.search_audit import audit_recall
 
 GOAL = 12
@@ -267,3 +268,15 @@ def test_muon_keeps_the_singular_vectors_and_levels_their_values(shape):
     values = middle.diagonal(dim1=1, dim2=2)
     assert values.min() > 0.65 and values.max() < 1.25
     torch.testing.assert_close(middle, values.diag_embed(), atol=1e-3, rtol=0)
+
+
+def test_muon_leaves_a_frozen_matrix_alone():
+    network = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Linear(16, 16))
+    network[0].requires_grad_(False)
+    weights = Weights({"scores": network}, NetworkConfig(), torch.device("cpu"))
+    before = [layer.weight.clone() for layer in network]
+    muon = Muon(weights, weight_decay=0.5)
+    muon.plan(1000, 0.1)
+    muon.step()
+    assert torch.equal(network[0].weight, before[0])
+    torch.testing.assert_close(network[1].weight, 0.95 * before[1])

@@ -24,11 +24,13 @@ class Muon:
         self._weight_decay = weight_decay
         self._rate = torch.zeros(1, device=weights.device)
         self._dtype = torch.bfloat16 if weights.bf16 else torch.float32
-        flats = map(weights.named, (weights.values[0], weights.gradient, self.momentum))
+        views = list(map(weights.named, (weights.values[0], weights.gradient, self.momentum)))
         groups: dict[torch.Size, list[list[Tensor]]] = defaultdict(list)
-        for tensors in zip(*(named.values() for named in flats), strict=True):
-            if tensors[0].ndim > 1 and min(tensors[0].flatten(1).shape) >= _NARROWEST:
-                groups[tensors[0].flatten(1).shape].append([item.flatten(1) for item in tensors])
+        for name, weight in weights.networks[0].named_parameters():
+            if weight.requires_grad and weight.ndim > 1:
+                shape = weight.flatten(1).shape
+                if min(shape) >= _NARROWEST:
+                    groups[shape].append([named[name].flatten(1) for named in views])
         self._steps = [partial(self._step, *zip(*group, strict=True)) for group in groups.values()]
         self._side_by_side = Branches(len(groups) if weights.device.type == "cuda" else 0)
 
