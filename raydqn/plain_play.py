@@ -4,16 +4,15 @@ import json
 import sys
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from raydqn.kernels import envs
-from raydqn.kernels.environment import Environment, play
+from raydqn.kernels.environment import E, Environment, play
 from raydqn.kernels.spaces import Flags
 
 _EPISODES, _STEPS = 4, 50
-E = TypeVar("E", bound=Environment)
 
 
 def observation_of(game: Environment, fill: int = 0) -> np.ndarray:
