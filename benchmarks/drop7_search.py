@@ -10,9 +10,9 @@ import time
 import torch
 
 import raydqn
-from raydqn.environments import make_batch
+from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Seeds
-from raydqn.players import Greedy
+from raydqn.learner.players import Greedy
 
 GAMES, OPENING_MOVES = 64, 60
 

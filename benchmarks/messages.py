@@ -9,10 +9,10 @@ from collections import deque
 import ray
 import torch
 
-from raydqn.actors.frames import Frame
-from raydqn.actors.transport import Outbox, gpu_of, open_parcel
+from raydqn.actors.transport.frames import Frame
+from raydqn.actors.transport.parcels import Outbox, gpu_of, open_parcel
 from raydqn.kernels.device import choose_device, finish, upload
-from raydqn.layouts.ray_start import connected
+from raydqn.layouts.ray.start import connected
 
 SIZES = (2**10, 2**20, 2**24)
 IN_FLIGHT = 2

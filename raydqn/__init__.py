@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
-    from raydqn.evaluation import evaluate, load
-    from raydqn.gym_vector import make
+    from raydqn.base.errors import RaydqnError
+    from raydqn.envs.gym_vector import make
     from raydqn.kernels.commands import CommandBatch
     from raydqn.kernels.environment import Environment, play, state
-    from raydqn.kernels.errors import RaydqnError
     from raydqn.kernels.searchable import Searchable
     from raydqn.kernels.spaces import Categories, Flags, Values, get_flag, set_flag
     from raydqn.learner.policy import Policy
-    from raydqn.run_folder import Run
-    from raydqn.training import resume, train
+    from raydqn.runs.evaluation import evaluate, load
+    from raydqn.runs.folder import Run
+    from raydqn.runs.training import resume, train
 
 __version__ = "0.2.0"
 
@@ -27,16 +27,16 @@ if "OMP_WAIT_POLICY" not in os.environ:
 
 # Imported on first use, because torch and Ray take seconds to load.
 _EXPORTS = {
-    "evaluation": ("evaluate", "load"),
-    "gym_vector": ("make",),
+    "runs.evaluation": ("evaluate", "load"),
+    "envs.gym_vector": ("make",),
     "kernels.commands": ("CommandBatch",),
     "kernels.environment": ("Environment", "play", "state"),
-    "kernels.errors": ("RaydqnError",),
+    "base.errors": ("RaydqnError",),
     "kernels.searchable": ("Searchable",),
     "kernels.spaces": ("Categories", "Flags", "Values", "get_flag", "set_flag"),
     "learner.policy": ("Policy",),
-    "run_folder": ("Run",),
-    "training": ("resume", "train"),
+    "runs.folder": ("Run",),
+    "runs.training": ("resume", "train"),
 }
 __all__ = [
     "Categories",
@@ -71,7 +71,7 @@ for _env, _name in _GYMNASIUM_NAMES.items():
     gymnasium.register(
         f"raydqn/{_name}-v0",
         "raydqn.gym_env:Env",
-        vector_entry_point="raydqn.gym_vector:VectorEnv",
+        vector_entry_point="raydqn.envs.gym_vector:VectorEnv",
         kwargs={"env": _env},
     )
 

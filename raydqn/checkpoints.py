@@ -1,10 +1,8 @@
 """Checkpoints: safetensors files with a format version and a checksum. Nothing is pickled."""
 
 import json
-import os
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +11,9 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from raydqn.kernels.errors import RaydqnError, unknown
-from raydqn.storage import Mirror, is_uri
+from raydqn.base.errors import RaydqnError, unknown
+from raydqn.base.files import atomic
+from raydqn.base.storage import Mirror, is_uri
 
 FORMAT_VERSION = 1
 BUILTIN_WEIGHTS = Path(__file__).parent / "weights"
@@ -84,21 +83,6 @@ def find_policy(reference: str | Path) -> Path:
         return path
     path = Path(reference).expanduser()
     return path / _BEST if path.is_dir() else path
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Gives a path to write to. `path` is then replaced whole, or not at all."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    try:
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except (OSError, SafetensorError) as error:
-        raise RaydqnError(f"cannot write {path}: {error}") from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _checksum(contents: str, tensors: Mapping[str, np.ndarray]) -> str:

@@ -1,4 +1,4 @@
-"""Demonstrations for GAIL: recorded from a policy, and read back with every array checked."""
+"""Records a policy's games as demonstrations for GAIL."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from raydqn.checkpoints import atomic
-from raydqn.environments import make_batch
-from raydqn.evaluation import open_policy
-from raydqn.kernels.archives import MAX_BYTES, read_arrays, write_arrays
+from raydqn.base.archives import MAX_BYTES, write_arrays
+from raydqn.base.errors import RaydqnError
+from raydqn.base.files import atomic
+from raydqn.base.seeds import TRAINING_SEEDS
+from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Batch, summarize
 from raydqn.kernels.environment import Act
-from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.spaces import Categories, Flags, Observation, Spaces
-from raydqn.kernels.starts import TRAINING_SEEDS
-from raydqn.learner.gail import Demonstrations
-from raydqn.players import Greedy, Player, play_out
+from raydqn.kernels.spaces import Flags, Observation
+from raydqn.learner.players import Greedy, Player, play_out
+from raydqn.runs.evaluation import open_policy
 
 MAX_EPISODES = 2**16
 
@@ -38,13 +37,13 @@ def record(
     path = Path(out).expanduser()
     if path.exists() or not path.parent.is_dir():
         raise RaydqnError(f"{out} must be a new file in a folder that exists")
-    if not (0 < episodes <= MAX_EPISODES and 0 <= seed < TRAINING_SEEDS // episodes):
+    if not (0 < episodes <= MAX_EPISODES and 0 <= seed < len(TRAINING_SEEDS) // episodes):
         raise RaydqnError(
             f"episodes must be from 1 to {MAX_EPISODES}, and seed from 0 to below 2**31 / episodes"
         )
     envs, player = _seat(policy, env, options or {}, episodes)
     lanes, observations, actions, size = [], [], [], 0
-    for playing, chosen in play_out(envs, player, TRAINING_SEEDS + seed * episodes):
+    for playing, chosen in play_out(envs, player, TRAINING_SEEDS[seed * episodes]):
         lanes.append(playing)
         observations.append(_as_users_see(envs.obs[playing].numpy(), envs.spaces.observation))
         actions.append(chosen[playing])
@@ -60,49 +59,6 @@ def record(
             episode_lengths=envs.totals[:, 3].long().numpy(),
         )
     return summarize(envs.take_totals())
-
-
-def read_demonstrations(path: str | Path, spaces: Spaces, with_actions: bool) -> Demonstrations:
-    arrays = read_arrays(path, ["observations", "actions"] if with_actions else ["observations"])
-    shown, space = arrays["observations"], spaces.observation
-    if shown.ndim == 0 or shown.shape[1:] != space.shape or not len(shown):
-        wanted = ", ".join(map(str, ("N", *space.shape)))
-        raise RaydqnError(
-            f"`observations` in {path} must have shape ({wanted}) with N > 0, not {shown.shape}"
-        )
-    rows = shown.reshape(len(shown), -1)
-    name = f"`observations` in {path}"
-    if isinstance(space, Flags):
-        stored = np.packbits(_checked(name, rows, "uint8", 0, 1), 1, bitorder="little")
-    elif isinstance(space, Categories):
-        stored = _checked(name, rows, space.dtype, 0, np.array(space.counts) - 1)
-    else:
-        limits: Any = (np.finfo if np.dtype(space.dtype).kind == "f" else np.iinfo)(space.dtype)
-        stored = _checked(name, rows, space.dtype, limits.min, limits.max)
-
-    first = spaces.first_action
-    actions = arrays["actions"] if with_actions else np.full(len(shown), first)
-    if actions.shape != (len(shown),):
-        raise RaydqnError(
-            f"`actions` in {path} must have shape ({len(shown)},), not {actions.shape}"
-        )
-    actions = _checked(f"`actions` in {path}", actions, "int64", first, first + spaces.actions - 1)
-    return Demonstrations(stored, actions - first)
-
-
-def _checked(name: str, array: np.ndarray, dtype: str, low: Any, high: Any) -> np.ndarray:
-    """`array` as `dtype`, if that loses nothing but a float's last digits."""
-    if array.dtype.kind not in "biuf":
-        raise RaydqnError(f"{name} must hold numbers, not {array.dtype}")
-    fits = (array >= low) & (array <= high)
-    if array.dtype.kind == "f" and np.dtype(dtype).kind != "f":
-        fits &= array == array.round()
-    if not fits.all():
-        place = np.unravel_index(fits.argmin(), fits.shape)
-        raise RaydqnError(
-            f"{name} holds {array[place]} in row {place[0]}, which this environment cannot have"
-        )
-    return array.astype(dtype, copy=False)
 
 
 def _seat(

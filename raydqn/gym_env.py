@@ -7,9 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
+from raydqn.base.errors import RaydqnError, unknown
+from raydqn.base.seeds import ALL_SEEDS
 from raydqn.kernels import envs
-from raydqn.kernels.driven import EPISODE_SEEDS, DrivenBatch
-from raydqn.kernels.errors import RaydqnError, unknown
+from raydqn.kernels.driven import DrivenBatch
 from raydqn.kernels.spaces import Categories, Flags, Observation
 
 RENDER_MODES = ["ansi"]
@@ -69,7 +70,7 @@ class Env(gymnasium.Env[np.ndarray, Any]):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         batch = self._batch
-        episode = self.np_random.integers(EPISODE_SEEDS) if seed is None else seed % EPISODE_SEEDS
+        episode = self.np_random.integers(len(ALL_SEEDS)) if seed is None else seed % len(ALL_SEEDS)
         batch.seeds.numpy()[0], batch.due.numpy()[0] = episode, True
         batch.start_due()
         self._running = True

@@ -19,7 +19,6 @@ import psutil
 import ray
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
-CHECKOUT = Path(__file__).parents[1]
 ENVS = Path(__file__).with_name("cluster_envs.py")
 LIGHT = {
     "threads": 1,

@@ -22,6 +22,12 @@ def device(request):
     return torch.device("cuda", 0) if request.param == "cuda" else torch.device("cpu")
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """So that a test's first weights do not depend on the tests before it."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def built_for_gpu():
     return set()

@@ -1,11 +1,14 @@
 """Small environments and shortcuts that several test files use."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 
 from raydqn import Categories, Environment, Values, state
 from raydqn.kernels.batch import CompiledBatch, Seeds, summarize
 
+CHECKOUT = Path(__file__).parents[1]
 TINY = {
     "layout": "inline",
     "device": "cpu",

@@ -12,15 +12,16 @@ import jsonschema
 import pytest
 import ray
 import yaml
-from clusters import CHECKOUT
+from helpers import CHECKOUT
 from ray.runtime_env import RuntimeEnv
 from ray.scripts import scripts
 
 from raydqn.cli import main
-from raydqn.config import Config
+from raydqn.config.presets import with_presets
+from raydqn.config.schema import Config
+from raydqn.config.settings import build
 from raydqn.layouts.seats import check_seats
-from raydqn.scaling.grid import Experiment
-from raydqn.settings import build, with_presets
+from raydqn.tools.scale.grid import Experiment
 
 DEPLOY = CHECKOUT / "deploy"
 SMALL = "--device cpu --layout inline --threads 1 --actors 1 --steps 1 --eval.episodes 1"
@@ -49,7 +50,7 @@ def entry_command(name):
 def test_the_entry_command_runs(name, tmp_path):
     """On the smallest environment: the others have tests of their own."""
     verb, env, *words = entry_command(name)
-    assert (CHECKOUT / "raydqn" / "presets" / f"{env}.dqn.toml").exists()
+    assert (CHECKOUT / "raydqn" / "algorithms" / "dqn" / "presets" / f"{env}.toml").exists()
     assert main([verb, "arcade", *words, *SMALL.split(), "--out", str(tmp_path / "run")]) == 0
 
 

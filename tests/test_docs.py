@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 import raydqn
-from raydqn import RaydqnError, cli, training
-from raydqn.config import Config
-from raydqn.settings import build, flatten, layer
+from raydqn import RaydqnError, cli
+from raydqn.config.schema import Config
+from raydqn.config.settings import build, flatten, layer
+from raydqn.runs import training
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -9,7 +9,7 @@ import pytest
 import raydqn
 from raydqn import Environment, RaydqnError, Values, state
 from raydqn.kernels import envs
-from raydqn.training import resolve
+from raydqn.runs.training import resolve
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 BASELINES = runpy.run_path(str(EXAMPLES / "baselines.py"))

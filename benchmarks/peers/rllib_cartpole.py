@@ -6,7 +6,7 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from workload import arguments, report
 
-from raydqn.layouts.ray_start import connected
+from raydqn.layouts.ray.start import connected
 
 
 def configure(args):

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from raydqn.kernels.options import option
+from raydqn.base.options import option
+from raydqn.base.seeds import ALL_SEEDS, TRAINING_SEEDS
 
 RoleDevice = Literal["auto", "cpu", "cuda"]
 
@@ -14,8 +15,12 @@ class RolloutConfig:
     steps: int = option(16, "steps of every environment in each frame", 1, 4096)
     in_flight: int = option(1, "frames that an actor may send ahead of their replies", 1, 8)
     device: RoleDevice = option("auto", "auto follows the learner")
-    first_seed: int = option(2**31, "first of the episode seeds that training uses", 0, 2**32 - 1)
-    seed_count: int = option(2**31, "how many such seeds there are", 1, 2**32)
+    first_seed: int = option(
+        TRAINING_SEEDS.start, "first of the episode seeds that training uses", 0, ALL_SEEDS[-1]
+    )
+    seed_count: int = option(
+        len(TRAINING_SEEDS), "how many such seeds there are", 1, len(ALL_SEEDS)
+    )
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,35 @@
-"""What a layout needs from an algorithm: a way to build each role."""
+"""What general code knows of an algorithm: what it can do, and how to build each role."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from raydqn.actors.prioritized import check_fits
-from raydqn.actors.replay import Replay
+from raydqn.actors.replay.base import Replay
+from raydqn.actors.replay.prioritized import check_fits
 from raydqn.actors.rollout import Identity, Rollout
-from raydqn.config import Config
-from raydqn.environments import make_batch
+from raydqn.base.errors import RaydqnError
+from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Batch
-from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import Learner
 from raydqn.learner.policy import Policy
-from raydqn.policies import policy_for
+
+if TYPE_CHECKING:  # the schema gathers every algorithm's settings, so it comes after them
+    from raydqn.config.schema import Config
 
 
 class Algorithm:
+    # The sections of the config that it reads, and the folders whose presets it takes. The first
+    # section has its discount and its reward scale.
+    sections: tuple[str, ...]
+    acting_settings: tuple[str, ...] = ()  # that a stored policy needs, beside `network`
     has_actors = True  # without them, the learner plays alone and there is no replay
+    data_parallel = False  # whether several learners can average their gradients
+    shardable = False  # whether several replays can each draw a part of every minibatch
+    return_size: float | None = None  # calibration scales large returns to this, if it is given
 
-    def __init__(self, config: Config, spaces: Spaces) -> None:
+    def __init__(self, config: "Config", spaces: Spaces) -> None:
         self.config = config
         self.spaces = spaces
 
@@ -39,9 +47,23 @@ class Algorithm:
         if local:
             check_fits(replay, transition, self.device("replay"))
 
-    def policy(self) -> Policy:
+    @classmethod
+    def learning(cls, config: "Config") -> Any:
+        """The first of its sections."""
+        return getattr(config, cls.sections[0])
+
+    @classmethod
+    def new_policy(cls, config: "Config", spaces: Spaces) -> Policy:
         """One with fresh weights, of the kind that the learner trains."""
-        return policy_for(self.config, self.spaces)
+        with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
+            return cls._build_policy(config, spaces)
+
+    @classmethod
+    def _build_policy(cls, config: "Config", spaces: Spaces) -> Policy:
+        return Policy(spaces, config.network)
+
+    def policy(self) -> Policy:
+        return self.new_policy(self.config, self.spaces)
 
     def learner(self) -> Learner:
         raise NotImplementedError

@@ -23,7 +23,7 @@ from raydqn.checkpoints import Checkpoint
 from raydqn.cli import main
 from raydqn.kernels.device import choose_device, finish
 from raydqn.kernels.envs import BUILTIN
-from raydqn.training import resolve
+from raydqn.runs.training import resolve
 
 _TRAININGS = [
     *((env, algo) for env in BUILTIN for algo in ("dqn", "ppo")),

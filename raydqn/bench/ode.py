@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raydqn.kernels.errors import RaydqnError
+from raydqn.base.errors import RaydqnError
 
 if TYPE_CHECKING:
     from raydqn.bench.ode_measure import Curve

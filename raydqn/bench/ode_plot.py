@@ -6,8 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from raydqn.base.files import atomic
 from raydqn.bench.ode import Curves
-from raydqn.checkpoints import atomic
 
 _COLUMNS = 3
 _STYLES: dict[str, dict[str, Any]] = {

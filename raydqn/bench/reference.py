@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from raydqn.base.coercion import coerce
 from raydqn.cli.flags import add_config_flags, parse
-from raydqn.kernels.loading import coerce
-from raydqn.settings import Settings, layer
+from raydqn.config.settings import Settings, layer
 
 if TYPE_CHECKING:
     from raydqn.learner.policy import Policy
@@ -94,9 +94,9 @@ def measure(
     algo: str, envs: int | None, given: Settings, out: str | None = None, take_turns: bool = False
 ) -> dict[str, Any]:
     """Train, and report the speed beside each figure that could hide a shortcut."""
-    from raydqn.evaluation import load
     from raydqn.kernels.device import choose_device
-    from raydqn.training import train
+    from raydqn.runs.evaluation import load
+    from raydqn.runs.training import train
 
     device = choose_device(given.get("device", "auto"))
     envs = _ENVS[device] if envs is None else envs

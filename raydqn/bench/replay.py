@@ -4,6 +4,7 @@ import argparse
 import json
 from typing import Any
 
+from raydqn.algorithms.dqn.records import dqn_transition
 from raydqn.bench.timing import seconds_each
 
 
@@ -21,14 +22,15 @@ def measure(device_name: str, capacity: int, batch: int | None = None) -> dict[s
     import torch
 
     from raydqn.actors.config import ReplayConfig
-    from raydqn.actors.frames import Header, pack
-    from raydqn.actors.prioritized import PrioritizedReplay
+    from raydqn.actors.records import FEEDBACK
+    from raydqn.actors.replay.prioritized import PrioritizedReplay
+    from raydqn.actors.transport.frames import Header, pack
+    from raydqn.algorithms.dqn.records import dqn_insertion
+    from raydqn.base.errors import RaydqnError
     from raydqn.kernels import envs
     from raydqn.kernels.device import choose_device, finish
     from raydqn.kernels.environment import spaces_of
-    from raydqn.kernels.errors import RaydqnError
     from raydqn.kernels.records import Records
-    from raydqn.learner.transitions import FEEDBACK, dqn_insertion
 
     device = torch.device(choose_device(device_name))
     batch = batch or (2**20 if device.type == "cuda" else 2**14)
@@ -37,7 +39,7 @@ def measure(device_name: str, capacity: int, batch: int | None = None) -> dict[s
     torch.set_num_threads(1)
     spaces = spaces_of(envs.create("cartpole"))
     config = ReplayConfig(capacity=capacity, ratio=1.0, warmup=0)
-    replay = PrioritizedReplay(config, spaces, device, batch, batch, burst=1)
+    replay = PrioritizedReplay(config, spaces, device, batch, batch, 1, 0, dqn_transition(spaces))
     fresh = Records.zeros(dqn_insertion(spaces), batch, device)
     feedback = Records.zeros(FEEDBACK, batch, device)
     for column in (fresh.obs, fresh.next_obs, fresh.reward, fresh.error, feedback.error):

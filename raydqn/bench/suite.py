@@ -10,9 +10,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from raydqn.base.errors import RaydqnError
+    from raydqn.base.formatting import amount
     from raydqn.bench.cases import measured
-    from raydqn.dashboard import amount
-    from raydqn.kernels.errors import RaydqnError
 
     if not args.seconds > 0:
         raise RaydqnError("--seconds must be above 0")

@@ -18,12 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import ray
 
+    from raydqn.algorithms.dqn.records import dqn_insertion
+    from raydqn.base.errors import RaydqnError
     from raydqn.kernels import envs
     from raydqn.kernels.device import choose_device
     from raydqn.kernels.environment import spaces_of
-    from raydqn.kernels.errors import RaydqnError
-    from raydqn.layouts.ray_start import connected
-    from raydqn.learner.transitions import dqn_insertion
+    from raydqn.layouts.ray.start import connected
 
     if not (0 < args.transitions <= 2**24 and args.frames > 0):
         raise RaydqnError("--transitions must be from 1 to 2**24, and --frames at least 1")
@@ -48,7 +48,7 @@ class _End:
     def __init__(self, device: str, size: int) -> None:
         import torch
 
-        from raydqn.actors.transport import Outbox
+        from raydqn.actors.transport.parcels import Outbox
 
         torch.set_num_threads(1)
         self.block = torch.randint(256, (size,), dtype=torch.uint8, device=device)
@@ -58,7 +58,7 @@ class _End:
         """As in a rollout actor, one frame leaves the device while another enters the store."""
         import ray
 
-        from raydqn.actors.frames import Frame
+        from raydqn.actors.transport.frames import Frame
         from raydqn.kernels.device import finish
 
         began, replies = time.perf_counter(), deque[Any]()
@@ -73,7 +73,7 @@ class _End:
         return time.perf_counter() - began
 
     def receive(self, parcel: Any) -> None:
-        from raydqn.actors.transport import open_parcel
+        from raydqn.actors.transport.parcels import open_parcel
         from raydqn.kernels.device import finish, transfer
 
         transfer(self.block, open_parcel(parcel).block)

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from raydqn import __version__
-from raydqn.kernels.errors import RaydqnError, unknown
-from raydqn.startup import head_start
+from raydqn.base.errors import RaydqnError, unknown
+from raydqn.cli.startup import head_start
 
 _TRAINERS = ("train", "resume", "bench")
 COMMANDS = {

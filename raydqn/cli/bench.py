@@ -2,8 +2,8 @@ import argparse
 import importlib
 from collections.abc import Sequence
 
+from raydqn.base.errors import unknown
 from raydqn.cli import Parser
-from raydqn.kernels.errors import unknown
 
 # name -> (module under raydqn.bench, summary)
 BENCHMARKS = {

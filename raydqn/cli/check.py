@@ -1,9 +1,9 @@
 import argparse
 
+from raydqn.base.coercion import coerce
+from raydqn.base.errors import RaydqnError
 from raydqn.cli.flags import parse
-from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.loading import coerce
-from raydqn.settings import flatten
+from raydqn.config.settings import flatten
 
 __all__ = ["add_arguments", "parse", "run"]
 
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
     steps = coerce("--steps", args.steps, int)
     if not 0 < steps <= _MOST_STEPS:
         raise RaydqnError(f"--steps must be from 1 to {_MOST_STEPS}, not {steps}")
-    from raydqn.checking import check
+    from raydqn.tools.check import check
 
     options = {k.removeprefix("options."): v for k, v in flatten(args.settings).items()}
     for level, text in check(args.env, options, steps):

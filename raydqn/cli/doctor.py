@@ -1,7 +1,7 @@
 import argparse
 
 from raydqn.cli import FAILED
-from raydqn.doctor import diagnose
+from raydqn.tools.doctor import diagnose
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

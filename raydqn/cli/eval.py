@@ -1,8 +1,8 @@
 import argparse
 import json
 
+from raydqn.base.coercion import coerce
 from raydqn.cli.flags import add_search_flags
-from raydqn.kernels.loading import coerce
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from raydqn.evaluation import evaluate
+    from raydqn.runs.evaluation import evaluate
 
     episodes = coerce("--episodes", args.episodes, int | None)
     result = evaluate(args.policy, episodes, args.seed, args.device, args.depth, args.width)

@@ -1,6 +1,6 @@
 import argparse
 
-from raydqn.outputs import output_path
+from raydqn.base.files import output_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     path = output_path(args.out, args.force)
-    from raydqn.exporting import export
+    from raydqn.tools.export import export
 
     inputs = ", ".join(f"{name} {form}" for name, form in export(args.policy, path).items())
     print(f"Wrote {path}. It takes {inputs}, and gives action and scores.")

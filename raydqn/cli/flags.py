@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, Literal, get_args, get_origin
 
-from raydqn.config import Config
-from raydqn.kernels.errors import unknown
-from raydqn.learner.afterstate_config import SEARCH_WIDTH
-from raydqn.settings import leaf_fields
+from raydqn.base.errors import unknown
+from raydqn.config.schema import ALGORITHMS, Config
+from raydqn.config.settings import leaf_fields
+from raydqn.learner.config import SEARCH_WIDTH
 
 
 def add_config_flags(parser: argparse.ArgumentParser, shown: bool = True) -> None:
@@ -19,7 +19,9 @@ def add_config_flags(parser: argparse.ArgumentParser, shown: bool = True) -> Non
         if section not in groups:
             groups[section] = parser.add_argument_group(section)
         form: dict[str, Any] = {"metavar": "TEXT" if wanted is str else "N"}
-        if get_origin(wanted) is Literal:
+        if key == "algo":
+            form = {"metavar": "|".join(ALGORITHMS)}
+        elif get_origin(wanted) is Literal:
             form = {"metavar": "|".join(get_args(wanted))}
         elif get_origin(wanted) is tuple:
             form = {"metavar": "X", "nargs": "+", "action": _Joined}

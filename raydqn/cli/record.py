@@ -1,9 +1,10 @@
 import argparse
 from pathlib import Path
 
+from raydqn.base.coercion import coerce
+from raydqn.base.errors import RaydqnError
+from raydqn.base.imports import import_object
 from raydqn.cli.flags import parse
-from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.loading import coerce, import_object
 
 __all__ = ["add_arguments", "parse", "run"]
 

@@ -1,6 +1,6 @@
 import argparse
 
-from raydqn.outputs import output_path
+from raydqn.base.files import output_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,8 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     path = output_path(args.out, args.force)
-    from raydqn.checkpoints import atomic
-    from raydqn.reporting import report
+    from raydqn.base.files import atomic
+    from raydqn.tools.report import report
 
     page = report(args.runs)
     with atomic(path) as draft:

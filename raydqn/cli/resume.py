@@ -17,6 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from raydqn.training import resume
+    from raydqn.runs.training import resume
 
     return conclude(resume(args.run, **args.settings))

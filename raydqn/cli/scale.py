@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from raydqn.scaling.runner import scale
+    from raydqn.tools.scale.runner import scale
 
     out = args.out or f"runs/scale-{Path(args.file).stem}"
     rows = scale(args.file, out)

@@ -3,11 +3,12 @@ import shlex
 import time
 from typing import Any
 
+from raydqn.base.coercion import coerce
+from raydqn.base.errors import RaydqnError
 from raydqn.cli import FAILED, INTERRUPTED
 from raydqn.cli.flags import add_config_flags, parse
-from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.loading import coerce
-from raydqn.settings import flatten, layer, read_toml
+from raydqn.config.migrations import migrated
+from raydqn.config.settings import flatten, layer, read_toml
 
 __all__ = ["add_arguments", "parse", "run"]
 
@@ -40,10 +41,10 @@ def run(args: argparse.Namespace) -> int:
     if args.samples and not (uniform or log_uniform):
         raise RaydqnError("--samples needs a range; to repeat trials, give --grid seed 0 1 2")
     samples = coerce("--samples", args.samples or (8 if uniform or log_uniform else 1), int)
-    stored = flatten(read_toml(args.config)) if args.config else {}
+    stored = migrated(read_toml(args.config)) if args.config else {}
     given = layer(stored, flatten({**args.settings, "env": args.env}))
     out = args.out or f"runs/sweep-{time.strftime('%Y%m%d-%H%M%S')}"
-    from raydqn.sweeping import Space, sweep
+    from raydqn.tools.sweep import Space, sweep
 
     results = sweep(
         given, Space(grid, uniform, log_uniform, samples), out, args.per_gpu, args.prune

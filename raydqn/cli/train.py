@@ -6,7 +6,7 @@ from raydqn.cli import INTERRUPTED
 from raydqn.cli.flags import add_config_flags, parse
 
 if TYPE_CHECKING:
-    from raydqn.run_folder import Run
+    from raydqn.runs.folder import Run
 
 __all__ = ["add_arguments", "parse", "run"]
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from raydqn.training import train
+    from raydqn.runs.training import train
 
     return conclude(train(args.env, out=args.out, config=args.config, **args.settings))
 

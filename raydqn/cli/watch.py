@@ -1,10 +1,10 @@
 import argparse
 from itertools import islice
 
+from raydqn.base.coercion import coerce
+from raydqn.base.errors import RaydqnError
+from raydqn.base.files import output_path
 from raydqn.cli.flags import add_search_flags
-from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.loading import coerce
-from raydqn.outputs import output_path
 
 _GIF_STEPS = 1000
 _SLOWEST, _FASTEST = 0.1, 50  # browsers slow down a GIF that asks for more
@@ -29,13 +29,13 @@ def run(args: argparse.Namespace) -> None:
     if args.seed < 0 or (steps is not None and not 0 < steps < 2**32):
         raise RaydqnError("--seed must be 0 or more, and --steps from 1 to 2**32")
     path = args.gif and output_path(args.gif, args.force)
-    from raydqn.watching import episode, show
+    from raydqn.tools.watch import episode, show
 
     frames = episode(args.policy, args.seed, bool(path), args.depth, args.width)
     if not path:
         show(islice(frames, steps and steps + 1), args.fps)
         return
-    from raydqn.gif import write_gif
+    from raydqn.tools.gif import write_gif
 
     kept = list(islice(frames, (steps or _GIF_STEPS) + 1))
     write_gif(kept, path, args.fps)

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from scipy.stats import rankdata
 
+from raydqn.algorithms.gail.discriminator import Discriminator, as_examples
+from raydqn.base.errors import RaydqnError
 from raydqn.checkpoints import Checkpoint
+from raydqn.config.settings import to_dict
 from raydqn.experiment.plan import Plan
 from raydqn.experiment.states import States, folds
-from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.records import Records
-from raydqn.learner.discriminator import Discriminator, as_examples
-from raydqn.settings import to_dict
 
 
 def admit(

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
 
-from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.options import option
+from raydqn.base.errors import RaydqnError
+from raydqn.base.options import option
+from raydqn.base.seeds import ALL_SEEDS
 
-_LAST_SEED = 2**32 - 1
+_LAST_SEED = ALL_SEEDS[-1]
 _MOST_GAMES = 2**16
 
 

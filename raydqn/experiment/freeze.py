@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from raydqn.base.errors import RaydqnError
 from raydqn.checkpoints import Checkpoint
-from raydqn.evaluation import open_policy
-from raydqn.kernels.errors import RaydqnError
 from raydqn.learner.policy import Policy
+from raydqn.runs.evaluation import open_policy
 
 _TOLERANCE = 1e-3  # another machine may round differently
 

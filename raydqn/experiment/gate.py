@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from raydqn.base.coercion import coerce
+from raydqn.base.errors import RaydqnError, unknown
 from raydqn.experiment.config import ExperimentConfig
 from raydqn.kernels.batch import Batch
-from raydqn.kernels.errors import RaydqnError, unknown
-from raydqn.kernels.loading import coerce
 
 Games = Mapping[str, np.ndarray]  # each figure, for each seed
 _RESAMPLES = 2000

@@ -12,10 +12,11 @@ import filelock
 import psutil
 import torch
 
-from raydqn.checkpoints import atomic
+from raydqn.base.errors import RaydqnError
+from raydqn.base.files import atomic
+from raydqn.config.migrations import stored_config, stored_form
+from raydqn.config.settings import flatten
 from raydqn.experiment.config import Limits
-from raydqn.kernels.errors import RaydqnError
-from raydqn.settings import flatten
 
 FORMAT_VERSION = 1
 _NAME = "ledger.json"
@@ -72,7 +73,7 @@ def opened_ledger(
     folder: Path, settings: Mapping[str, Any], inputs: Mapping[str, str], limits: Limits
 ) -> Iterator[Ledger]:
     """A new one, or the folder's own if its settings and inputs are still the same."""
-    fresh = json.loads(json.dumps({"settings": settings, "inputs": inputs}))
+    fresh = _as_json({"settings": settings, "inputs": inputs})
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / _NAME).exists() and any(p.name[0] != "." for p in folder.iterdir()):
@@ -134,7 +135,14 @@ def _read_book(path: Path) -> dict[str, Any]:
         raise RaydqnError(f"{path} is damaged: {error}") from error
     if book.get("version") != FORMAT_VERSION:
         raise RaydqnError(f"{path} has format {book.get('version')}; it needs a newer raydqn")
+    for run in ("inherited", "shaped"):
+        book["settings"][run] = _as_json(stored_form(stored_config(book["settings"][run])))
     return book
+
+
+def _as_json(contents: Mapping[str, Any]) -> dict[str, Any]:
+    """As it would read back from the file, with lists in place of tuples."""
+    return dict(json.loads(json.dumps(contents)))
 
 
 def _memory_bytes() -> int:

@@ -8,23 +8,24 @@ from typing import Any
 
 import torch
 
+from raydqn.algorithms.gail.discriminator import Discriminator
+from raydqn.base.errors import RaydqnError, unknown
+from raydqn.base.imports import import_object
 from raydqn.checkpoints import find_policy
-from raydqn.config import Config
-from raydqn.evaluation import open_policy
+from raydqn.config.files import move_files
+from raydqn.config.migrations import migrated, stored_form
+from raydqn.config.schema import Config
+from raydqn.config.settings import Settings, build, flatten, layer, read_toml, to_dict
 from raydqn.experiment.config import ExperimentConfig
 from raydqn.experiment.gate import checked_floors
 from raydqn.kernels import envs
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.device import choose_device
 from raydqn.kernels.environment import declared_state, spaces_of
-from raydqn.kernels.errors import RaydqnError, unknown
-from raydqn.kernels.loading import import_object
 from raydqn.kernels.starts import Restartable
-from raydqn.layouts.blueprint import move_files
-from raydqn.learner.discriminator import Discriminator
-from raydqn.players import Greedy, Player
-from raydqn.settings import Settings, build, flatten, layer, read_toml, to_dict
-from raydqn.training import checked_algorithm, resolve
+from raydqn.learner.players import Greedy, Player
+from raydqn.runs.evaluation import open_policy
+from raydqn.runs.training import checked_algorithm, resolve
 
 _PROTOCOL_SETS = (
     *("env", "algo", "device", "demos", "eval.target_return"),
@@ -98,7 +99,7 @@ class Plan:
     def settings(self) -> dict[str, Any]:
         """All that decides the outcome. Limits and pins only decide whether there is one."""
         own = to_dict(replace(self.config, device=self.device.type))  # type: ignore[arg-type]
-        runs = {"inherited": to_dict(self.inherited), "shaped": to_dict(self.shaped)}
+        runs = {"inherited": stored_form(self.inherited), "shaped": stored_form(self.shaped)}
         return {**{k: v for k, v in own.items() if k not in ("limits", "pins", "train")}, **runs}
 
     def _env(self) -> Restartable:
@@ -113,7 +114,7 @@ class Plan:
         return env
 
     def _run(self, stage: str, defaults: Settings, fixed: Mapping[str, Any]) -> Config:
-        given = layer(self.config.train, getattr(self.config, stage))
+        given = migrated(layer(self.config.train, getattr(self.config, stage)))
         for key in _PROTOCOL_SETS:
             if key in given:
                 raise RaydqnError(f"{key} cannot be given for the {stage} run")

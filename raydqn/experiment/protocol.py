@@ -11,8 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from raydqn.checkpoints import Checkpoint, atomic
-from raydqn.config import Config
+from raydqn.base.archives import read_arrays, write_arrays
+from raydqn.base.errors import RaydqnError
+from raydqn.base.files import atomic
+from raydqn.checkpoints import Checkpoint
+from raydqn.config.migrations import stored_form
+from raydqn.config.schema import Config
+from raydqn.config.settings import flatten, to_dict
 from raydqn.experiment.admission import admit
 from raydqn.experiment.freeze import freeze, thaw
 from raydqn.experiment.gate import games_of, judge
@@ -26,12 +31,9 @@ from raydqn.experiment.ledger import (
 )
 from raydqn.experiment.plan import Plan
 from raydqn.experiment.states import Gatherer, States, distinct_sample, matched_pairs
-from raydqn.kernels.archives import read_arrays, write_arrays
-from raydqn.kernels.errors import RaydqnError
-from raydqn.players import Greedy, play_out
-from raydqn.run_folder import Run
-from raydqn.settings import flatten, to_dict
-from raydqn.training import resume, train
+from raydqn.learner.players import Greedy, play_out
+from raydqn.runs.folder import Run
+from raydqn.runs.training import resume, train
 
 CURRICULUM = "curriculum.npz"
 POSITIVES = "positives.npz"
@@ -178,7 +180,7 @@ class Experiment:
             config = replace(config, algo="ppo") if run == "control" else config
             source, path = self.folder / _last_weights(run), self.folder / _frozen(name)
             fixtures = curriculum.observations[:_FIXTURES]
-            goldens[name] = freeze(source, path, to_dict(config), fixtures)
+            goldens[name] = freeze(source, path, stored_form(config), fixtures)
         states = curriculum.states[:_FIXTURES].tolist()
         write_json(self.folder / GOLDEN, {"version": FORMAT_VERSION, "states": states, **goldens})
         return {name: golden["fingerprint"] for name, golden in goldens.items()}

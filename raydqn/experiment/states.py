@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from raydqn.base.errors import RaydqnError
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.intrinsics import attributes
 from raydqn.kernels.starts import Restartable
-from raydqn.players import Player, play_out
+from raydqn.learner.players import Player, play_out
 
 
 class States(NamedTuple):

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from raydqn.base.errors import unknown
+from raydqn.base.seeds import ALL_SEEDS
 from raydqn.kernels.compiler import Table, kernel
 from raydqn.kernels.environment import Act, Environment, declared_state, spaces_of
-from raydqn.kernels.errors import unknown
 from raydqn.kernels.intrinsics import attributes
 from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.spaces import Spaces, get_flag
@@ -22,7 +23,7 @@ class Seeds:
     """Lane `i` plays its episode `k` with seed `first + (start + i + k * stride) % count`."""
 
     first: int = 0
-    count: int = 2**32
+    count: int = len(ALL_SEEDS)
     start: int = 0
     stride: int = 0  # 0 means the number of lanes; batches that share a job give their sum
 

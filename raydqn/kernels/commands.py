@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raydqn.base.errors import RaydqnError
+from raydqn.base.seeds import ALL_SEEDS
 from raydqn.kernels.batch import CompiledBatch, Seeds, is_legal
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import as_tensor, choose_device, finish, upload
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.envs import create
-from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.intrinsics import atomic_max
 
 STEP, RESET = 0, 1
@@ -38,7 +39,7 @@ class CommandBatch:
     def __init__(
         self, env: Environment | str, num_envs: int, seed: int = 0, device: str = "auto"
     ) -> None:
-        if not 1 <= num_envs <= MAX_ENVS or not 0 <= seed < 2**32:
+        if not 1 <= num_envs <= MAX_ENVS or not 0 <= seed < len(ALL_SEEDS):
             raise RaydqnError(f"num_envs must be from 1 to {MAX_ENVS}, and seed fit in 32 bits")
         game = create(env) if isinstance(env, str) else env
         self._games = _CommandedGames(game, num_envs, choose_device(device), seed)

@@ -13,8 +13,8 @@ import numpy as np
 import psutil
 import torch
 
+from raydqn.base.errors import RaydqnError
 from raydqn.kernels.compiler import check_faults, kernel
-from raydqn.kernels.errors import RaydqnError
 
 _PIECE_BYTES = 2**22
 _pinners = ThreadPoolExecutor(3)  # one core copies far more slowly than the link to a GPU

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from raydqn.kernels.batch import CompiledBatch, Seeds, is_legal
+from raydqn.base.seeds import ALL_SEEDS
+from raydqn.kernels.batch import CompiledBatch, is_legal
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.spaces import Flags, get_flag
 from raydqn.kernels.viewer import Viewer
-
-EPISODE_SEEDS = Seeds().count
 
 
 class DrivenBatch(CompiledBatch):
@@ -38,7 +37,7 @@ class DrivenBatch(CompiledBatch):
         self.allowed = self.shown
         if not self.spaces.observation_is_mask:
             self.allowed = self._zeros("int8", self.spaces.actions).fill_(1)
-        self._plan.copy_(torch.tensor((0, EPISODE_SEEDS, 0, lanes, 2**62)))
+        self._plan.copy_(torch.tensor((0, len(ALL_SEEDS), 0, lanes, 2**62)))
         self.seeds = self._episode  # with this plan, an episode's place is its seed
         self._paused = torch.zeros(1, dtype=torch.bool, device=device)
         self.play = DrivenBatch._play.bound(self, lanes)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from raydqn.kernels.errors import RaydqnError
+from raydqn.base.errors import RaydqnError
 from raydqn.kernels.random import uniform
 from raydqn.kernels.spaces import Flags, Observation, Spaces
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from raydqn.base.errors import RaydqnError
 from raydqn.kernels.environment import Environment, state
-from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.random import derive, shuffled, uniform
 from raydqn.kernels.spaces import Observation
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.loading import coerce
+from raydqn.base.coercion import coerce
+from raydqn.base.errors import RaydqnError
 
 
 @dataclass(frozen=True, init=False)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.archives import read_arrays
+from raydqn.base.archives import read_arrays
+from raydqn.base.errors import RaydqnError
+from raydqn.base.seeds import TRAINING_SEEDS
 from raydqn.kernels.environment import Environment
-from raydqn.kernels.errors import RaydqnError
 
-TRAINING_SEEDS = 2**31  # the first of them by default
 MAX_STATES = 2**18
 
 
@@ -23,7 +23,10 @@ class Restartable(Environment):
     snapshot_size: int
 
     def __init__(
-        self, starts: str = "", start_share: float = 0.5, starts_from_seed: int = TRAINING_SEEDS
+        self,
+        starts: str = "",
+        start_share: float = 0.5,
+        starts_from_seed: int = TRAINING_SEEDS.start,
     ) -> None:
         if not 0 <= start_share <= 1:
             raise ValueError("start_share must be from 0 to 1")

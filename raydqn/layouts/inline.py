@@ -7,9 +7,9 @@ from itertools import cycle
 
 import torch
 
-from raydqn.actors.replay import Arrival
+from raydqn.actors.replay.base import Arrival
 from raydqn.actors.rollout import Identity
-from raydqn.algorithms import Algorithm
+from raydqn.algorithms.base import Algorithm
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.layouts.threads import learner_threads
 from raydqn.layouts.trainer import Trainer

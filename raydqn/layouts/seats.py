@@ -1,10 +1,11 @@
 """The roles that a config asks for, and each one's share of it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
-from raydqn.algorithms import Algorithm
-from raydqn.config import Config
-from raydqn.kernels.errors import RaydqnError
+from raydqn.algorithms.base import Algorithm
+from raydqn.base.errors import RaydqnError
+from raydqn.config.schema import Config
 
 
 @dataclass(frozen=True)
@@ -38,22 +39,31 @@ def config_for(seat: Seat, config: Config) -> Config:
     if seat.role == "learner":
         return config
     replay, shards = config.replay, config.cluster.shards
-    return replace(
-        config,
-        replay=replace(replay, capacity=replay.capacity // shards, warmup=replay.warmup // shards),
-        dqn=replace(config.dqn, batch_size=config.dqn.batch_size // shards),
-    )
+    if shards == 1:
+        return config
+    learning = config.algorithm_class.learning(config)
+    sections: dict[str, Any] = {
+        "replay": replace(
+            replay, capacity=replay.capacity // shards, warmup=replay.warmup // shards
+        ),
+        config.algorithm_class.sections[0]: replace(
+            learning, batch_size=learning.batch_size // shards
+        ),
+    }
+    return replace(config, **sections)
 
 
 def check_seats(config: Config) -> None:
     cluster, shards = config.cluster, config.cluster.shards
+    algorithm = config.algorithm_class
+    batch_size = algorithm.learning(config).batch_size if algorithm.shardable else shards
     spread = config.address or cluster.has_team or shards > 1 or cluster.cpu_actors
     refusals = {
         "an address, and the learners, shards and CPU actors of a cluster, need the ray layout": (
             config.layout == "inline" and spread
         ),
-        f"{config.algo} has one learner; cluster.learners and cluster.backend need dqn or ppo": (
-            cluster.has_team and config.algo not in ("dqn", "ppo")
+        f"{config.algo} has one learner, and takes neither cluster.learners nor cluster.backend": (
+            cluster.has_team and not algorithm.data_parallel
         ),
         "cluster.backend nccl needs --device cuda": (
             cluster.backend == "nccl" and config.device != "cuda"
@@ -61,12 +71,14 @@ def check_seats(config: Config) -> None:
         f"cluster.cpu_actors ({cluster.cpu_actors}) exceeds actors ({config.actors})": (
             cluster.cpu_actors > config.actors
         ),
-        f"cluster.shards needs dqn, not {config.algo}": (shards > 1 and config.algo != "dqn"),
+        f"{config.algo} has one replay, and takes no cluster.shards": (
+            shards > 1 and not algorithm.shardable
+        ),
         f"each of {shards} cluster.shards needs an actor, but actors is {config.actors}": (
             shards > config.actors
         ),
-        f"cluster.shards ({shards}) must divide dqn.batch_size ({config.dqn.batch_size})": (
-            config.dqn.batch_size % shards
+        f"cluster.shards ({shards}) must divide {config.algo}.batch_size ({batch_size})": (
+            batch_size % shards
         ),
         f"replay.capacity must hold a frame of {config.frame_count} in each of cluster.shards": (
             shards > 1 and config.replay.capacity // shards < config.frame_count

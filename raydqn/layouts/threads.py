@@ -2,7 +2,7 @@
 
 import os
 
-from raydqn.config import Config
+from raydqn.config.schema import Config
 
 _MOST = 8  # batches are too small for more to pay
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from raydqn.actors.frames import Frame, Header, pack, unpack
-from raydqn.algorithms import Algorithm
-from raydqn.environments import make_batch
+from raydqn.actors.transport.frames import Frame, Header, pack, unpack
+from raydqn.algorithms.base import Algorithm
+from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Seeds
 from raydqn.kernels.device import finish
 from raydqn.layouts.base import Report, Start, Tensors
@@ -17,7 +17,7 @@ from raydqn.learner.base import GradientLearner
 from raydqn.learner.evaluation import Evaluator, evaluation_lanes
 
 if TYPE_CHECKING:  # the inline layout does without Ray
-    from raydqn.layouts.team import Team
+    from raydqn.layouts.ray.team import Team
 
 
 class Trainer:

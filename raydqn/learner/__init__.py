@@ -1,1 +1,1 @@
-"""Networks and learning algorithms. Nothing here knows of Ray."""
+"""What the algorithms share: networks, runners, optimizers, action heads and the policy."""

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raydqn.base.errors import RaydqnError
 from raydqn.kernels.device import as_tensor, captured, finish, transfer
-from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.records import Records
 from raydqn.learner.optimizer import Adam
 from raydqn.learner.weights import Weights

@@ -22,8 +22,8 @@ class Evaluator:
         self.policy = policy.to(envs.device)
         self._actions = torch.zeros(envs.lanes, dtype=torch.int64, device=envs.device)
         policy.claim(envs)
-        envs.reset(Seeds(), None if policy.capturable else 1)  # one game compiles a search
-        self._play = captured(self._steps, envs.device, policy.capturable)
+        envs.reset(Seeds(), 1 if policy.searches else None)  # one game compiles a search
+        self._play = captured(self._steps, envs.device, not policy.searches)
 
     def __call__(self, seeds: Seeds, episodes: int) -> dict[str, float]:
         self.envs.reset(seeds, episodes)

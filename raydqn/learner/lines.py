@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from raydqn.kernels.errors import RaydqnError
+from raydqn.base.errors import RaydqnError
 from raydqn.kernels.spaces import Flags, Observation
 from raydqn.learner.config import NetworkConfig
 

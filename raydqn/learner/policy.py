@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raydqn.base.errors import RaydqnError
+from raydqn.envs.parts import join, pick
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.errors import RaydqnError
-from raydqn.kernels.parts import join, pick
 from raydqn.kernels.spaces import Categories, Observation, Spaces
-from raydqn.learner.config import NetworkConfig
-from raydqn.learner.networks import Encoder, build_network
-from raydqn.learner.transitions import best_action
+from raydqn.learner.config import SEARCH_WIDTH, NetworkConfig
+from raydqn.learner.heads import best_action
+from raydqn.learner.networks.build import build_network
+from raydqn.learner.networks.encoder import Encoder
 
 _CPU_ROWS = 2048  # at a time; the page faults of larger activations cost more than the products
 
@@ -23,7 +24,7 @@ _CPU_ROWS = 2048  # at a time; the page faults of larger activations cost more t
 class Policy(nn.Module):
     """Greedy, in float32 and free of noise. `forward` is `act` for tensors, with no checks."""
 
-    capturable = True  # whether a CUDA graph can hold `choose`
+    searches = False  # whether it simulates moves, which neither a CUDA graph nor ONNX can hold
 
     def __init__(
         self, spaces: Spaces, config: NetworkConfig, ends: tuple[Observation, int] | None = None
@@ -43,6 +44,12 @@ class Policy(nn.Module):
     @property
     def observation_shape(self) -> tuple[int, ...]:
         return self.spaces.observation.shape
+
+    def look_ahead(self, depth: int, width: int) -> Self:
+        """Search `depth` moves ahead, following the `width` likeliest actions."""
+        if (depth, width) != (1, SEARCH_WIDTH):
+            raise RaydqnError("a depth or a width needs a policy trained with --algo afterstate")
+        return self
 
     def take(self, weights: Mapping[str, Tensor]) -> None:
         """Copy in the network's weights. Integer buffers count batches, and are not kept."""

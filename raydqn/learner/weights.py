@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.kernels.spaces import Observation
-from raydqn.learner import tiled
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.networks import Encoder, NoisyLinear
+from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.networks.mlp import NoisyLinear
+from raydqn.learner.runners import tiled
 
 Backward = Callable[[Tensor], None]
 _ALIGNMENT = 16  # elements, so that the GPU can load each matrix in its widest words
@@ -78,7 +79,7 @@ class Weights:
         """`branches` is how many forward passes will share the GPU, if the network is fused."""
         network = self.networks[target][name]
         if self.bf16 and self.config.fused:
-            from raydqn.learner import fused
+            from raydqn.learner.runners import fused
 
             if fused.fits(network, observation, self.device):
                 if self._rounded is None:

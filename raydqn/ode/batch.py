@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raydqn.evaluation import load
+from raydqn.base.errors import RaydqnError
 from raydqn.kernels.batch import Games
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import choose_device, finish
 from raydqn.kernels.envs.ode.control import FEATURES
 from raydqn.kernels.envs.ode.stepper import Stepper
 from raydqn.kernels.envs.ode.tableau import STAGES
-from raydqn.kernels.errors import RaydqnError
 from raydqn.ode.network import check_spaces
 from raydqn.ode.rules import Rule
 from raydqn.ode.solver import NOT_FINITE, LearnedRK45
+from raydqn.runs.evaluation import load
 
 MOST_COMPONENTS = 2**16  # one thread walks over all of a system's components
 LEAST_RTOL = 100 * 2.0**-52

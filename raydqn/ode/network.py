@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from raydqn.base.errors import RaydqnError
 from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
 from raydqn.kernels.envs.ode import OdeStep
-from raydqn.kernels.errors import RaydqnError
 from raydqn.kernels.spaces import Spaces
 
 Choose = Callable[[list[float]], int]
@@ -47,7 +47,7 @@ def _load(path: Path, _version: int) -> Choose:
     names = config["activation"]
     unusual = config.get("module") or config["attention"] or config["normalization"] != "none"
     if unusual or not set(names) <= set(_ACTIVATIONS):
-        from raydqn.evaluation import load
+        from raydqn.runs.evaluation import load
 
         policy = load(path)
         return lambda features: int(policy.act([features])[0])

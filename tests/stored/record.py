@@ -50,5 +50,5 @@ if __name__ == "__main__":
         for name, settings in RUNS.items():
             raydqn.train(out=name, quiet=True, **{**SMALL, **settings})
             scores[name] = raydqn.evaluate(name, episodes=16, device="cpu")
-        shutil.make_archive(out / "runs", "zip")
+        shutil.make_archive(str(out / "runs"), "zip")
     (out / "scores.json").write_text(json.dumps(scores, indent=2) + "\n")

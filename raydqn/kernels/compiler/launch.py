@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
+from raydqn.base.errors import KernelFault
 from raydqn.kernels.compiler import cuda
 from raydqn.kernels.compiler.cores import SharedLaunch
 from raydqn.kernels.compiler.program import Parameter, Program
 from raydqn.kernels.compiler.statements import lower
 from raydqn.kernels.compiler.values import Scalar, Table, Value, split
-from raydqn.kernels.errors import KernelFault
 
 _READERS: dict[str, Callable[[Any], float]] = {
     "address": torch.Tensor.data_ptr,

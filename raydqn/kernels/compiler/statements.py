@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from raydqn.base.errors import CompileError
 from raydqn.kernels.compiler import operators, reductions
 from raydqn.kernels.compiler.body import Body
 from raydqn.kernels.compiler.expressions import Expressions, local
@@ -25,7 +26,6 @@ from raydqn.kernels.compiler.values import (
     scalar,
     split,
 )
-from raydqn.kernels.errors import CompileError
 
 _RESULT = "result"
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from types import GenericAlias
 from typing import Any
 
+from raydqn.base.coercion import coerce, guess
+from raydqn.base.errors import RaydqnError, unknown
+from raydqn.base.imports import import_object
 from raydqn.kernels.environment import Environment, State, declared_state, spaces_of, state
-from raydqn.kernels.errors import RaydqnError, unknown
-from raydqn.kernels.loading import coerce, guess, import_object
 from raydqn.kernels.spaces import Values, rescaled
 
 BUILTIN = {

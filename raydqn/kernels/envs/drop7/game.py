@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from raydqn.base.seeds import TRAINING_SEEDS
 from raydqn.kernels.environment import state
 from raydqn.kernels.envs.drop7.afterstate import CELL_BYTES, write_afterstate
 from raydqn.kernels.envs.drop7.board import (
@@ -40,7 +41,7 @@ from raydqn.kernels.envs.drop7.views import (
 )
 from raydqn.kernels.searchable import Searchable
 from raydqn.kernels.spaces import Flags
-from raydqn.kernels.starts import TRAINING_SEEDS, Restartable
+from raydqn.kernels.starts import Restartable
 
 _GLYPHS = "·1234567█▒"
 _TIE_BREAK = 1e-9  # a search's cost for each column, so that mirror images break ties alike
@@ -71,7 +72,7 @@ class Drop7(Restartable, Searchable):
         ending_reward: float = 0.0,
         starts: str = "",
         start_share: float = 0.5,
-        starts_from_seed: int = TRAINING_SEEDS,
+        starts_from_seed: int = TRAINING_SEEDS.start,
     ) -> None:
         if max_steps < 1:
             raise ValueError("max_steps must be at least 1")

@@ -1,0 +1,39 @@
+"""The parts of the packed records that several algorithms use."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from raydqn.kernels.records import Fields, Records, schema
+from raydqn.kernels.spaces import Spaces, index_dtype
+
+FEEDBACK = schema({"ticket": "int64", "error": "float32"})
+
+
+def insertion_of(transition: np.dtype[Any]) -> np.dtype[Any]:
+    """A negative `error` asks for the highest priority so far."""
+    return schema({"error": "float32"}, after=transition)
+
+
+def sample_of(transition: np.dtype[Any]) -> np.dtype[Any]:
+    """`odds` is the chance of this draw over a uniform one's; `ticket` counts insertions."""
+    return schema({"ticket": "int64", "odds": "float32"}, after=transition)
+
+
+def transition_fields(spaces: Spaces) -> Fields:
+    observation = (spaces.observation.dtype, spaces.observation.size)
+    return {
+        "obs": observation,
+        "next_obs": observation,
+        "action": index_dtype(spaces.actions),
+        "reward": "float32",
+        "discount": "float32",
+    }
+
+
+def masks_of(records: Records, spaces: Spaces, prefix: str = "") -> Tensor | None:
+    """The packed masks of `obs`, or with the prefix "next_", of `next_obs`."""
+    if not spaces.masked:
+        return None
+    return getattr(records, prefix + ("obs" if spaces.observation_is_mask else "mask"))

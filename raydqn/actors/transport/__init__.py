@@ -1,0 +1,1 @@
+"""Frames, and the ways in which they travel between processes."""

@@ -1,0 +1,1 @@
+"""TD(lambda) on the values of afterstates, played by expectimax."""

@@ -1,0 +1,182 @@
+"""Batched expectimax, one level of the tree at a time, with a learned value at its leaves."""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from raydqn.algorithms.afterstate.config import AfterstateConfig
+from raydqn.kernels.batch import Games
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.random import derive, mix
+from raydqn.kernels.records import copy_array, torch_dtype
+from raydqn.kernels.searchable import Searchable, afterstate_of
+
+_LEVEL_BYTES = {"cpu": 2**22, "cuda": 2**30}  # about the most that one level holds at once
+_BOOKKEEPING_BYTES = 64  # for each outcome
+_NETWORK_ROWS = {"cpu": (1, 256), "cuda": (1024, 65536)}  # a multiple of this, and at most that
+
+
+class Search:
+    """`network` maps stored afterstates to their values, less `config.baseline`.
+
+    A move is a position's row times the number of actions, plus an action. The sizes of the levels
+    are read from the device, so a search cannot be part of a CUDA graph.
+    """
+
+    def __init__(
+        self, env: Searchable, network: Callable[[Tensor], Tensor], config: AfterstateConfig
+    ) -> None:
+        self.env = copy.copy(env)
+        self.env.brief = False  # an afterstate may be made by `observe`
+        self.network = network
+        self.config = config
+        self.space = afterstate_of(env)
+        self._dtype = torch_dtype(self.space.dtype)
+        outcome = Games(env, 1, "meta")._words.nbytes + self.space.size * self._dtype.itemsize
+        self._position_bytes = env.actions * config.samples * (outcome + _BOOKKEEPING_BYTES)
+
+    def recall(self, observations: Tensor) -> tuple[Games, Tensor]:
+        """Positions from stored observations, and the afterstates that they were dealt from."""
+        positions = Games(self.env, len(observations), observations.device)
+        self._recall(len(positions), observations, positions)
+        afterstates = self._observe(positions)
+        self._seed(len(positions), afterstates, positions)
+        return positions, afterstates
+
+    def action_values(self, positions: Games, depth: int = 1, width: int = 1) -> Tensor:
+        """Each action's expected return over `depth` moves, or minus infinity if it is illegal.
+
+        Only the `width` actions that look best at depth 1 go deeper. The rest count as illegal.
+        """
+        actions = self.env.actions
+        moves = torch.arange(len(positions) * actions, device=positions._words.device)
+        counts = self._simulate(positions, moves, torch.zeros_like(moves))[3]
+        values = self._back_up(positions, counts, lambda ends, _: self.value(self._observe(ends)))
+        if depth == 1:
+            return values
+        least = values.topk(min(width, actions)).values[:, -1:]
+        deeper = partial(self._expected_value, depth=depth - 1, width=width)
+        return self._back_up(positions, counts * (values >= least).flatten(), deeper)
+
+    def value(self, afterstates: Tensor) -> Tensor:
+        if afterstates.is_cuda:
+            return self._value(afterstates)
+        # Samples often end alike, and on a CPU, finding those costs far less than the network.
+        rows = np.ascontiguousarray(afterstates)
+        _, firsts, places = np.unique(rows.view(f"V{rows.itemsize * self.space.size}"), True, True)
+        return self._value(afterstates[torch.from_numpy(firsts)])[torch.from_numpy(places.ravel())]
+
+    def _value(self, afterstates: Tensor) -> Tensor:
+        """In parts, whose few and round sizes keep a GPU's matrix products on their fast paths."""
+        multiple, most = _NETWORK_ROWS[afterstates.device.type]
+        values = torch.empty(len(afterstates), device=afterstates.device)
+        for start in range(0, len(afterstates), most):
+            part = afterstates[start : start + most]
+            padding = -len(part) % multiple
+            rows = functional.pad(part, (0, 0, 0, padding)) if padding else part
+            values[start : start + most] = self.network(rows)[: len(part), 0]
+        return values + self.config.baseline
+
+    def positions_at_once(self, device: torch.device) -> int:
+        return max(_LEVEL_BYTES[device.type] // self._position_bytes, 1)
+
+    def _back_up(
+        self, positions: Games, counts: Tensor, value_of: Callable[[Games, Tensor], Tensor]
+    ) -> Tensor:
+        """For each move, the mean of reward and value over `counts` outcomes."""
+        starts = counts.cumsum(0) - counts
+        moves = torch.repeat_interleave(counts)
+        samples = torch.arange(len(moves), device=moves.device) - starts[moves]
+        outcomes, rewards, ended, _ = self._simulate(positions, moves, samples)
+        ahead = value_of(outcomes, ended).double().masked_fill_(ended, 0)
+        returns = self.config.reward_scale * rewards + self.config.gamma * ahead
+        means = returns.new_empty(len(counts))
+        self._average(len(counts), returns, starts, counts, means)
+        return means.view(-1, self.env.actions)
+
+    def _expected_value(self, outcomes: Games, ended: Tensor, depth: int, width: int) -> Tensor:
+        """The mean, over the deals, of the best action's value."""
+        deals, device = self.env.deals, outcomes._words.device
+        values = torch.zeros(len(outcomes), dtype=torch.float64, device=device)
+        for rows in (~ended).nonzero()[:, 0].split(max(self.positions_at_once(device) // deals, 1)):
+            dealt = Games(self.env, len(rows) * deals, device)
+            self._deal(len(dealt), outcomes, rows, dealt)
+            values[rows] = self.action_values(dealt, depth, width).amax(1).view(-1, deals).mean(1)
+        return values
+
+    def _simulate(
+        self, positions: Games, moves: Tensor, samples: Tensor
+    ) -> tuple[Games, Tensor, Tensor, Tensor]:
+        """Outcomes, their rewards and endings, and how many samples each one's move needs."""
+        outcomes = Games(self.env, len(moves), moves.device)
+        kinds = torch.float64, torch.bool, torch.int64
+        rewards, ended, needed = (torch.zeros_like(moves, dtype=kind) for kind in kinds)
+        self._play(len(moves), positions, moves, samples, outcomes, rewards, ended, needed)
+        return outcomes, rewards, ended, needed
+
+    def _observe(self, games: Games) -> Tensor:
+        afterstates = games._words.new_zeros((len(games), self.space.size), dtype=self._dtype)
+        self._write_afterstate(len(games), games, afterstates)
+        return afterstates
+
+    @kernel
+    def _recall(self, row: int, observations: Tensor, positions: Games) -> None:
+        positions[row].recall(observations[row])
+
+    @kernel
+    def _seed(self, row: int, afterstates: Tensor, positions: Games) -> None:
+        """From what the player sees, so that one position always gets one decision."""
+        key = 0
+        for item in afterstates[row]:
+            key = mix(key ^ int(item * 4096) ^ 1)
+        positions[row].seed = derive(key, 0)
+
+    @kernel
+    def _write_afterstate(self, row: int, games: Games, afterstates: Tensor) -> None:
+        games[row].observe_afterstate(afterstates[row])
+
+    @kernel
+    def _play(
+        self,
+        row: int,
+        positions: Games,
+        moves: Tensor,
+        samples: Tensor,
+        outcomes: Games,
+        rewards: Tensor,
+        ended: Tensor,
+        needed: Tensor,
+    ) -> None:
+        game = outcomes[row]
+        parent, action = divmod(moves[row], game.actions)
+        copy_array(game._words, positions[parent]._words)
+        if game.legal(action):
+            game._draws, game._sample, game._samples = 0, samples[row], self.config.samples
+            reward, terminated = game.simulate(action)
+            game.steps += 1
+            rewards[row], ended[row] = reward, bool(terminated)
+            needed[row] = self.config.samples if game._draws else 1
+
+    @kernel
+    def _deal(self, row: int, outcomes: Games, rows: Tensor, dealt: Games) -> None:
+        game = dealt[row]
+        place, deal = divmod(row, game.deals)
+        copy_array(game._words, outcomes[rows[place]]._words)
+        # The action is no part of the new seed, so rival actions meet the same luck.
+        game.seed = derive(game.seed, -1 - game._sample * game.deals - deal)
+        game.deal(deal)
+
+    @kernel
+    def _average(
+        self, move: int, returns: Tensor, starts: Tensor, counts: Tensor, means: Tensor
+    ) -> None:
+        total = 0.0
+        for row in range(starts[move], starts[move] + counts[move]):
+            total += float(returns[row])
+        means[move] = total / counts[move] if counts[move] else -math.inf

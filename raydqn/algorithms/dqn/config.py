@@ -1,0 +1,31 @@
+"""Settings of DQN."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from raydqn.base.options import option
+from raydqn.learner.config import LearningConfig
+
+
+@dataclass(frozen=True)
+class DQNConfig(LearningConfig):
+    batch_size: int = option(256, "samples in each update", 1, 2**24)
+    burst: int = option(16, "updates between two messages to the replay", 1, 1024)
+    n_step: int = option(3, "steps summed into each return", 1, 256)
+    huber_delta: float = option(1.0, "errors beyond this count linearly", 1e-6)
+    pessimism: float = option(1.0, "weight of errors where Q is too high; above 1 avoids risk", 0)
+    target_tau: float = option(0.01, "share by which the target moves; 1 copies", 0, 1)
+    target_period: int = option(1, "updates between two moves of the target", 1)
+    beta: float = option(0.4, "exponent of the importance weights at the start", 0, 1)
+    final_beta: float = option(1.0, "that exponent at the budget's end", 0, 1)
+    first_priority: Literal["td", "top"] = option("td", "the actor's TD error, or the highest yet")
+    epsilon: float = option(0.4, "exploration: the ladder's top, or where a decay starts", 0, 1)
+    epsilon_schedule: Literal["ladder", "linear", "exponential"] = option(
+        "ladder", "a fixed epsilon for each environment, or one that decays for all"
+    )
+    ladder_alpha: float = option(7.0, "the ladder ends at epsilon ** (1 + this)", 0)
+    final_epsilon: float = option(0.02, "where a decay ends", 1e-9, 1)
+    epsilon_decay: float = option(0.5, "share of the budget that a decay takes", 1e-9, 1)
+    volatility_damping: float = option(
+        0.0, "how hard the learning rate drops when the TD error turns volatile; 0 is off", 0, 10
+    )

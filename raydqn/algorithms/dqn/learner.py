@@ -1,0 +1,133 @@
+"""Double DQN with masked targets, a Huber loss and importance weights."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raydqn.actors.records import FEEDBACK, masks_of
+from raydqn.algorithms.dqn.config import DQNConfig
+from raydqn.algorithms.dqn.records import dqn_sample
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.device import Branches
+from raydqn.kernels.records import Records
+from raydqn.kernels.spaces import Spaces
+from raydqn.learner.base import GradientLearner
+from raydqn.learner.config import NetworkConfig
+from raydqn.learner.heads import best_action
+from raydqn.learner.networks.build import build_network
+from raydqn.learner.optimizer import Adam, anneal
+from raydqn.learner.weights import Weights
+
+_RECENT, _USUAL = 0.3, 0.01  # how fast the two averages of the TD error's swings move
+
+
+def dqn_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) -> Weights:
+    scores = build_network(network, spaces.observation, spaces.actions)
+    return Weights({"scores": scores}, network, device, copies=2)
+
+
+def td_target(records: Any, masks: Any, row: int, next_q: Any, next_target_q: Any) -> Any:
+    """The online network chooses among the legal actions, and the target network values it."""
+    record, action = records[row], best_action(next_q, masks, row)
+    if record.discount == 0 or action < 0:
+        return record.reward
+    return record.reward + record.discount * next_target_q[row, action]
+
+
+class DQN(GradientLearner):
+    def __init__(
+        self, config: DQNConfig, network: NetworkConfig, spaces: Spaces, device: torch.device
+    ) -> None:
+        self.config = config
+        self.spaces = spaces
+        self.weights = dqn_weights(network, spaces, device)
+        self.online = self.weights.runner("scores", spaces.observation, branches=3)
+        self.target = self.weights.runner("scores", spaces.observation, target=True, branches=3)
+        self._side_by_side = Branches(3 if self.weights.fused else 0)
+        self.optimizer = Adam(self.weights, config, config.burst)
+        self.samples_per_burst = config.burst * config.batch_size
+        self.batch = Records.zeros(dqn_sample(spaces), self.samples_per_burst, device)
+        self.batch.odds.fill_(1)
+        self.feedback = Records.zeros(FEEDBACK, self.samples_per_burst, device)
+        self._beta = self._setting()
+        self._q_gradient = torch.zeros((config.batch_size, spaces.actions), device=device)
+        self._last_action = torch.zeros(config.batch_size, dtype=torch.int32, device=device)
+        # The last mean error, then the recent and the usual size of its changes.
+        self._volatility: Any = torch.zeros(3, device=device)
+        size = config.batch_size
+        self._minibatches = [
+            (self.batch.part(start, start + size), self.feedback.part(start, start + size))
+            for start in range(0, self.samples_per_burst, size)
+        ]
+
+    def learn(self, batch: Records | None, progress: float) -> Records:
+        config = self.config
+        self.optimizer.plan(self.updates, progress, config.target_tau, config.target_period)
+        self._beta.fill_(anneal(config.beta, config.final_beta, progress))
+        self.run_burst(batch)
+        return self.feedback
+
+    def burst(self) -> None:
+        odds = self.batch.odds.unflatten(0, (self.config.burst, -1))
+        importance = (odds.amin(1, keepdim=True) / odds) ** self._beta
+        for update, (batch, feedback) in enumerate(self._minibatches):
+            next_q, next_target_q, (q, backward) = self._side_by_side(
+                partial(self.online, batch.next_obs),
+                partial(self.target, batch.next_obs),
+                partial(self.online.differentiate, batch.obs),
+            )
+            masks = masks_of(batch, self.spaces, "next_")
+            self._loss(
+                len(batch), batch, masks, importance[update], q, next_q, next_target_q, feedback
+            )
+            backward(self._q_gradient)
+            self.optimizer.step(update)
+        if self.config.volatility_damping:
+            mean_error = self.feedback.error.mean(0, keepdim=True)
+            self.optimizer.average(mean_error)
+            self._damp(1, mean_error)
+
+    @kernel
+    def _loss(
+        self,
+        row: int,
+        batch: Records,
+        masks: Tensor | None,
+        importance: Tensor,
+        q: Tensor,
+        next_q: Tensor,
+        next_target_q: Tensor,
+        feedback: Records,
+    ) -> None:
+        """The gradient, by Q, of the weighted mean of huber(Q - target)."""
+        action, delta = batch[row].action, self.config.huber_delta
+        error = q[row, action] - td_target(batch, masks, row, next_q, next_target_q)
+        if not math.isfinite(error):
+            raise FloatingPointError("the loss is not finite")
+        weight = importance[row] * (self.config.pessimism if error > 0 else 1)
+        self._q_gradient[row, self._last_action[row]] = 0  # the rest of the row is zero already
+        self._last_action[row] = action
+        self._q_gradient[row, action] = weight * min(max(error, -delta), delta) / len(q)
+        feedback[row].ticket = batch[row].ticket
+        feedback[row].error = abs(error)
+
+    @kernel
+    def _damp(self, _: int, mean_error: Tensor) -> None:
+        """Lower the learning rate while the TD error swings more than it usually does."""
+        last, recent, usual = self._volatility[0], self._volatility[1], self._volatility[2]
+        swing = abs(mean_error[0] - last) if last else 0.0
+        recent += (swing - recent) * (_RECENT if usual else 1)
+        usual += (swing - usual) * (_USUAL if usual else 1)
+        self._volatility[:] = mean_error[0], recent, usual
+        excess = recent / usual if recent > usual else 1.0
+        self.optimizer.damping[0] = excess**-self.config.volatility_damping
+
+    def metrics(self) -> dict[str, float]:
+        return {"td_error": self.feedback.error.mean().item(), **super().metrics()}
+
+    def tensors(self) -> dict[str, Tensor]:
+        damping = {"adam.damping": self.optimizer.damping, "volatility": self._volatility}
+        return {**super().tensors(), **damping}

@@ -1,0 +1,38 @@
+"""The roles of PPO."""
+
+from raydqn.actors.replay.base import Replay
+from raydqn.actors.rollout import Identity, Rollout
+from raydqn.algorithms.base import Algorithm
+from raydqn.algorithms.ppo.learner import PPO
+from raydqn.algorithms.ppo.replay import FreshRollouts
+from raydqn.algorithms.ppo.rollout import PPORollout
+from raydqn.base.errors import RaydqnError
+from raydqn.learner.base import Learner
+
+
+class PPOAlgorithm(Algorithm):
+    sections: tuple[str, ...] = ("ppo",)
+    data_parallel = True
+    return_size = 5.0
+
+    def check(self, local: bool) -> None:
+        if self.config.ppo.minibatches > self.config.actors * self.config.frame_count:
+            raise RaydqnError("ppo.minibatches exceeds the steps in a batch of rollouts")
+
+    @property
+    def batch_shape(self) -> tuple[int, int, int]:
+        return self.config.actors, self.config.rollout.steps, self.config.rollout.envs
+
+    def learner(self) -> Learner:
+        config = self.config
+        return PPO(config.ppo, config.network, self.spaces, self.device(), self.batch_shape)
+
+    def replay(self, key: int) -> Replay:
+        config, ppo = self.config, self.config.ppo
+        max_lag = ppo.max_lag * ppo.epochs * ppo.minibatches
+        device = self.device("replay")
+        return FreshRollouts(self.spaces, device, config.frame_count, config.actors, max_lag)
+
+    def rollout(self, identity: Identity) -> Rollout:
+        config = self.config
+        return PPORollout(self.envs(), config.rollout, config.ppo, config.network, identity)

@@ -1,0 +1,20 @@
+"""Settings of PPO."""
+
+from dataclasses import dataclass
+
+from raydqn.base.options import option
+from raydqn.learner.config import LearningConfig
+
+
+@dataclass(frozen=True)
+class PPOConfig(LearningConfig):
+    max_grad_norm: float = option(0.5, "gradients are scaled down to this norm", 1e-6)
+    adam_epsilon: float = option(1e-5, "added to Adam's denominator", 1e-16, 1)
+    gae_lambda: float = option(0.95, "decay of generalised advantage estimation", 0, 1)
+    epochs: int = option(4, "passes over each batch of rollouts", 1, 64)
+    minibatches: int = option(4, "updates in each pass", 1, 1024)
+    clip: float = option(0.2, "how far the probability ratio may move", 1e-6, 10)
+    entropy: float = option(0.01, "weight of the entropy bonus at the start", 0)
+    final_entropy: float = option(1.0, "share of that weight left at the budget's end", 0, 1)
+    value_weight: float = option(0.25, "weight of the squared value error", 0)
+    max_lag: int = option(4, "rollouts older than this many batches are dropped", 3, 1024)

@@ -1,0 +1,188 @@
+"""PPO with masks, for rollouts that may be a few updates old.
+
+The ratio is clipped around the policy as it stands when a batch arrives. Each sample is weighed
+by that policy's probability over the acting policy's, so with no lag this is ordinary PPO.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from raydqn.actors.records import masks_of
+from raydqn.algorithms.ppo.config import PPOConfig
+from raydqn.algorithms.ppo.records import ppo_transition
+from raydqn.kernels.batch import is_legal
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.device import Branches
+from raydqn.kernels.random import derive, shuffled
+from raydqn.kernels.records import WORD, Records, copy_array, schema
+from raydqn.kernels.spaces import Spaces
+from raydqn.learner.base import GradientLearner
+from raydqn.learner.config import NetworkConfig
+from raydqn.learner.heads import log_partition
+from raydqn.learner.networks.build import build_network
+from raydqn.learner.networks.mlp import MLP
+from raydqn.learner.optimizer import Adam, anneal
+from raydqn.learner.weights import Weights
+
+MAX_LAG_WEIGHT = 2.0
+_FIGURES = ("kl", "clip_fraction", "entropy")
+
+
+def ppo_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) -> Weights:
+    towers = {}
+    for name, outputs, gain in (("scores", spaces.actions, 0.01), ("value", 1, 1.0)):
+        towers[name] = tower = build_network(network, spaces.observation, outputs)
+        if isinstance(tower, MLP):  # a small last layer makes the first policy nearly uniform
+            for layer in tower.layers:
+                assert isinstance(layer, nn.Linear)
+                nn.init.orthogonal_(layer.weight, gain if layer is tower.layers[-1] else 2**0.5)
+                nn.init.zeros_(layer.bias)
+    return Weights(towers, network, device)
+
+
+class PPO(GradientLearner):
+    """A batch is `shape` = (rollouts, steps, environments) transitions, in that order."""
+
+    def __init__(
+        self,
+        config: PPOConfig,
+        network: NetworkConfig,
+        spaces: Spaces,
+        device: torch.device,
+        shape: tuple[int, int, int],
+    ) -> None:
+        self.config = config
+        self.spaces = spaces
+        self.rollouts, self.steps, self.lanes = shape
+        self.weights = ppo_weights(network, spaces, device)
+        self.policy = self.weights.runner("scores", spaces.observation)
+        self.value = self.weights.runner("value", spaces.observation)
+        self._side_by_side = Branches(2 if self.weights.fused else 0)
+        self.optimizer = Adam(self.weights, config, config.epochs * config.minibatches)
+
+        count, size = math.prod(shape), math.prod(shape) // config.minibatches
+        self.samples_per_burst = size * self.optimizer.burst
+        self.batch = Records.zeros(ppo_transition(spaces), count, device)
+        if (masks := masks_of(self.batch, spaces)) is not None:
+            masks.fill_(255)
+        kept = {n: self.batch.dtype[n] for n in ("obs", "mask", "action") if hasattr(self.batch, n)}
+        estimates = dict.fromkeys(("log_prob", "advantage", "target"), "float32")
+        self.samples = Records.zeros(schema({**kept, **estimates}), count, device)
+        self.minibatch = Records.zeros(self.samples.dtype, size, device)
+        self._words = self.samples.dtype.itemsize // WORD
+        self._logit_gradient = torch.zeros((size, spaces.actions), device=device)
+        self._value_gradient = torch.zeros((size, 1), device=device)
+        self._figures = torch.zeros((len(_FIGURES), size), device=device)
+        self._advantages = torch.zeros(count, device=device)
+        self._moments = torch.zeros(2, device=device)  # the advantages' deviation and mean
+        self._entropy_weight = self._setting()
+        self._shuffle_key = torch.zeros(1, dtype=torch.int64, device=device)
+        self._seed = int(torch.randint(2**53, ()))
+
+    def learn(self, batch: Records | None, progress: float) -> None:
+        self.optimizer.plan(self.updates, progress)
+        left = anneal(1, self.config.final_entropy, progress)
+        self._entropy_weight.fill_(self.config.entropy * left)
+        self._shuffle_key.fill_(derive(self._seed, self.updates))
+        self.run_burst(batch)
+
+    def burst(self) -> None:
+        self.estimate()
+        for update in range(self.optimizer.burst):
+            self._gather(
+                len(self.minibatch) * self._words, *divmod(update, self.config.minibatches)
+            )
+            self._side_by_side(self._differentiate_policy, self._differentiate_value)
+            self.optimizer.step(update)
+
+    def _differentiate_policy(self) -> None:
+        logits, backward = self.policy.differentiate(self.minibatch.obs)
+        self._policy_loss(len(logits), masks_of(self.minibatch, self.spaces), logits)
+        backward(self._logit_gradient)
+
+    def _differentiate_value(self) -> None:
+        values, backward = self.value.differentiate(self.minibatch.obs)
+        self._value_loss(len(values), values)
+        backward(self._value_gradient)
+
+    def estimate(self) -> None:
+        """Fill `samples` with advantages, value targets and the present log-probabilities."""
+        batch = self.batch
+        self._trace(self.rollouts * self.lanes, self.value(batch.obs), self.value(batch.next_obs))
+        torch.stack(torch.std_mean(self._advantages, correction=0), out=self._moments)
+        self._anchor(len(batch), masks_of(batch, self.spaces), self.policy(batch.obs))
+
+    @kernel
+    def _trace(self, column: int, values: Tensor, next_values: Tensor) -> None:
+        """GAE down one environment's steps. A time limit ends the trace, but still bootstraps."""
+        rollout, lane = divmod(column, self.lanes)
+        advantage = 0.0
+        for step in range(self.steps - 1, -1, -1):
+            row = (rollout * self.steps + step) * self.lanes + lane
+            record = self.batch[row]
+            carried = 0.0 if record.last else self.config.gae_lambda * advantage
+            ahead = record.discount * (next_values[row, 0] + carried)
+            advantage = record.reward + ahead - values[row, 0]
+            self._advantages[row] = advantage
+            self.samples[row].target = advantage + values[row, 0]
+
+    @kernel
+    def _anchor(self, row: int, masks: Tensor | None, logits: Tensor) -> None:
+        record, sample = self.batch[row], self.samples[row]
+        copy_array(sample.obs, record.obs)
+        if self.spaces.mask_bytes:
+            copy_array(sample.mask, record.mask)
+        sample.action = record.action
+        sample.log_prob = logits[row, record.action] - log_partition(logits, masks, row)
+        weight = min(math.exp(sample.log_prob - record.log_prob), MAX_LAG_WEIGHT)
+        deviation, mean = self._moments[0], self._moments[1]
+        sample.advantage = weight * (self._advantages[row] - mean) / (deviation + 1e-8)
+
+    @kernel
+    def _gather(self, index: int, epoch: int, part: int) -> None:
+        row, word = divmod(index, self._words)
+        key = derive(int(self._shuffle_key[0]), epoch)
+        place = part * len(self.minibatch.block) + row
+        source = self.samples[shuffled(key, place, len(self.batch.block))]
+        self.minibatch[row].words[word] = source.words[word]
+
+    @kernel
+    def _policy_loss(self, row: int, masks: Any, logits: Tensor) -> None:
+        """The gradient of the mean clipped gain and entropy bonus, negated."""
+        sample, share = self.minibatch[row], 1 / len(logits)
+        partition = log_partition(logits, masks, row)
+        log_ratio = logits[row, sample.action] - partition - sample.log_prob
+        ratio = math.exp(log_ratio)
+        clipped = (ratio - 1 if sample.advantage > 0 else 1 - ratio) > self.config.clip
+        gain = 0.0 if clipped else ratio * sample.advantage
+
+        entropy, gradients = 0.0, self._logit_gradient[row]
+        for action in range(self.spaces.actions):
+            log_prob = logits[row, action] - partition
+            gradients[action] = math.exp(log_prob) if is_legal(masks, row, action) else 0.0
+            entropy -= float(gradients[action] * log_prob)
+        for action in range(self.spaces.actions):
+            chance = float(gradients[action])
+            bonus = -self._entropy_weight[0] * chance * (logits[row, action] - partition + entropy)
+            gradients[action] = -share * (gain * ((action == sample.action) - chance) + bonus)
+
+        self._figures[0, row] = ratio - 1 - log_ratio
+        self._figures[1, row] = abs(ratio - 1) > self.config.clip
+        self._figures[2, row] = entropy
+
+    @kernel
+    def _value_loss(self, row: int, values: Tensor) -> None:
+        """The gradient of the mean squared error."""
+        error, share = values[row, 0] - self.minibatch[row].target, 1 / len(values)
+        self._value_gradient[row, 0] = share * 2 * self.config.value_weight * error
+
+    def metrics(self) -> dict[str, float]:
+        unexplained = self._advantages.var() / self.samples.target.var().clamp(min=1e-12)
+        return {
+            **dict(zip(_FIGURES, self._figures.mean(1).tolist(), strict=True)),
+            "explained_variance": 1 - unexplained.item(),
+            **super().metrics(),
+        }

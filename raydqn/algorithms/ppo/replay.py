@@ -1,0 +1,51 @@
+"""PPO's replay: a short queue of whole rollouts, each used once and only while it is fresh."""
+
+from collections import deque
+
+import torch
+
+from raydqn.actors.replay.base import Replay
+from raydqn.actors.transport.frames import Header
+from raydqn.algorithms.ppo.records import ppo_transition
+from raydqn.kernels.records import Records
+from raydqn.kernels.spaces import Spaces
+
+
+class FreshRollouts(Replay):
+    """A batch is `rollouts` frames, none of them more than `max_lag` updates old."""
+
+    def __init__(
+        self, spaces: Spaces, device: torch.device, frame_count: int, rollouts: int, max_lag: int
+    ) -> None:
+        super().__init__(ppo_transition(spaces), frame_count, spaces, device)
+        self._rollouts = rollouts
+        self._max_lag = max_lag
+        self._queue: deque[tuple[int, torch.Tensor]] = deque()
+
+    def __len__(self) -> int:
+        return len(self._queue) * self.frame_count
+
+    def has_room(self) -> bool:
+        return not self.can_sample()
+
+    def can_sample(self, pending: int = 0) -> bool:
+        # A learner that has gone back to a checkpoint never had the weights of a later version.
+        fresh = deque(item for item in self._queue if 0 <= self.version - item[0] <= self._max_lag)
+        if len(fresh) < len(self._queue):
+            self.totals["dropped_old"] += len(self._queue) - len(fresh)
+            self._queue = fresh
+        return len(self._queue) + pending >= self._rollouts
+
+    def count_lag(self, header: Header) -> None:
+        """Not yet: a rollout ages until the learner starts on it."""
+
+    def store(self, header: Header, records: Records) -> None:
+        self._queue.append((header.policy_version, records.block))
+
+    def kept(self) -> list[torch.Tensor]:
+        return [block for _, block in self._queue]
+
+    def draw(self) -> Records:
+        versions, blocks = zip(*(self._queue.popleft() for _ in range(self._rollouts)), strict=True)
+        self.totals.update(frames=len(versions), acting_versions=sum(versions))
+        return Records(self.dtype, torch.cat(blocks) if len(blocks) > 1 else blocks[0])

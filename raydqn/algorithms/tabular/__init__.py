@@ -1,0 +1,1 @@
+"""Tabular Q-learning (Watkins 1989), in which many agents share one table."""

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, option types, imports by name, files, storage and seeds."""

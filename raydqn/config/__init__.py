@@ -1,0 +1,1 @@
+"""The settings of a run: their schema, their layers, and the migration of stored ones."""

@@ -1,0 +1,57 @@
+"""Configs as run folders and checkpoints store them, brought up to date as they are read.
+
+To rename, remove or move anything that a config can hold, or to add a setting whose default is not
+what earlier runs did, add a step to `_STEPS`. A file without a `format` has the first one, so a
+step also meets files that users wrote for today's settings, and must leave those as they are.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from raydqn.base.errors import RaydqnError
+from raydqn.config.schema import Config
+from raydqn.config.settings import Settings, build, flatten, to_dict
+
+_MOVED_MODULES = {
+    "raydqn.learner.convolution": "raydqn.learner.networks.convolution",
+    "raydqn.learner.drop7_networks": "raydqn.drop7.networks",
+    "raydqn.learner.tabular": "raydqn.algorithms.tabular.table",
+}
+
+
+def _to_format_2(settings: Settings) -> None:
+    for key in settings.keys() & {"network.module", "gail.network.module"}:
+        module, _, name = str(settings[key]).partition(":")
+        if module in _MOVED_MODULES:
+            settings[key] = f"{_MOVED_MODULES[module]}:{name}"
+
+
+_STEPS: dict[int, Callable[[Settings], None]] = {1: _to_format_2}  # by the format that each reads
+FORMAT = max(_STEPS) + 1
+
+
+def stored_form(config: Config) -> dict[str, Any]:
+    return {"format": FORMAT, **to_dict(config)}
+
+
+def migrated(stored: Mapping[str, Any]) -> Settings:
+    """The settings of a stored config, as today's schema names them."""
+    settings = flatten(stored)
+    version = settings.pop("format", 1)
+    if version not in range(1, FORMAT + 1):
+        raise RaydqnError(f"the config has format {version!r}; it needs a newer raydqn")
+    for step in range(int(version), FORMAT):
+        _STEPS[step](settings)
+    return settings
+
+
+def stored_config(stored: Mapping[str, Any]) -> Config:
+    return build(Config, migrated(stored))
+
+
+def acting_config(stored: Mapping[str, Any]) -> Config:
+    """Only the settings that decide how a policy plays. The rest are unread, and are defaults."""
+    settings = migrated(stored)
+    algorithm = Config(algo=settings.get("algo", Config.algo)).algorithm_class
+    needed = ("env", "algo", "options.", "network.", *algorithm.acting_settings)
+    return build(Config, {key: value for key, value in settings.items() if key.startswith(needed)})

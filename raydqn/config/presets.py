@@ -1,0 +1,28 @@
+"""Presets: the settings that suit an algorithm, an environment and a device."""
+
+from pathlib import Path
+
+from raydqn import algorithms
+from raydqn.config.schema import Config
+from raydqn.config.settings import Settings, build, flatten, layer, read_toml
+
+DEVICES = ("cpu", "cuda")
+
+
+def with_presets(given: Settings, device: str) -> Settings:
+    """`given`, over the preset for its environment, over the algorithm's default one."""
+    config, settings = build(Config, given), Settings()
+    for name in ("default", config.env):
+        for algo in config.algorithm_class.sections:
+            settings = layer(settings, read_preset(algo, name, device))
+    return {**layer(settings, given), "device": device}
+
+
+def read_preset(algo: str, name: str, device: str) -> Settings:
+    """A preset has tables for every device, and then `[cpu...]` and `[cuda...]` ones."""
+    path = Path(algorithms.__file__).parent / algo / "presets" / f"{name}.toml"
+    if not (name.isidentifier() and path.exists()):
+        return {}
+    preset = read_toml(path)
+    overlays = {key: preset.pop(key, {}) for key in DEVICES}
+    return layer(flatten(preset), flatten(overlays[device]))

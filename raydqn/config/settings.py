@@ -1,0 +1,102 @@
+"""Reads settings from TOML, layers them, and builds checked dataclasses from them."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import Field, asdict, fields, is_dataclass
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+from raydqn.base.coercion import coerce
+from raydqn.base.errors import RaydqnError, unknown
+
+Settings = dict[str, Any]  # by dotted key
+MAX_FILE_BYTES = 2**20
+_BUDGET = ("seconds", "steps")
+T = TypeVar("T")
+
+
+def read_toml(path: Path | str) -> dict[str, Any]:
+    path = Path(path).expanduser()
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise RaydqnError(f"{path} is larger than the 1 MiB that a config file may have")
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise RaydqnError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise RaydqnError(f"{path} is not TOML in UTF-8: {error}") from error
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        raise RaydqnError(f"{path} is not TOML: {error}: {line.strip()[:80]!r}") from error
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
+    flat = {}
+    for name, value in nested.items():
+        key = prefix + name.replace("-", "_")
+        flat.update(flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value})
+    return flat
+
+
+def layer(under: Settings, over: Settings) -> Settings:
+    """`over` wins, and a budget in it replaces the whole budget below."""
+    over = {key: value for key, value in over.items() if value is not None}
+    replaced = _BUDGET if any(key in over for key in _BUDGET) else ()
+    return {**{key: value for key, value in under.items() if key not in replaced}, **over}
+
+
+def leaf_fields(kind: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any], Any]]:
+    """The key, the field and the type of every setting."""
+    types = get_type_hints(kind)
+    for item in fields(kind):
+        if is_dataclass(types[item.name]):
+            yield from leaf_fields(types[item.name], f"{prefix}{item.name}.")
+        elif item.metadata:
+            yield prefix + item.name, item, types[item.name]
+
+
+def build(kind: type[T], settings: Settings) -> T:
+    """A dataclass of `option` fields, nested dataclasses and free-form dictionaries."""
+    known = {key: (item, wanted) for key, item, wanted in leaf_fields(kind)}
+    free = tuple(f"{name}." for name in _free_tables(kind))
+    checked = {}
+    for key, value in settings.items():
+        if key in known:
+            checked[key] = _check(key, coerce(key, value, known[key][1]), known[key][0])
+        elif key.startswith(free):
+            checked[key] = value
+        else:
+            raise unknown("setting", key, known)
+    return _assemble(kind, checked)
+
+
+def to_dict(config: Any) -> dict[str, Any]:
+    """Nested, and without the unset values that TOML cannot hold."""
+    return asdict(config, dict_factory=lambda items: {k: v for k, v in items if v is not None})
+
+
+def _free_tables(kind: Any) -> list[str]:
+    return [item.name for item in fields(kind) if item.default_factory is dict]
+
+
+def _assemble(kind: Any, settings: Settings) -> Any:
+    values = {key: value for key, value in settings.items() if "." not in key}
+    for name, wanted in get_type_hints(kind).items():
+        start = f"{name}."
+        inside = {k.removeprefix(start): v for k, v in settings.items() if k.startswith(start)}
+        if inside:
+            values[name] = _assemble(wanted, inside) if is_dataclass(wanted) else inside
+    return kind(**values)
+
+
+def _check(key: str, value: Any, item: Field[Any]) -> Any:
+    low, high = item.metadata["low"], item.metadata["high"]
+    for number in value if isinstance(value, tuple) else [] if value is None else [value]:
+        if low is not None and number < low:
+            raise RaydqnError(f"{key} must be at least {low}, not {number}")
+        if high is not None and number > high:
+            raise RaydqnError(f"{key} must be at most {high}, not {number}")
+    return value

@@ -1,0 +1,1 @@
+"""Environments by name, Gymnasium in and out, and plain and random play."""

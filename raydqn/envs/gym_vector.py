@@ -1,0 +1,190 @@
+"""Any raydqn environment as a `gymnasium.vector.VectorEnv`, on either device."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from gymnasium import error, spaces, vector
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+
+from raydqn.base.coercion import coerce
+from raydqn.base.errors import RaydqnError
+from raydqn.base.seeds import ALL_SEEDS
+from raydqn.gym_env import RENDER_MODES, driven_batch, observation_space
+from raydqn.kernels.device import choose_device
+
+Arrays = Literal["numpy", "torch", "cupy"]
+_MOST_ENVS = 2**24
+
+
+class VectorEnv(vector.VectorEnv[Any, Any, Any]):
+    """`num_envs` compiled games. The environment's options go in `options`, or as keywords.
+
+    NumPy `arrays` are copies. Torch and CuPy ones are the games' own memory, which the next step
+    overwrites. The default is NumPy on the CPU and torch on a GPU.
+    """
+
+    def __init__(
+        self,
+        env: str | type,
+        num_envs: int = 1,
+        seed: int | None = None,
+        device: str = "cpu",
+        arrays: Arrays | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        **more: Any,
+    ) -> None:
+        self.num_envs = coerce("num_envs", num_envs, int)
+        if not 0 < self.num_envs <= _MOST_ENVS:
+            raise RaydqnError(f"num_envs must be from 1 to {_MOST_ENVS}, not {num_envs}")
+        device = choose_device(coerce("device", str(device), Literal["auto", "cpu", "cuda"]))
+        self.arrays = coerce("arrays", arrays or ("numpy", "torch")[device == "cuda"], Arrays)
+        if self.arrays == "cupy" and device != "cuda":
+            raise RaydqnError('CuPy arrays need device="cuda"')
+        mode = getattr(autoreset_mode, "value", autoreset_mode)
+        same_step = coerce("autoreset_mode", mode, Literal["NextStep", "SameStep"]) == "SameStep"
+
+        self.metadata = {"autoreset_mode": AutoresetMode(mode), "render_modes": RENDER_MODES}
+        self.render_mode = render_mode
+        options = {**(options or {}), **more}
+        self._batch = driven_batch(env, options, render_mode, self.num_envs, device, same_step)
+        self.single_observation_space = observation_space(self._batch.spaces.observation)
+        self.single_action_space = spaces.Discrete(self._batch.spaces.actions)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._first_seed = seed
+        self._started = False
+        self._own_keys: tuple[str, ...] = ()
+
+        batch, dtype = self._batch, self.single_observation_space.dtype
+        shape = (self.num_envs, *batch.spaces.observation.shape)
+        self._observations = self._reader(batch.shown.view(shape), dtype)
+        self._final = self._reader(batch.final.view(shape), dtype)
+        self._results = [self._reader(t) for t in (batch.reward, batch.terminated, batch.truncated)]
+        self._mask, self._refused = self._reader(batch.allowed), self._reader(batch.refused)
+        self._everywhere = self._reader(torch.ones_like(batch.due))
+
+    def reset(
+        self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Game `i` plays its episode `k` with the seed `seed + i + k * num_envs`."""
+        batch = self._batch
+        seeds = self._seeds(self._first_seed if seed is None and not self._started else seed)
+        chosen = torch.ones_like(batch.due)
+        if self._started and options and "reset_mask" in options:
+            chosen.copy_(torch.as_tensor(self._row("reset_mask", options["reset_mask"])))
+        waiting = batch.due & ~chosen
+        batch.seeds.copy_(torch.where(chosen, seeds, batch.seeds))
+        batch.due.copy_(chosen)
+        batch.start_due()
+        batch.due.copy_(waiting)
+        self._started = True
+        if batch.view.has_info:
+            self._own_keys = tuple(batch.view(batch.states()[0]).info())
+        return self._observations(), self._info()
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if not self._started:
+            raise error.ResetNeeded("call reset() before step()")
+        batch, row = self._batch, self._row("actions", actions)
+        # On a GPU this check would wait for the device, so there the kernel reports it later.
+        if isinstance(row, np.ndarray) and not 0 <= row.min() <= row.max() < batch.spaces.actions:
+            raise RaydqnError(f"an action is not in {self.single_action_space}")
+        batch.actions.copy_(torch.as_tensor(row))
+        batch.play()
+        reward, terminated, truncated = (read() for read in self._results)
+        info = self._info()
+        if batch.same_step:
+            info["final_obs"], info["_final_obs"] = self._final(), terminated | truncated
+        return self._observations(), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        if self.render_mode:
+            return tuple(self._batch.view(state).render() for state in self._batch.states())
+        return None
+
+    def _seeds(self, seed: Any) -> Tensor:
+        if np.ndim(seed) == 0:
+            super().reset(seed=None if seed is None else int(seed))
+            first = (
+                self.np_random.integers(len(ALL_SEEDS)) if seed is None else seed % len(ALL_SEEDS)
+            )
+            seed = first + np.arange(self.num_envs)
+        return torch.as_tensor(self._row("seed", seed), device=self._batch.device).long()
+
+    def _row(self, name: str, given: Any) -> np.ndarray | Tensor:
+        """An integer for each game: a tensor if it is on a GPU, or else an array."""
+        if hasattr(given, "__cuda_array_interface__"):
+            row: Any = torch.as_tensor(given)
+            whole = not row.is_floating_point()
+        else:
+            row = np.asarray(given).copy()
+            whole = row.dtype.kind in "biu"
+        if row.shape != (self.num_envs,) or not whole:
+            raise RaydqnError(
+                f"{name} must be integers of shape ({self.num_envs},), "
+                f"not {row.dtype} of shape {tuple(row.shape)}"
+            )
+        return row
+
+    def _reader(self, tensor: Tensor, dtype: Any = None) -> Callable[[], Any]:
+        """A function that gives the tensor's present contents as the chosen kind of array."""
+        if self.arrays == "numpy" and tensor.is_cuda:
+            return lambda: np.asarray(tensor.cpu().numpy(), dtype)
+        if self.arrays == "numpy":
+            return partial(np.array, tensor.numpy(), dtype)
+        view = importlib.import_module("cupy").asarray(tensor) if self.arrays == "cupy" else tensor
+        return lambda: view
+
+    def _info(self) -> dict[str, Any]:
+        info = {"action_mask": self._mask(), "illegal_action": self._refused()}
+        info["_action_mask"] = info["_illegal_action"] = self._everywhere()
+        if not self._own_keys:
+            return info
+        states = self._batch.games._words.clone()
+        return LazyInfo(info, self._own_keys, partial(self._own_info, states))
+
+    def _own_info(self, states: Tensor) -> dict[str, Any]:
+        info: dict[str, Any] = {}
+        for lane, state in enumerate(states.cpu().numpy()):
+            self._add_info(info, self._batch.view(state).info(), lane)
+        return info
+
+
+class LazyInfo(dict[str, Any]):
+    """An environment's own `info` runs Python for each game, so it waits until a key is read."""
+
+    def __init__(
+        self, ready: dict[str, Any], keys: Sequence[str], compute: Callable[[], dict[str, Any]]
+    ) -> None:
+        super().__init__(ready)
+        self._keys, self._compute = {*keys, *(f"_{key}" for key in keys)}, compute
+
+    def __missing__(self, key: str) -> Any:
+        if key not in self._keys:
+            raise KeyError(key)
+        self._keys = set()
+        self.update(self._compute())
+        return self[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys or super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __reduce__(self) -> Any:
+        """A copy is a plain dictionary with everything in it."""
+        return dict, ({**(self._compute() if self._keys else {}), **self},)
+
+
+def make(env: str | type, num_envs: int = 1, seed: int | None = None, **rest: Any) -> VectorEnv:
+    """A `VectorEnv` of a built-in, `file.py:Name`, `module:Name` or an `Environment` class."""
+    return VectorEnv(env, num_envs, seed, **rest)

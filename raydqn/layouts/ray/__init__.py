@@ -1,0 +1,1 @@
+"""The layout in which each role is a Ray actor."""

@@ -1,0 +1,176 @@
+"""The learner on Ray. It never waits for its own burst: a second thread does, and then sends."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import cycle
+from typing import Any
+
+import ray
+import torch
+from ray.exceptions import GetTimeoutError
+
+from raydqn.actors.replay.shards import Merger
+from raydqn.actors.transport.frames import BadFrame, Frame
+from raydqn.actors.transport.parcels import Outbox, Parcel, gpu_of, open_parcel
+from raydqn.actors.transport.sharing import Board
+from raydqn.kernels.compiler import check_faults
+from raydqn.kernels.device import mark
+from raydqn.layouts.base import Report, Start, Tensors
+from raydqn.layouts.ray.blueprint import Blueprint
+from raydqn.layouts.ray.replay import PEER_LOST, Broadcast, Shard
+from raydqn.layouts.ray.team import Meeting, Team
+from raydqn.layouts.seats import Seat
+from raydqn.layouts.threads import learner_threads
+from raydqn.layouts.trainer import Trainer
+
+_WAIT_SECONDS = 0.1  # the longest that a learner looks away from its clock
+_LENT_BURSTS = 1024  # by then, no actor holds those weights any more
+News = Future[Broadcast | None]
+
+
+class _Feed:
+    """One learner's requests to one shard, oldest first. Each keeps a slot in the shard."""
+
+    def __init__(
+        self,
+        shard: Shard,
+        device: torch.device,
+        term: int,
+        sender: ThreadPoolExecutor,
+        slots: range,
+        news: News,
+    ) -> None:
+        self.shard = shard
+        self.part: tuple[Frame, int] | None = None  # the oldest reply, with the shard's size
+        self._outbox = Outbox(device, shard.gpu, len(slots))
+        self._term, self._gpu = term, gpu_of(device)
+        self._sender = sender
+        self._requests = deque((slot, self._send(None, news, slot)) for slot in slots)
+
+    def poll(self) -> bool:
+        if self.part is None:
+            try:
+                parcel, size = ray.get(self._requests[0][1].result(), timeout=_WAIT_SECONDS)
+                self.part = open_parcel(parcel), size
+            except GetTimeoutError:
+                pass
+            except (*PEER_LOST, BadFrame):  # ask again, in case only the message was lost
+                time.sleep(_WAIT_SECONDS)
+                self.renew(None, None)
+        return self.part is not None
+
+    def stage(self, feedback: Frame | None) -> Parcel | None:
+        return self._outbox.stage(feedback) if feedback else None
+
+    def renew(self, feedback: Parcel | None, news: News | None) -> None:
+        slot, self.part = self._requests.popleft()[0], None
+        self._requests.append((slot, self._send(feedback, news, slot)))
+
+    def _send(self, feedback: Parcel | None, news: News | None, slot: int) -> Future[Any]:
+        exchange = self.shard.actor.exchange.remote
+        return self._sender.submit(
+            lambda: exchange(feedback, news and news.result(), self._term, slot, self._gpu)
+        )
+
+
+class LearnerActor:
+    def start(
+        self,
+        blueprint: Blueprint,
+        seat: Seat,
+        start: Start,
+        term: int,
+        meeting: Meeting,
+        one_gpu: bool,  # whether every role is on the same one
+    ) -> None:
+        algorithm, config = blueprint.algorithm(seat), blueprint.config
+        torch.set_num_threads(learner_threads(config, config.actors * algorithm.has_actors))
+        team = Team(meeting, seat.index) if config.cluster.has_team else None
+        self.trainer = trainer = Trainer(algorithm, start, team)
+        self._alone = not algorithm.has_actors
+        self._rank, self._term = seat.index, term
+        self._feeds: list[_Feed] = []
+        self._merger = None
+        if (shards := config.cluster.shards) > 1:
+            assert trainer.learner.batch is not None
+            self._merger = Merger(trainer.learner.batch, shards, algorithm.learning(config).burst)
+        self._sender = ThreadPoolExecutor(1)
+        self._idle_since = 0.0
+        self._stored: deque[bytes] = deque()
+        # A copy is in the store before its request is made, so one for each request is enough.
+        values, prefetch = trainer.learner.weights.values, config.replay.prefetch
+        self._copies = cycle(torch.empty((prefetch, *values.shape), pin_memory=values.is_cuda))
+        self._board = Board(values) if one_gpu else None
+
+    def train(self, elapsed: float, seconds: float, shards: Sequence[Shard] | None) -> Report:
+        """`shards` is given at first, and again whenever one of them is new."""
+        trainer = self.trainer
+        if shards:
+            known, prefetch = {f.shard: f for f in self._feeds}, trainer.config.replay.prefetch
+            slots = range(self._rank * prefetch, (self._rank + 1) * prefetch)
+            copy = torch.empty_like(trainer.learner.weights.values, device="cpu")
+            news = self._announce(copy, time.perf_counter())
+            self._feeds = [
+                known.get(shard)
+                or _Feed(shard, trainer.device, self._term, self._sender, slots, news)
+                for shard in shards
+            ]
+        return trainer.run(elapsed, seconds, self._advance)
+
+    def _advance(self) -> None:
+        trainer, feeds, merger = self.trainer, self._feeds, self._merger
+        if self._alone:
+            trainer.learn(None)
+            return
+        if not feeds:  # it was replaced at the same time as a shard
+            time.sleep(_WAIT_SECONDS)
+            return
+        if not trainer.everyone(all(feed.poll() for feed in feeds)):
+            return
+        check_faults()
+        began = time.perf_counter()
+        frames, sizes = zip(*(feed.part for feed in feeds), strict=True)
+        feedback = trainer.learn(merger.merge(frames, sizes) if merger else frames[0])
+        parts = merger.split(feedback) if merger and feedback else [feedback]
+        parcels = [feed.stage(part) for feed, part in zip(feeds, parts, strict=True)]
+        news = self._announce(next(self._copies), began)
+        for feed, parcel in zip(feeds, parcels, strict=True):
+            feed.renew(parcel, news)
+
+    def _announce(self, copy: torch.Tensor, began: float) -> News:
+        """Post the weights, or put them in `copy` to be stored. The sender waits for the device."""
+        trainer, board = self.trainer, self._board
+        version, progress = trainer.learner.updates, trainer.progress
+        if board:
+            board.post(trainer.learner.weights.values, version)
+        else:
+            copy.copy_(trainer.learner.weights.values, non_blocking=True)
+        done = mark(trainer.device)
+
+        def announce() -> Broadcast | None:
+            done()
+            start, self._idle_since = max(began, self._idle_since), time.perf_counter()
+            busy = (self._idle_since - start) / trainer.config.cluster.learners
+            trainer.totals.update({"busy_learner": busy})
+            if self._rank:  # every learner has the same weights, so the first speaks for all
+                return None
+            weights = board.block if board else self._put(copy)
+            return Broadcast(version, progress, self._term, weights)
+
+        return self._sender.submit(announce)
+
+    def _put(self, weights: torch.Tensor) -> "ray.ObjectRef[Any]":
+        """Ray keeps a record for ever when a borrower is the last to let go, so let go after it."""
+        reference = ray.put(weights.numpy())
+        self._stored.append(reference.binary())
+        if len(self._stored) > _LENT_BURSTS:
+            ray.ObjectRef(self._stored.popleft())
+        return reference
+
+    def evaluate(self) -> dict[str, float]:
+        return self.trainer.evaluate()
+
+    def snapshot(self) -> Tensors:
+        return self.trainer.learner.state()

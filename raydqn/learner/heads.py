@@ -1,0 +1,41 @@
+"""Chooses an action from a network's scores. These functions run inside kernels."""
+
+import math
+from typing import Any
+
+from raydqn.kernels.batch import is_legal
+
+
+def best_action(scores: Any, masks: Any, row: int) -> int:
+    """The first legal action with the highest score, or -1 if none is legal."""
+    best, highest = -1, -math.inf
+    for action in range(len(scores[row])):
+        if is_legal(masks, row, action) and (best < 0 or scores[row, action] > highest):
+            best, highest = action, scores[row, action]
+    return best
+
+
+def random_action(actions: int, masks: Any, row: int, draw: float) -> int:
+    """A uniform legal action for a `draw` in [0, 1), or -1 if none is legal."""
+    if masks is None:
+        return int(draw * actions)
+    legal = 0
+    for byte in masks[row]:
+        legal += byte.bit_count()
+    to_skip = int(draw * legal)
+    for action in range(actions):
+        if is_legal(masks, row, action):
+            if to_skip == 0:
+                return action
+            to_skip -= 1
+    return -1
+
+
+def log_partition(logits: Any, masks: Any, row: int) -> float:
+    """What to subtract from a legal action's logit to get its log-probability."""
+    highest = logits[row, max(best_action(logits, masks, row), 0)]
+    total = 0.0
+    for action in range(len(logits[row])):
+        if is_legal(masks, row, action):
+            total += math.exp(logits[row, action] - highest)
+    return float(highest + math.log(total))

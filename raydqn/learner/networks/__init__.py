@@ -1,0 +1,1 @@
+"""The networks, and the step from stored observations to their inputs."""

@@ -1,0 +1,68 @@
+"""The default network for images."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from raydqn.base.errors import RaydqnError
+from raydqn.kernels.spaces import Observation, Values
+from raydqn.learner.config import NetworkConfig
+from raydqn.learner.networks.mlp import MLP
+
+_LEAST_SIDE = 5
+_CHANNELS = (16, 32, 32)
+_LAST_SIDE = 8  # layers halve the image for as long as it is larger than this
+
+
+def is_image(observation: Observation) -> bool:
+    """(height, width, channels), (channels, height, width), or bytes in (height, width)."""
+    if not isinstance(observation, Values):
+        return False
+    shape = observation.shape
+    planes = len(shape) == 3 or (len(shape) == 2 and observation.dtype == "uint8")
+    return planes and min(_channels_first(shape)[1:]) >= _LEAST_SIDE
+
+
+class ConvNet(nn.Module):
+    """Convolutions that shrink an image to about 8 x 8, and then the configured MLP."""
+
+    def __init__(self, observation: Observation, outputs: int, config: NetworkConfig) -> None:
+        super().__init__()
+        if not (isinstance(observation, Values) and is_image(observation)):
+            raise RaydqnError("ConvNet needs Values with the shape of an image, 5 x 5 or larger")
+        self.shape = observation.shape
+        channels, *sides = planes = _channels_first(self.shape)
+        self.channels_last = len(self.shape) == 3 and planes != self.shape
+        layers: list[nn.Module] = []
+        side = max(sides)
+        while len(layers) < 4 or side > _LAST_SIDE:
+            stride = 4 if side > 8 * _LAST_SIDE else 2 if side > _LAST_SIDE else 1
+            width = _CHANNELS[min(len(layers) // 2, len(_CHANNELS) - 1)]
+            reach = max(stride - 1, 1)
+            layers += [nn.Conv2d(channels, width, 2 * reach + 1, stride, reach), nn.ReLU()]
+            channels, side = width, -(-side // stride)
+        self.convolutions = nn.Sequential(*layers, nn.Flatten())
+        with torch.no_grad():
+            features = self.convolutions(torch.zeros(1, *planes)).shape[1]
+        self.head = MLP(replace(config, attention=False), features, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # From -1..1 to 0..1, so that a dark background looks like the padding and adds nothing.
+        images = (0.5 * x + 0.5).unflatten(1, self.shape)
+        if images.ndim == 3:
+            images = images[:, None]
+        elif self.channels_last:
+            images = images.permute(0, 3, 1, 2)
+        return self.head(self.convolutions(images))
+
+
+def _channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shorter end of a shape counts its channels."""
+    if len(shape) == 2:
+        return (1, *shape)
+    first, middle, last = shape
+    # A square is the image, even where it has more channels than cells on a side.
+    if first == middle != last or (middle != last and last < first):
+        return (last, first, middle)
+    return shape

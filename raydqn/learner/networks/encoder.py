@@ -1,0 +1,63 @@
+"""The step from stored observations to a network's inputs."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.spaces import Categories, Flags, Observation, Values
+
+
+class Encoder(nn.Module):
+    """Scales values, makes categories one-hot and unpacks flags."""
+
+    scale: Tensor
+    shift: Tensor
+    starts: Tensor
+    bits: Tensor
+
+    def __init__(self, observation: Observation) -> None:
+        super().__init__()
+        self.observation = observation
+        if isinstance(observation, Values):
+            low, high = torch.tensor((observation.low, observation.high)).expand(
+                2, observation.size
+            )
+            buffers = {"scale": 2 / (high - low), "shift": (low + high) / (low - high)}
+        elif isinstance(observation, Categories):
+            buffers = {"starts": torch.tensor((0, *observation.counts[:-1])).cumsum(0)}
+        else:
+            buffers = {"bits": (torch.arange(256)[:, None] >> torch.arange(8) & 1).float()}
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+
+    def forward(self, stored: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        if isinstance(self.observation, Flags):
+            return self._unpack(stored, dtype).flatten(1)[:, : self.observation.count]
+        return self.raw(stored, dtype)
+
+    def _unpack(self, stored: Tensor, dtype: torch.dtype) -> Tensor:
+        if not stored.is_cuda or torch.compiler.is_compiling():
+            return functional.embedding(stored.int(), self.bits.to(dtype))
+        # `embedding` would launch a thread block for each byte.
+        words = stored.new_empty((len(stored), 2 * stored.shape[1]), dtype=torch.int64)
+        _spread(words.numel(), stored, words)
+        return words.view(torch.bfloat16).to(dtype)
+
+    def raw(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """From observations as users see them, in which flags are not packed."""
+        if isinstance(self.observation, Values):
+            return torch.addcmul(self.shift, observations.flatten(1).float(), self.scale).to(dtype)
+        if isinstance(self.observation, Flags):
+            return observations.to(dtype)
+        shape = (observations.shape[0], self.observation.features)
+        empty = torch.zeros(shape, dtype=dtype, device=observations.device)
+        return empty.scatter_(1, observations.long() + self.starts, 1)
+
+
+@kernel
+def _spread(index: int, stored: Tensor, words: Tensor) -> None:
+    """Four flags become four bf16 in one word, where 0x3F80 is 1.0."""
+    row, word = divmod(index, len(words[0]))
+    flags = stored[row, word >> 1] >> 4 * (word & 1) & 15
+    words[row, word] = (flags * 0x200040008001 & 0x1000100010001) * 0x3F80

@@ -1,0 +1,92 @@
+"""Shows a run as it goes: a live panel in a terminal, and plain lines anywhere else."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from raydqn.base.formatting import amount
+from raydqn.config.schema import Config
+from raydqn.runs.folder import Run
+
+if TYPE_CHECKING:  # rich is slow to import, and only a terminal needs it
+    from rich.panel import Panel
+
+_LINE_SECONDS = 2.0
+_BARS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 40
+
+
+@contextmanager
+def dashboard(run: Run, config: Config, quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+    if quiet:
+        yield lambda _: None
+        return
+    name = config.env.rpartition(":")[2]
+    title = f"{name}: {config.algo} on {config.device}, {config.layout} layout"
+    view = _View(title, run)
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        starting = Text(f"{title}: starting")
+        with Live(starting, console=Console(stderr=True), auto_refresh=False) as live:
+            yield lambda record: live.update(view.panel(record), refresh=True)
+    else:
+        print(f"{title}, in {run.location}", file=sys.stderr, flush=True)
+        yield view.print_line
+
+
+class _View:
+    def __init__(self, title: str, run: Run) -> None:
+        self.title = title
+        self.run = run
+        self.latest: dict[str, Any] = {}  # not every record has episodes or an evaluation
+        self.returns: list[float] = []
+        self.printed_at = -_LINE_SECONDS
+
+    def _figures(self, record: dict[str, Any]) -> dict[str, str]:
+        self.latest |= record
+        latest = self.latest
+        if "return_mean" in record:
+            self.returns.append(record["return_mean"])
+        returns = {"return": "return_mean", "greedy return": "eval_return_mean"}
+        return {
+            "time": f"{latest['train_seconds']:.1f} s",
+            "steps": amount(latest["env_steps"]),
+            "steps/s": amount(latest["steps_per_s"]),
+            **{label: f"{latest[k]:.5g}" if k in latest else "-" for label, k in returns.items()},
+            "replay ratio": f"{latest['replay_ratio']:.2f}",
+            "policy lag": f"{latest['policy_lag']:.0f}",
+        }
+
+    def print_line(self, record: dict[str, Any]) -> None:
+        figures = ", ".join(f"{label} {text}" for label, text in self._figures(record).items())
+        if record["progress"] >= 1 or record["train_seconds"] >= self.printed_at + _LINE_SECONDS:
+            self.printed_at = record["train_seconds"]
+            print(f"{record['progress']:4.0%}  {figures}", file=sys.stderr, flush=True)
+
+    def panel(self, record: dict[str, Any]) -> "Panel":
+        from rich.panel import Panel
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table.grid(padding=(0, 2))
+        table.add_column(style="dim")
+        table.add_column(justify="right", style="bold", min_width=10)
+        table.add_column(style="cyan", min_width=_CURVE_WIDTH)
+        table.add_row(
+            "progress",
+            f"{record['progress']:.0%}",
+            ProgressBar(1, record["progress"], _CURVE_WIDTH),
+        )
+        for label, text in self._figures(record).items():
+            table.add_row(label, text, self._curve() if label == "return" else "")
+        return Panel.fit(table, title=Text(self.title), subtitle=Text(self.run.location))
+
+    def _curve(self) -> str:
+        shown = self.returns[:: -(-len(self.returns) // _CURVE_WIDTH) or 1]
+        low, span = min(shown, default=0), max(shown, default=0) - min(shown, default=0)
+        return "".join(_BARS[round((value - low) / (span or 1) * 7)] for value in shown)

@@ -1,0 +1,130 @@
+"""A run's folder: its config, metrics, summary and checkpoints."""
+
+import json
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from raydqn.base.errors import RaydqnError
+from raydqn.base.files import atomic, locked
+from raydqn.base.storage import Mirror, is_uri
+from raydqn.config.migrations import stored_config, stored_form
+from raydqn.config.schema import Config
+from raydqn.config.settings import read_toml
+from raydqn.layouts.ray.start import job_folder
+
+_DRAFTS = (".*.draft", "checkpoints/.*.draft", "checkpoints/.tmp*")  # left by a killed driver
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    mirror: Mirror | None = None  # if the run lives at a URI, and `path` is a working copy
+
+    @staticmethod
+    def create(out: Path | str | None, config: Config) -> "Run":
+        """A new folder. One that holds anything is refused."""
+        try:
+            run = Run(_fresh_folder(config)) if out is None else Run._at(out)
+            path = run.path
+            taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
+            if taken or (run.mirror and run.mirror.holds_anything()):
+                raise RaydqnError(f"{out} already exists; choose another --out, or resume it")
+            (path / "checkpoints").mkdir(parents=True)
+        except OSError as error:
+            raise RaydqnError(f"cannot create {error.filename}: {error.strerror}") from error
+        run.write_config(config)
+        run.publish()  # claims the URI, and finds out now if it cannot be written
+        return run
+
+    @staticmethod
+    def open(path: Path | str) -> "Run":
+        run = Run._at(path)
+        if run.mirror and run.mirror.download("config.toml").exists():
+            run.mirror.download()
+        if not (run.path / "config.toml").is_file():
+            raise RaydqnError(f"{path} is not a run folder: it has no config.toml")
+        return run
+
+    @staticmethod
+    def _at(place: Path | str) -> "Run":
+        mirror = Mirror(str(place)) if is_uri(place) else None
+        return Run(mirror.path if mirror else Path(place).expanduser(), mirror)
+
+    @property
+    def location(self) -> str:
+        """What to call the run in a command."""
+        return self.mirror.uri if self.mirror else str(self.path)
+
+    @property
+    def config(self) -> Config:
+        return stored_config(read_toml(self.path / "config.toml"))
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return dict(json.loads((self.path / "summary.json").read_text(encoding="utf-8")))
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        path = self.path / "metrics.jsonl"
+        text = path.read_text(encoding="utf-8") if path.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]  # a crash can cut the last
+
+    def checkpoint(self, name: str) -> Path:
+        """The path of "latest", "best" or "replay"."""
+        return self.path / "checkpoints" / f"{name}.safetensors"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with locked(self.path):
+            (self.path / "checkpoints").mkdir(exist_ok=True)  # storage keeps no empty folders
+            for pattern in _DRAFTS:
+                for draft in self.path.glob(pattern):
+                    draft.unlink()
+            yield
+
+    def publish(self, wait: bool = True) -> None:
+        """Bring the run's URI up to date, if it has one."""
+        if self.mirror:
+            (self.mirror.upload if wait else self.mirror.upload_soon)()
+
+    def write_config(self, config: Config) -> None:
+        self._write("config.toml", tomli_w.dumps(stored_form(config)))
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self._write("summary.json", json.dumps(summary, indent=2) + "\n")
+
+    def append_metrics(self, record: dict[str, Any]) -> None:
+        finite = {k: v for k, v in record.items() if not isinstance(v, float) or math.isfinite(v)}
+        try:
+            with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
+                file.write(json.dumps(finite) + "\n")
+        except OSError as error:
+            raise RaydqnError(f"cannot write {self.path / 'metrics.jsonl'}: {error}") from error
+
+    def rewind_metrics(self, seconds: float) -> None:
+        """Forget what was logged after the checkpoint from which a run goes on."""
+        kept = (record for record in self.metrics if record["train_seconds"] <= seconds)
+        self._write("metrics.jsonl", "".join(json.dumps(record) + "\n" for record in kept))
+
+    def _write(self, name: str, text: str) -> None:
+        with atomic(self.path / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+
+def _fresh_folder(config: Config) -> Path:
+    name = "".join(c if c.isalnum() else "-" for c in config.env.rpartition(":")[2].lower())
+    parent = Path.home() / "raydqn-runs" if job_folder() else Path("runs")
+    path = parent / f"{name}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
+    try:
+        path.mkdir(parents=True)
+    except FileExistsError:
+        return Path(tempfile.mkdtemp(prefix=f"{path.name}-", dir=path.parent))
+    return path

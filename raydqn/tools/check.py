@@ -1,0 +1,140 @@
+"""Finds an environment's mistakes before training does, on a machine with or without a GPU."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from raydqn.algorithms.afterstate.audit import audit_recall, search_once
+from raydqn.base.errors import RaydqnError
+from raydqn.envs import plain_play
+from raydqn.envs.audit import Audit, describe
+from raydqn.envs.lookup import checked_spaces, is_gym, make_batch
+from raydqn.envs.random_play import play_randomly
+from raydqn.kernels import envs
+from raydqn.kernels.batch import Batch, summarize
+from raydqn.kernels.compiler import cuda
+from raydqn.kernels.compiler.launch import recorded_cuda_sources
+from raydqn.kernels.searchable import Searchable
+from raydqn.kernels.spaces import Spaces, Values
+
+Finding = tuple[Literal["ok", "warning"], str]
+_LANES, _GYM_LANES = 128, 2
+_FAR = 20  # an input of this size, after scaling, is hard on a network
+
+
+def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[Finding]:
+    """What each test finds. The first mistake is raised as a `RaydqnError`."""
+    with recorded_cuda_sources() as sources:
+        spaces = checked_spaces(name, options)
+    yield "ok", _summary(spaces)
+    if is_gym(name):
+        yield from _check_gym(name, options)
+        return
+    yield _compile_for_gpu(sources)
+
+    env = envs.create(name, options)
+    audit = Audit(env, _LANES)
+    for _ in range(steps):
+        audit.step()
+    yield "ok", f"{steps * _LANES:,} random steps: no fault, NaN, overflow or empty mask"
+    if audit.difference:
+        yield "warning", f"plain Python and the compiled form disagree: {audit.difference}"
+    else:
+        yield "ok", f"plain Python gives the same on the {steps:,} steps that it replayed"
+    yield _check_repeats(name, options)
+    if isinstance(env, Searchable):
+        doubt = audit_recall(env)
+        search_once(env)
+        yield (
+            ("warning", doubt) if doubt else ("ok", "a search compiles, and recalls each position")
+        )
+
+    game = audit.batch.view(audit.batch.states()[0])
+    try:
+        text, info = game.render(), game.info()
+    except Exception as error:
+        raise RaydqnError(describe(error)) from error
+    if not (isinstance(text, str) and isinstance(info, dict)):
+        raise RaydqnError("render must return a string, and info a dictionary")
+    yield _episodes(audit.batch)
+    if not audit.rewarded:
+        yield "warning", "random play never met a reward, so learning may find nothing to follow"
+    yield from _check_range(spaces, audit.low, audit.high)
+
+
+def _summary(spaces: Spaces) -> str:
+    observation, masked = spaces.observation, ", masked" if spaces.masked else ""
+    shape = " x ".join(map(str, observation.shape))
+    return f"{shape} {type(observation).__name__}, {spaces.actions} actions{masked}"
+
+
+def _compile_for_gpu(sources: set[str]) -> Finding:
+    if importlib.util.find_spec("cupy") is None:
+        return "ok", "compiles: the code is within the subset that both CPU and GPU take"
+    try:
+        for source in sources:
+            cuda.compile_for("sm_90", source)
+    except (RuntimeError, ImportError) as error:
+        return "warning", f"NVRTC did not build it; see raydqn doctor: {str(error)[:300]}"
+    return "ok", "compiles for the CPU, and with NVRTC for a GPU (sm_90)"
+
+
+def _check_repeats(name: str, options: Mapping[str, Any]) -> Finding:
+    """Each actor builds the environment in a process of its own, and all must get the same one."""
+    other = subprocess.run(
+        [sys.executable, "-m", plain_play.__name__, json.dumps([name, options], default=str)],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "random"},
+        capture_output=True,
+        text=True,
+    )
+    if other.returncode:
+        raise RaydqnError(f"in another process: {other.stderr.strip().splitlines()[-1:]}")
+    if other.stdout.split()[-1] != str(plain_play.fingerprint(name, options)):
+        raise RaydqnError(
+            "the same seeds and actions play other games in another process; draw with "
+            "self.random(), and give a fixed seed to any generator in __init__ or at the top level"
+        )
+    return "ok", "the same seeds play the same games in another process"
+
+
+def _check_gym(name: str, options: Mapping[str, Any]) -> Iterator[Finding]:
+    batches = [make_batch(name, options, _GYM_LANES, "cpu") for _ in range(2)]
+    first, second = (play_randomly(batch) for batch in batches)
+    yield "ok", f"{first.rewards.size:,} random steps: no NaN or empty mask"
+    sums = [zlib.crc32(np.hstack([*map(np.ravel, vars(s).values())]).data) for s in (first, second)]
+    if sums[0] != sums[1]:
+        raise RaydqnError("the same seeds and actions play other games; draw from self.np_random")
+    yield "ok", "the same seeds play the same games"
+    yield _episodes(batches[0])
+    yield from _check_range(batches[0].spaces, first.low.min(0), first.high.max(0))
+
+
+def _episodes(batch: Batch) -> Finding:
+    if not (figures := summarize(batch.take_totals())):
+        return "warning", "no episode ended in that time, so their later steps are untested"
+    return "ok", (
+        f"random play returns {figures['return_mean']:.4g} ± {figures['return_ci95']:.2g} "
+        f"in {figures['length_mean']:.4g} steps"
+    )
+
+
+def _check_range(spaces: Spaces, low: np.ndarray, high: np.ndarray) -> Iterator[Finding]:
+    if not (isinstance(space := spaces.observation, Values) and space.has_range):
+        return
+    bottom, top = np.array(space.low), np.array(space.high)
+    reach = np.abs((2 * np.array([low, high], float) - bottom - top) / (top - bottom)).max(0)
+    if reach[index := reach.argmax()] > _FAR:
+        yield (
+            "warning",
+            (
+                f"observation[{index}] went from {low[index]:.4g} to {high[index]:.4g}, far "
+                "outside its range; widen the range, or leave it out to have it measured"
+            ),
+        )

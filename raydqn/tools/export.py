@@ -1,0 +1,108 @@
+"""Writes a policy as one ONNX file, with the scaling of its observations and its mask inside."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raydqn.base.errors import RaydqnError
+from raydqn.base.extras import require
+from raydqn.base.files import atomic
+from raydqn.envs.parts import join
+from raydqn.kernels.spaces import Categories, Flags, Part, Spaces
+from raydqn.learner.policy import Policy
+from raydqn.runs.evaluation import open_policy
+
+OPSET = 18
+_TRACED_ROWS, _TESTED_ROWS = 3, 64
+
+
+class _Graph(nn.Module):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        spaces = self.policy.spaces
+        mask = inputs[-1] if spaces.mask_bytes else None
+        observations = join(spaces, inputs[: len(spaces.parts)]) if spaces.parts else inputs[0]
+        scores = self.policy.legal_scores(observations, mask)
+        return scores.argmax(1) + spaces.first_action, scores
+
+
+def export(policy: str | Path, path: Path) -> dict[str, str]:
+    """Write the file, once onnxruntime has agreed with the policy. Returns each input's type."""
+    require("onnx", "raydqn export")
+    loaded, config = open_policy(policy)
+    if loaded.searches:
+        raise RaydqnError(f"{policy} simulates moves to choose one, which ONNX cannot express")
+    graph, inputs = _Graph(loaded).eval(), example_inputs(loaded.spaces, _TRACED_ROWS)
+    rows = {0: torch.export.Dim("batch")}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it reports what torchvision lacks
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                graph,
+                (list(map(torch.from_numpy, inputs.values())),),
+                input_names=list(inputs),
+                output_names=["action", "scores"],
+                dynamic_shapes=([rows] * len(inputs),),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        name = config.network.module or "the network"
+        raise RaydqnError(f"{name} cannot be expressed in ONNX: {cause}") from error
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths in them
+    serialized = model.SerializeToString()
+    _verify(serialized, graph)
+    with atomic(path) as draft:
+        draft.write_bytes(serialized)
+    return {
+        name: f"{a.dtype}{['batch', *a.shape[1:]]}".replace("'", "") for name, a in inputs.items()
+    }
+
+
+def example_inputs(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
+    """Random but valid inputs, by name: float32 numbers and flags, int64 codes and a bool mask."""
+    generator, observation = np.random.default_rng(0), spaces.observation
+    counts = observation.counts if isinstance(observation, Categories) else ()
+    inputs: dict[str, Any] = {}
+    for part in spaces.parts or [Part((), observation.shape, (0,) * len(counts), counts)]:
+        size = (rows, part.size)
+        if part.counts:
+            array = generator.integers(part.counts, size=size) + part.starts
+        elif isinstance(observation, Flags):
+            array = generator.integers(2, size=size).astype(np.float32)
+        else:
+            whole = part.size == observation.size and not isinstance(observation, Categories)
+            low, high = (observation.low, observation.high) if whole else (0, 1)  # type: ignore[union-attr]
+            array = generator.uniform(low, high, size).astype(np.float32)
+        inputs[part.name] = array.reshape(rows, *part.shape)
+    if spaces.mask_bytes:
+        inputs["mask"] = generator.random((rows, spaces.actions)) < 0.8
+    return inputs
+
+
+def _verify(serialized: bytes, graph: _Graph) -> None:
+    import onnxruntime
+
+    inputs = example_inputs(graph.policy.spaces, _TESTED_ROWS)
+    session = onnxruntime.InferenceSession(serialized, providers=["CPUExecutionProvider"])
+    scores = session.run(["scores"], inputs)[0]
+    wanted = graph(list(map(torch.from_numpy, inputs.values())))[1].numpy()
+    size = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    if not np.allclose(scores, wanted, rtol=1e-3, atol=1e-4 * size):
+        raise RaydqnError(
+            "the ONNX graph scores differently from the policy; the network probably does "
+            "some of its work outside torch"
+        )

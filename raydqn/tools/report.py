@@ -1,0 +1,189 @@
+"""One HTML page that compares runs. It has no script, and loads nothing."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from raydqn.base.errors import RaydqnError
+from raydqn.base.formatting import amount
+from raydqn.config.migrations import migrated
+from raydqn.config.settings import Settings, read_toml
+from raydqn.runs.folder import Run
+from raydqn.tools.charts import Curve, chart, colour
+
+MAX_RUNS = 4096
+_MAIN = {
+    "eval_return_mean": "Greedy return",
+    "return_mean": "Return in training",
+    "steps_per_s": "Steps a second",
+    "length_mean": "Episode length in training",
+}
+_AXES = {"env_steps": "environment steps", "train_seconds": "seconds of training"}
+_UNCHARTED = {*_AXES, "progress", "learner_samples", "updates", "episodes", "eval_episodes"}
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; margin: 2em auto; max-width: 1100px;
+  padding: 0 1em }
+h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 1.8em }
+.scroll { overflow-x: auto } table { border-collapse: collapse }
+th, td { padding: .3em 1.2em .3em 0; text-align: left; border-bottom: 1px solid #e2e5ea;
+  vertical-align: top; overflow-wrap: break-word; max-width: 28em }
+i { display: inline-block; width: .8em; height: .8em; border-radius: 2px; margin-right: .45em }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr));
+  gap: 1.2em 2em; margin: 1.2em 0 }
+figure { margin: 0 } figcaption { font-weight: 600 } label { margin-right: 1em }
+svg { width: 100%; font-size: 12px } svg text { fill: #5b6472 } p { color: #5b6472 }
+summary { cursor: pointer }
+#env_steps:checked ~ * .train_seconds, #train_seconds:checked ~ * .env_steps,
+#late:checked ~ * .whole, #late:not(:checked) ~ * .late { display: none }
+"""
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a run folder says. Its settings stay plain data, so any release's runs can be read."""
+
+    path: Path
+    settings: Settings
+    metrics: list[dict[str, Any]]
+    summary: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs whose settings differ only in the seed."""
+
+    runs: list[Record]
+    colour: str
+
+    @property
+    def title(self) -> str:
+        more = f" and {len(self.runs) - 1} more" if len(self.runs) > 1 else ""
+        return f'<i style="background:{self.colour}"></i>{escape(self.runs[0].path.name)}{more}'
+
+
+def report(paths: Sequence[str | Path]) -> str:
+    """The page for these run folders, or folders of run folders."""
+    groups = group([_read(folder) for folder in _run_folders(paths)])
+    names = {name for g in groups for run in g.runs for row in run.metrics for name in row}
+    others = sorted(name for name in names - _UNCHARTED - set(_MAIN) if not name.endswith("_ci95"))
+    switch = "".join(
+        f'<input type="radio" name="axis" id="{axis}"{" checked" * (axis == "env_steps")}>'
+        f'<label for="{axis}"> by {label}</label>'
+        for axis, label in _AXES.items()
+    )
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>raydqn report</title><style>{_STYLE}</style>
+<h1>raydqn report</h1>
+{_results(groups)}
+<h2>Curves</h2>
+<p>Runs that differ only in their seed share a line, which is their mean. Its band goes from the
+lowest to the highest of them.</p>
+{switch}
+<input type="checkbox" id="late"><label for="late"> leave out the first quarter</label>
+{_charts(groups, [name for name in _MAIN if name in names])}
+<details><summary>All other metrics</summary>{_charts(groups, others)}</details>
+<h2>Differences in config</h2>
+{_differences(groups)}
+</html>
+"""
+
+
+def group(runs: Iterable[Record]) -> list[Group]:
+    alike: dict[str, list[Record]] = {}
+    for run in runs:
+        key = repr(sorted(item for item in run.settings.items() if item[0] != "seed"))
+        alike.setdefault(key, []).append(run)
+    return [Group(members, colour(index)) for index, members in enumerate(alike.values())]
+
+
+def _run_folders(paths: Sequence[str | Path]) -> list[Path]:
+    folders = []
+    for path in paths:
+        local = Path(path).expanduser()
+        inside = [] if (local / "config.toml").exists() else sorted(local.glob("*/config.toml"))
+        folders += [config.parent for config in inside] or [Run.open(path).path]
+    unique = list(dict.fromkeys(folder.resolve() for folder in folders))
+    if len(unique) > MAX_RUNS:
+        raise RaydqnError(f"a report takes at most {MAX_RUNS} runs, not {len(unique)}")
+    return unique
+
+
+def _read(folder: Path) -> Record:
+    run = Run(folder)
+    try:
+        summary = run.summary if (folder / "summary.json").exists() else {}
+        metrics = [dict(row) for row in run.metrics]
+    except (OSError, ValueError, TypeError) as error:
+        raise RaydqnError(f"the metrics or the summary in {folder} are damaged: {error}") from error
+    return Record(folder, migrated(read_toml(folder / "config.toml")), metrics, summary)
+
+
+def _results(groups: list[Group]) -> str:
+    rows = []
+    for item in groups:
+        summaries = [run.summary for run in item.runs]
+        settings = item.runs[0].settings
+        best = [s["best"]["return_mean"] for s in summaries if s.get("best")]
+        spread = f" ({min(best):.5g} to {max(best):.5g})" if len(best) > 1 else ""
+        texts = (
+            f"{str(settings.get('env')).rpartition(':')[2]}, {settings.get('algo')}",
+            ", ".join(str(run.settings.get("seed")) for run in item.runs),
+            f"{mean(best):.5g}{spread}" if best else "-",
+            *(
+                amount(mean(summary.get(name, 0) for summary in summaries))
+                for name in ("env_steps", "train_seconds", "steps_per_s")
+            ),
+            ", ".join(sorted({str(summary.get("status", "starting")) for summary in summaries})),
+        )
+        rows.append([item.title, *map(escape, texts)])
+    head = ("runs", "task", "seeds", "best greedy return", "steps", "seconds", "steps/s", "status")
+    return _table(head, rows)
+
+
+def _differences(groups: list[Group]) -> str:
+    settings = [item.runs[0].settings for item in groups]
+    keys = dict.fromkeys(key for one in settings for key in one if key != "seed")
+    keys = {key: None for key in keys if len({repr(one.get(key)) for one in settings}) > 1}
+    if not keys:
+        return "<p>None, apart from the seeds.</p>"
+    rows = [
+        [item.title, *(escape(str(one.get(key, "-"))) for key in keys)]
+        for item, one in zip(groups, settings, strict=True)
+    ]
+    table = [["", *map(escape, keys)], *rows]
+    if len(keys) > len(groups):  # the longer side goes down the page
+        table = [list(column) for column in zip(*table, strict=True)]
+    return _table(table[0], table[1:])
+
+
+def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    """Cells are HTML."""
+    lines = ["<tr>" + "".join(f"<th>{cell}</th>" for cell in head)]
+    lines += ["<tr>" + "".join(f"<td>{cell}</td>" for cell in row) for row in rows]
+    return '<div class="scroll"><table>' + "\n".join(lines) + "</table></div>"
+
+
+def _charts(groups: list[Group], names: list[str]) -> str:
+    figures = []
+    for name in names:
+        drawings = ""
+        for axis, label in _AXES.items():
+            curves = [_curve(item, axis, name) for item in groups]
+            for part, skipped in (("whole", 0), ("late", 0.25)):
+                drawings += f'<div class="{axis} {part}">{chart(curves, label, skipped)}</div>'
+        caption = escape(_MAIN.get(name, name))
+        figures.append(f"<figure><figcaption>{caption}</figcaption>{drawings}</figure>")
+    return '<div class="charts">' + "\n".join(figures) + "</div>"
+
+
+def _curve(item: Group, axis: str, name: str) -> Curve:
+    def numbers(row: dict[str, Any]) -> bool:
+        return all(isinstance(row.get(key), int | float) for key in (axis, name))
+
+    series = [[(row[axis], row[name]) for row in run.metrics if numbers(row)] for run in item.runs]
+    return Curve.over(series, item.colour, item.runs[0].path.name)

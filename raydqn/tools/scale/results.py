@@ -1,0 +1,76 @@
+"""One row of figures for each finished run of an experiment."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, linear_regression
+from typing import Any
+
+from raydqn.base.files import atomic
+from raydqn.runs.folder import Run
+from raydqn.tools.scale.grid import Experiment, Point, label
+
+Row = dict[str, Any]
+ROLES = ("rollout", "replay", "learner")
+_SATURATED = 0.6  # if no role is this busy, all are waiting for messages
+
+
+def measure(experiment: Experiment, point: Point, run: Run) -> Row:
+    records, summary, target = run.metrics, run.summary, experiment.target_return
+    judged = [r for r in records if "eval_return_mean" in r and target is not None]
+    reached = (r["train_seconds"] for r in judged if r["eval_return_mean"] >= target)
+    busy = {role: summary[f"busy_{role}"] for role in ROLES if f"busy_{role}" in summary}
+    busiest = max(busy, key=busy.__getitem__, default=None)
+    return {
+        **point.values,
+        "repeat": point.repeat + 1,
+        "steps_per_s": _throughput(records, experiment.settle_seconds),
+        "efficiency": None,
+        "seconds_to_target": next(reached, None),
+        "best_return": summary["best"]["return_mean"],
+        "policy_lag": summary["policy_lag"],
+        "replay_ratio": summary["replay_ratio"],
+        **{f"busy_{role}": busy.get(role) for role in ROLES},
+        "bottleneck": busiest and (busiest if busy[busiest] >= _SATURATED else "messages"),
+        "run": point.folder,
+    }
+
+
+def _throughput(records: Sequence[Row], settle_seconds: float) -> float:
+    """The slope of steps over time: steps arrive in batches, which would bias two end points."""
+    points = [(r["train_seconds"], r["env_steps"]) for r in records]
+    settled = [point for point in points if point[0] >= settle_seconds]
+    seconds, steps = zip(*settled if len(settled) > 1 else [(0, 0), *points], strict=True)
+    return linear_regression(seconds, steps).slope
+
+
+def series_of(experiment: Experiment, rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Rows that differ only along the axis, by a label of their other values."""
+    series: dict[str, list[Row]] = {}
+    for row in rows:
+        others = {key: row[key] for key in experiment.grid if key != experiment.axis}
+        series.setdefault(label(others), []).append(row)
+    return series
+
+
+def add_efficiency(experiment: Experiment, rows: Sequence[Row]) -> None:
+    """Throughput for each unit of the axis, over the same at the smallest point of the series."""
+    axis = experiment.axis
+    for series in series_of(experiment, rows).values():
+        least = min(row[axis] for row in series)
+        unit = fmean(row["steps_per_s"] for row in series if row[axis] == least) / least
+        for row in series:
+            row["efficiency"] = row["steps_per_s"] / row[axis] / unit if unit else None
+
+
+def write_csv(rows: Sequence[Row], path: Path) -> None:
+    with atomic(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        lines = [list(rows[0]), *(row.values() for row in rows)]
+        csv.writer(file, lineterminator="\n").writerows(map(_cell, line) for line in lines)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value

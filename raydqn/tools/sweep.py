@@ -1,0 +1,169 @@
+"""A search over settings on Ray Tune. Each trial is an ordinary inline run, in its own folder."""
+
+import io
+import itertools
+import json
+import logging
+import math
+import os
+import random
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from raydqn.base.errors import RaydqnError
+from raydqn.base.extras import require
+from raydqn.base.files import atomic
+from raydqn.base.storage import is_uri
+from raydqn.config.schema import Config
+from raydqn.config.settings import Settings, flatten, layer, leaf_fields, to_dict
+from raydqn.layouts.ray.start import connected
+from raydqn.runs.folder import Run
+from raydqn.runs.training import checked_algorithm, resolve, train, users_cluster
+
+MAX_TRIALS = 4096
+_WHOLE_NUMBERS = {key for key, _, kind in leaf_fields(Config) if kind in (int, int | None)}
+_TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folders are the record
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+@dataclass(frozen=True)
+class Space:
+    """Every combination of the grid is tried with each of `samples` draws from the ranges."""
+
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    uniform: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    log_uniform: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    samples: int = 1
+
+    def points(self, seed: int = 0) -> list[Settings]:
+        keys = [*self.grid, *self.uniform, *self.log_uniform]
+        if not keys or len(set(keys)) < len(keys):
+            raise RaydqnError("name each setting to vary once: --grid, --uniform or --log-uniform")
+        count = self.samples * math.prod(map(len, self.grid.values()))
+        if not 0 < count <= MAX_TRIALS:
+            raise RaydqnError(f"a sweep has from 1 to {MAX_TRIALS} trials, not {count}")
+        generator = random.Random(seed)
+        ranges = {**self.uniform, **self.log_uniform}
+        draws = [{k: self._draw(k, generator) for k in ranges} for _ in range(self.samples)]
+        cells = list(itertools.product(*self.grid.values()))
+        return [{**d, **dict(zip(self.grid, c, strict=True))} for d in draws for c in cells]
+
+    def _draw(self, key: str, generator: random.Random) -> float:
+        low, high = self.uniform.get(key) or self.log_uniform[key]
+        if low >= high or (key in self.log_uniform and low <= 0):
+            raise RaydqnError(f"{key} needs LOW below HIGH, and above 0 for --log-uniform")
+        share = generator.random()
+        value = low + share * (high - low) if key in self.uniform else low * (high / low) ** share
+        return round(value) if key in _WHOLE_NUMBERS else float(f"{value:.3g}")
+
+
+def sweep(
+    given: Settings, space: Space, out: str | Path, per_gpu: int = 4, prune: bool = False
+) -> list[dict[str, Any]]:
+    """Run every trial, and return their results, the best first. They are also in `sweep.json`."""
+    require("tune", "raydqn sweep")
+    if given.get("layout", "inline") != "inline" or {"layout", "address"} & set(space.grid):
+        raise RaydqnError("the trials of a sweep use the inline layout")
+    if is_uri(out):
+        raise RaydqnError("a sweep needs a folder that every node can write to, not a URI")
+    out = Path(out).expanduser()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise RaydqnError(f"{out} already exists; choose another --out")
+    points = space.points()
+    folders = [out.resolve() / f"{index:04}" for index in range(len(points))]
+    # Under the ray layout, a device is chosen from the cluster's, where the trials will run.
+    base = {"threads": 1, **given, "layout": "ray"}
+    with users_cluster(base):
+        # All are checked now, so that a mistake costs neither Ray's start nor other trials.
+        checked = [checked_algorithm(resolve(layer(base, point))).config for point in points]
+        configs = [replace(config, layout="inline", address="") for config in checked]
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise RaydqnError(f"cannot create {out}: {error.strerror}") from error
+        with connected(""):
+            errors = _tune(configs, folders, per_gpu, prune)
+
+    results = [
+        {"run": folder.name, "settings": point, **_outcome(folder, errors.get(index), prune)}
+        for index, (folder, point) in enumerate(zip(folders, points, strict=True))
+    ]
+    results.sort(key=lambda result: ("error" in result, -result.get("return_mean", -math.inf)))
+    with atomic(out / "sweep.json") as draft:
+        draft.write_text(json.dumps({"format": 1, "trials": results}, indent=2) + "\n")
+    return results
+
+
+def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool) -> dict[int, str]:
+    """The errors of the trials that failed, by index."""
+    import ray
+    from ray import tune
+
+    def needs(trial: dict[str, Any]) -> Any:
+        config = configs[trial["index"]]
+        share = 10_000 // per_gpu / 10_000  # Ray counts ten-thousandths
+        return {"CPU": config.threads or 1, "GPU": share if config.device == "cuda" else 0}
+
+    class Progress(tune.Callback):
+        def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+            index = trial.config["index"]
+            print(f"trial {index + 1} of {len(configs)}, in {folders[index]}", file=sys.stderr)
+
+    offered = ray.cluster_resources()
+    for index, config in enumerate(configs):
+        for name, amount in needs({"index": index}).items():
+            if amount > offered.get(name, 0) and not config.cluster.wait:
+                raise RaydqnError(f"a trial needs {amount} {name}; Ray has {offered.get(name, 0)}")
+
+    trainable = tune.with_parameters(_trial, configs=configs, folders=folders)
+    scheduler = tune.schedulers.ASHAScheduler(
+        "percent", max_t=101, grace_period=25, reduction_factor=2
+    )
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failures are in the results
+    # Tune pickles its own state, which nothing here reads, so it does not outlive the sweep.
+    with (
+        tempfile.TemporaryDirectory(prefix=".tune-", dir=folders[0].parent) as storage,
+        mock.patch.dict(os.environ, _TUNE_ENVIRONMENT),
+        redirect_stdout(io.StringIO()),  # its banner points to that state
+    ):
+        grid: Any = tune.Tuner(
+            tune.with_resources(trainable, needs),
+            param_space={"index": tune.grid_search(list(range(len(configs))))},
+            tune_config=tune.TuneConfig(
+                metric="return_mean",
+                mode="max",
+                scheduler=scheduler if prune else None,
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(storage_path=storage, verbose=0, callbacks=[Progress()]),
+        ).fit()
+        failed = [result for result in grid if result.error and result.config]
+        return {r.config["index"]: str(getattr(r.error, "cause", r.error)) for r in failed}
+
+
+def _trial(trial: dict[str, Any], configs: list[Config], folders: list[Path]) -> None:
+    from ray import tune
+
+    def report(record: dict[str, Any]) -> None:
+        if "eval_return_mean" in record and record["progress"] < 1:
+            tune.report(
+                {"return_mean": record["eval_return_mean"], "percent": 100 * record["progress"]}
+            )
+
+    settings = flatten(to_dict(configs[trial["index"]]))
+    train(out=folders[trial["index"]], callbacks=[report], quiet=True, **settings)
+
+
+def _outcome(folder: Path, error: str | None, prune: bool) -> dict[str, Any]:
+    summary = Run(folder).summary if (folder / "summary.json").exists() else {}
+    status = "failed" if error else summary.get("status", "not started")
+    outcome = {"status": "pruned" if prune and status == "interrupted" else status}
+    return {**outcome, **summary.get("best", {}), **({"error": error} if error else {})}

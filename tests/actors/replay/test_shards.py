@@ -1,0 +1,68 @@
+"""Importance weights over several replay shards, against known answers."""
+
+import numpy as np
+import torch
+
+from raydqn import Values
+from raydqn.actors.config import ReplayConfig
+from raydqn.actors.records import FEEDBACK
+from raydqn.actors.replay.prioritized import PrioritizedReplay
+from raydqn.actors.replay.shards import Merger
+from raydqn.actors.transport.frames import Header, pack, unpack
+from raydqn.algorithms.dqn.records import dqn_insertion, dqn_sample, dqn_transition
+from raydqn.kernels.records import Records
+from raydqn.kernels.spaces import Spaces
+
+SPACES = Spaces(Values(4), 2)
+BURST, BATCH = 64, 128
+# Shards of unequal size and weight. A transition's reward is its number over all shards.
+PRIORITIES = [np.array([1.0, 3.0]), np.array([10.0, 10.0, 20.0, 40.0, 60.0, 60.0])]
+
+
+def filled(device):
+    shards, first = [], 0
+    for key, priorities in enumerate(PRIORITIES):
+        config, count = ReplayConfig(capacity=20, warmup=0, alpha=1.0), len(priorities)
+        shards.append(
+            PrioritizedReplay(
+                config, SPACES, device, count, BATCH // 2, BURST, key, dqn_transition(SPACES)
+            )
+        )
+        records = Records.zeros(dqn_insertion(SPACES), count, "cpu")
+        records.reward.copy_(first + torch.arange(count))
+        records.error.copy_(torch.as_tensor(priorities))
+        shards[-1].insert(pack(Header("test", 0), records))
+        first += count
+    return shards, Merger(Records.zeros(dqn_sample(SPACES), BURST * BATCH, device), 2, BURST)
+
+
+def merged(shards, merger):
+    frame = merger.merge([shard.sample() for shard in shards], [len(shard) for shard in shards])
+    header, records = unpack(frame, dqn_sample(SPACES), BURST * BATCH)
+    return header, records.numpy().copy()
+
+
+def test_importance_weights_make_every_transition_of_every_shard_count_alike(device):
+    header, drawn = merged(*filled(device))
+    names = drawn["reward"].astype(int)
+    chances = np.concatenate([priorities / priorities.sum() / 2 for priorities in PRIORITIES])
+    np.testing.assert_allclose(np.bincount(names) / len(names), chances, atol=0.002)
+    np.testing.assert_allclose(drawn["odds"], 8 * chances[names], rtol=1e-4)
+
+    odds = drawn["odds"].reshape(BURST, BATCH)
+    weights = (odds.min(1, keepdims=True) / odds).ravel()  # as the learner has them, at beta 1
+    np.testing.assert_allclose(np.bincount(names, weights) / weights.sum(), 1 / 8, atol=0.005)
+    assert (names.reshape(BURST, BATCH) < 2).sum(1).tolist() == [BATCH // 2] * BURST
+    assert header.totals["env_steps"] == 8
+
+
+def test_each_priority_goes_back_to_the_shard_that_holds_its_transition(device):
+    shards, merger = filled(device)
+    drawn = merged(shards, merger)[1]
+    feedback = Records.zeros(FEEDBACK, len(drawn), device)
+    feedback.ticket.copy_(torch.as_tensor(drawn["ticket"].copy()))
+    feedback.error.copy_(torch.as_tensor(100 + drawn["reward"]))
+    for shard, part in zip(shards, merger.split(pack(Header("learner", 0), feedback)), strict=True):
+        shard.update(part)
+    leaves = torch.cat([shard.tree.leaves[: len(shard)] for shard in shards])
+    assert (leaves / 2**16).round().tolist() == list(range(100, 108))
