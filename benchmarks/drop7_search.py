@@ -11,8 +11,8 @@ import torch
 
 import raydqn
 from raydqn.envs.lookup import make_batch
-from raydqn.kernels.batch import Seeds
-from raydqn.learner.players import Greedy
+from raydqn.kernels.episodes import Seeds
+from raydqn.learner.play import Greedy
 
 GAMES, OPENING_MOVES = 64, 60
 

@@ -12,10 +12,11 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic
 from raydqn.base.seeds import TRAINING_SEEDS
 from raydqn.envs.lookup import make_batch
-from raydqn.kernels.batch import Batch, summarize
+from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act
+from raydqn.kernels.episodes import summarize
 from raydqn.kernels.spaces import Flags, Observation
-from raydqn.learner.players import Greedy, Player, play_out
+from raydqn.learner.play import Greedy, Player, play_out
 from raydqn.runs.evaluation import open_policy
 
 MAX_EPISODES = 2**16
@@ -55,8 +56,8 @@ def record(
             draft,
             observations=np.concatenate(observations)[by_episode],
             actions=torch.cat(actions).numpy()[by_episode] + envs.spaces.first_action,
-            episode_returns=envs.totals[:, 1].numpy(),
-            episode_lengths=envs.totals[:, 3].long().numpy(),
+            episode_returns=envs.episodes.total("return").numpy(),
+            episode_lengths=envs.episodes.total("length").long().numpy(),
         )
     return summarize(envs.take_totals())
 

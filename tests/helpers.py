@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from raydqn import Categories, Environment, Values, state
-from raydqn.kernels.batch import CompiledBatch, Seeds, summarize
+from raydqn.kernels.batch import CompiledBatch
+from raydqn.kernels.episodes import Seeds, summarize
 
 CHECKOUT = Path(__file__).parents[1]
 TINY = {
@@ -68,6 +69,6 @@ def random_actions(batch, generator):
 def play_episodes(env, choose, episodes, device="cpu", lanes=4096):
     batch = CompiledBatch(env, lanes, device)
     batch.reset(Seeds(), episodes)
-    while batch.totals[:, 0].sum() < episodes:
+    while batch.episodes.totals[:, 0].sum() < episodes:
         batch.step(torch.as_tensor(choose(batch), dtype=torch.int64, device=device))
     return summarize(batch.take_totals())

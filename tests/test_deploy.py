@@ -21,7 +21,7 @@ from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config
 from raydqn.config.settings import build
 from raydqn.layouts.seats import check_seats
-from raydqn.tools.scale.grid import Experiment
+from raydqn.tools.scale.grid import ScalingExperiment
 
 DEPLOY = CHECKOUT / "deploy"
 SMALL = "--device cpu --layout inline --threads 1 --actors 1 --steps 1 --eval.episodes 1"
@@ -119,5 +119,5 @@ def test_the_slurm_script_starts_ray_on_each_node_and_then_the_driver(tmp_path):
 
 @pytest.mark.parametrize("file", sorted(DEPLOY.glob("scaling/*.toml")), ids=lambda path: path.stem)
 def test_every_point_of_an_experiment_is_a_valid_run(file):
-    for point in Experiment.read(file).points():
+    for point in ScalingExperiment.read(file).points():
         check_seats(build(Config, with_presets(point.settings, point.settings["device"])))

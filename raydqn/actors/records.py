@@ -17,8 +17,12 @@ def insertion_of(transition: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def sample_of(transition: np.dtype[Any]) -> np.dtype[Any]:
-    """`odds` is the chance of this draw over a uniform one's; `ticket` counts insertions."""
-    return schema({"ticket": "int64", "odds": "float32"}, after=transition)
+    """A transition as the replay gives it out.
+
+    `relative_probability` is N P(i): the chance of this draw over that of a uniform one. `ticket`
+    is its number among all insertions, by which a late priority finds it or finds it gone.
+    """
+    return schema({"ticket": "int64", "relative_probability": "float32"}, after=transition)
 
 
 def transition_fields(spaces: Spaces) -> Fields:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.transport.frames import Frame, Header, pack
-from raydqn.kernels.batch import Batch, CompiledBatch, Seeds
+from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import LateReader, captured, transfer
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.random import derive
 from raydqn.kernels.records import Records, copy_array
 from raydqn.kernels.spaces import Observation
@@ -56,7 +57,7 @@ class Rollout:
         self._key = torch.zeros(1, dtype=torch.int64, device=envs.device)  # of this frame's draws
         self._stream = derive(identity.key, identity.index)
         self._sequence = 0
-        self._totals_reader = LateReader(envs.totals.sum(0))
+        self._totals_reader = LateReader(envs.episodes.totals.sum(0))
         # On a CPU, launches cost less than compiling the environment once more.
         self.one_launch = envs.device.type == "cuda" and isinstance(envs, CompiledBatch)
         start = derive(identity.key, -1) % config.seed_count + identity.index * envs.lanes

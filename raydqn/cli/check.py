@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "env", metavar="ENV", help="a built-in name, file.py:Name, module:Name or gym:ID"
     )
-    parser.add_argument("--steps", default=2000, metavar="N", help="of each compiled game (2000)")
+    parser.add_argument("--steps", default=2000, metavar="N", help="of each compiled game [2000]")
     parser.epilog = "An environment's own options are given as --options.NAME VALUE."
 
 

@@ -10,9 +10,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "policy", metavar="POLICY", help="a run folder, a checkpoint or builtin:NAME"
     )
     parser.add_argument("--episodes", metavar="N", help="by default, the environment's own number")
-    parser.add_argument("--seed", type=int, default=0, metavar="K", help="another K, other games")
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="K", help="another K, other games [0]"
+    )
     add_search_flags(parser)
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="[auto]")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 

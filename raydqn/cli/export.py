@@ -7,7 +7,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "policy", metavar="POLICY", help="a run folder, a checkpoint or builtin:NAME"
     )
-    parser.add_argument("--out", default="policy.onnx", metavar="FILE.onnx", help="(policy.onnx)")
+    parser.add_argument(
+        "--out", default="policy.onnx", metavar="FILE.onnx", help="the file to write [policy.onnx]"
+    )
     parser.add_argument("--force", action="store_true", help="replace that file")
 
 

@@ -17,8 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", required=True, metavar="FILE.npz", help="a new file")
     parser.add_argument("--env", default="", help="by default, the one that trained the policy")
-    parser.add_argument("--episodes", default="256", metavar="N")
-    parser.add_argument("--seed", type=int, default=0, metavar="K", help="another K, other games")
+    parser.add_argument("--episodes", default="256", metavar="N", help="games to record [256]")
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="K", help="another K, other games [0]"
+    )
     parser.epilog = "An environment's own options are given as --options.NAME VALUE."
 
 

@@ -5,7 +5,9 @@ from raydqn.base.files import output_path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or a folder of them")
-    parser.add_argument("--out", default="report.html", metavar="FILE.html", help="(report.html)")
+    parser.add_argument(
+        "--out", default="report.html", metavar="FILE.html", help="the file to write [report.html]"
+    )
     parser.add_argument("--force", action="store_true", help="replace that file")
 
 

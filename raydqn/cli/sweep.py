@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--grid", nargs="+", metavar=("KEY", "VALUE"), help="try each", **varied)
     parser.add_argument("--uniform", help="draw from this range", **ends)
     parser.add_argument("--log-uniform", help="draw from this range, on a log scale", **ends)
-    parser.add_argument("--samples", metavar="N", help="draws from the ranges (8)")
-    parser.add_argument("--per-gpu", type=int, default=4, metavar="N", help="trials at once (4)")
+    parser.add_argument("--samples", metavar="N", help="draws from the ranges [8]")
+    parser.add_argument("--per-gpu", type=int, default=4, metavar="N", help="trials at once [4]")
     parser.add_argument("--prune", action="store_true", help="stop the weaker trials early (ASHA)")
     parser.add_argument("--out", metavar="FOLDER", help="a new folder; by default one under runs/")
     parser.add_argument("--config", metavar="FILE.toml", help="settings, which flags override")
@@ -44,10 +44,10 @@ def run(args: argparse.Namespace) -> int:
     stored = migrated(read_toml(args.config)) if args.config else {}
     given = layer(stored, flatten({**args.settings, "env": args.env}))
     out = args.out or f"runs/sweep-{time.strftime('%Y%m%d-%H%M%S')}"
-    from raydqn.tools.sweep import Space, sweep
+    from raydqn.tools.sweep import SearchSpace, sweep
 
     results = sweep(
-        given, Space(grid, uniform, log_uniform, samples), out, args.per_gpu, args.prune
+        given, SearchSpace(grid, uniform, log_uniform, samples), out, args.per_gpu, args.prune
     )
     for result in results:
         score = f"{result['return_mean']:.6g}" if "return_mean" in result else "-"

@@ -14,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "policy", metavar="POLICY", help="a run folder, a checkpoint or builtin:NAME"
     )
-    parser.add_argument("--seed", type=int, default=0, metavar="K", help="of the episode")
+    parser.add_argument("--seed", type=int, default=0, metavar="K", help="of the episode [0]")
     add_search_flags(parser)
-    parser.add_argument("--fps", type=float, default=8, metavar="N", help="steps a second (8)")
+    parser.add_argument("--fps", type=float, default=8, metavar="N", help="steps a second [8]")
     parser.add_argument("--steps", metavar="N", help=f"stop early; a GIF does at {_GIF_STEPS}")
     parser.add_argument("--gif", metavar="FILE.gif", help="write the episode there instead")
     parser.add_argument("--force", action="store_true", help="replace that file")
@@ -31,12 +31,12 @@ def run(args: argparse.Namespace) -> None:
     path = args.gif and output_path(args.gif, args.force)
     from raydqn.tools.watch import episode, show
 
-    frames = episode(args.policy, args.seed, bool(path), args.depth, args.width)
+    pictures = episode(args.policy, args.seed, bool(path), args.depth, args.width)
     if not path:
-        show(islice(frames, steps and steps + 1), args.fps)
+        show(islice(pictures, steps and steps + 1), args.fps)
         return
     from raydqn.tools.gif import write_gif
 
-    kept = list(islice(frames, (steps or _GIF_STEPS) + 1))
+    kept = list(islice(pictures, (steps or _GIF_STEPS) + 1))
     write_gif(kept, path, args.fps)
     print(f"Wrote {path}: {kept[-1].caption}")

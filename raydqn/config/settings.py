@@ -94,7 +94,9 @@ def _assemble(kind: Any, settings: Settings) -> Any:
 
 def _check(key: str, value: Any, item: Field[Any]) -> Any:
     low, high = item.metadata["low"], item.metadata["high"]
-    for number in value if isinstance(value, tuple) else [] if value is None else [value]:
+    if value is None:
+        return None
+    for number in value if isinstance(value, tuple) else [value]:
         if low is not None and number < low:
             raise RaydqnError(f"{key} must be at least {low}, not {number}")
         if high is not None and number > high:

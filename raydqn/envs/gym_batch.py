@@ -13,7 +13,8 @@ from raydqn.base.coercion import guess
 from raydqn.base.errors import RaydqnError
 from raydqn.base.imports import search_working_folder
 from raydqn.envs.parts import join, pick
-from raydqn.kernels.batch import Batch, Seeds
+from raydqn.kernels.batch import Batch
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Categories, Observation, Part, Spaces, Values, rescaled
 
 PREFIX = "gym:"
@@ -24,12 +25,12 @@ _MOST_FEATURES = 2**22
 _NARROW = {"bool": "uint8", "uint8": "uint8", "int8": "int8", "int16": "int16"}
 
 
-def make_env(name: str, options: Mapping[str, Any], **extra: Any) -> gymnasium.Env[Any, Any]:
+def make_env(name: str, options: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
     """`gym:ID` with its options, and always with a time limit."""
     given = {key: guess(value) for key, value in options.items() if key not in Values.OPTIONS}
     search_working_folder()
     try:
-        env = gymnasium.make(name.removeprefix(PREFIX), **given | extra, disable_env_checker=True)
+        env = gymnasium.make(name.removeprefix(PREFIX), **given, disable_env_checker=True)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError, LookupError) as error:
         raise RaydqnError(f"cannot make {name}: {error}") from error
     if env.spec and env.spec.max_episode_steps:
@@ -69,20 +70,20 @@ class GymBatch(Batch):
         weakref.finalize(self, _close, self.envs)
         spaces = spaces_of(self.envs[0])
         super().__init__(spaces.showing(rescaled(spaces.observation, options)), lanes, "cpu")
+        self._episodes = self.episodes.for_plain_python()
+        self._lengths = [0] * lanes
+        self._observations: list[Any] = [None] * lanes  # as the environments gave them
         self._everything = np.ones(spaces.actions, bool)
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
-        self._seeds, self._episodes = seeds, episodes or 2**62
-        self._episode = list(range(self.lanes))
-        self._returns, self._lengths = [0.0] * self.lanes, [0] * self.lanes
-        self.totals.zero_()
+        self.episodes.schedule(seeds, episodes)
         self._begin(list(range(self.lanes)))
 
     def step(self, actions: torch.Tensor) -> None:
-        playing = [lane for lane, episode in enumerate(self._episode) if episode < self._episodes]
+        episodes, playing = self._episodes, self.episodes.playing().tolist()
         chosen = actions.tolist()
         rewards, terminations = self.reward.numpy(), self.terminated.numpy()
-        truncations, totals = self.truncated.numpy(), self.totals.numpy()
+        truncations = self.truncated.numpy()
         shown, ended = [], []
         for lane in playing:
             if chosen[lane] < 0:
@@ -93,31 +94,40 @@ class GymBatch(Batch):
             shown.append((observation, info))
             rewards[lane], terminations[lane] = reward, terminated
             truncations[lane] = truncated and not terminated
-            self._returns[lane] += float(reward)
+            episodes.returns[lane] += float(reward)
             self._lengths[lane] += 1
             if terminated or truncated:
-                total = self._returns[lane]
-                totals[lane] += (1, total, total * total, self._lengths[lane])
-                self._episode[lane] += self._seeds.stride or self.lanes
+                episodes.finish(lane, self._lengths[lane])
                 ended.append(lane)
         self._show(playing, shown)
         self.next_obs.copy_(self.obs)
         if self.spaces.masked:
             self.next_mask.copy_(self.mask)
-        self._begin(ended)
+        self._begin([lane for lane in ended if episodes.remain(lane)])
+
+    def render(self, lane: int) -> str | np.ndarray:
+        env = self.envs[lane]
+        if env.render_mode not in ("ansi", "rgb_array"):
+            return str(self._observations[lane])
+        try:
+            picture = env.render()
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise RaydqnError(str(error)) from error
+        return picture if isinstance(picture, str) else np.array(picture)
 
     def _begin(self, lanes: list[int]) -> None:
-        seeds, shown = self._seeds, []
+        shown = []
         for lane in lanes:
-            seed = seeds.first + (seeds.start + self._episode[lane]) % seeds.count
-            shown.append(self.envs[lane].reset(seed=seed))
-            self._returns[lane], self._lengths[lane] = 0.0, 0
+            shown.append(self.envs[lane].reset(seed=int(self._episodes.begin(lane))))
+            self._lengths[lane] = 0
         self._show(lanes, shown)
 
     def _show(self, lanes: list[int], shown: list[tuple[Any, dict[str, Any]]]) -> None:
         if not lanes:
             return
         observations = [observation for observation, _ in shown]
+        for lane, observation in zip(lanes, observations, strict=True):
+            self._observations[lane] = observation
         arrays = [torch.from_numpy(np.array(pick(p, observations))) for p in self.spaces.parts]
         self.obs.numpy()[lanes] = join(self.spaces, arrays).numpy()
         if self.spaces.masked:

@@ -45,7 +45,8 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         if not 0 < self.num_envs <= _MOST_ENVS:
             raise RaydqnError(f"num_envs must be from 1 to {_MOST_ENVS}, not {num_envs}")
         device = choose_device(coerce("device", str(device), Literal["auto", "cpu", "cuda"]))
-        self.arrays = coerce("arrays", arrays or ("numpy", "torch")[device == "cuda"], Arrays)
+        native = "torch" if device == "cuda" else "numpy"
+        self.arrays = coerce("arrays", arrays or native, Arrays)
         if self.arrays == "cupy" and device != "cuda":
             raise RaydqnError('CuPy arrays need device="cuda"')
         mode = getattr(autoreset_mode, "value", autoreset_mode)

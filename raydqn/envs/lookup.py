@@ -9,7 +9,8 @@ import torch
 from raydqn.base.errors import CompileError
 from raydqn.envs.gym_batch import PREFIX, GymBatch
 from raydqn.kernels import envs
-from raydqn.kernels.batch import Batch, CompiledBatch, Seeds
+from raydqn.kernels.batch import Batch, CompiledBatch
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces
 
 

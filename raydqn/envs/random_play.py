@@ -7,13 +7,14 @@ import torch
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import TRAINING_SEEDS
-from raydqn.kernels.batch import Batch, Seeds
+from raydqn.kernels.batch import Batch
+from raydqn.kernels.episodes import Seeds
 
 _STEPS = 1024
 
 
 @dataclass(frozen=True)
-class Sample:
+class RandomPlay:
     rewards: np.ndarray  # (step, lane)
     ended: np.ndarray
     low: np.ndarray  # (lane, element of the stored observation)
@@ -23,29 +24,29 @@ class Sample:
 
 
 def random_actions(
-    envs: Batch, generator: np.random.Generator, odds: np.ndarray | float = 1
+    envs: Batch, generator: np.random.Generator, preferences: np.ndarray | float = 1
 ) -> torch.Tensor:
-    """Legal actions, in proportion to `odds`. A lane that has none gets -1."""
+    """Legal actions, in proportion to `preferences`. A lane that has none gets -1."""
     legal = np.ones((envs.lanes, envs.spaces.actions), bool)
     if envs.mask is not None:
         legal = np.unpackbits(envs.mask.numpy(), 1, envs.spaces.actions, "little").view(bool)
-    waits = np.where(legal, generator.exponential(size=legal.shape) / odds, np.inf)
+    waits = np.where(legal, generator.exponential(size=legal.shape) / preferences, np.inf)
     return torch.from_numpy(np.where(legal.any(1), waits.argmin(1), -1))
 
 
-def play_randomly(envs: Batch, biased: bool = False) -> Sample:
+def play_randomly(envs: Batch, biased: bool = False) -> RandomPlay:
     """Always the same games, from the seeds of training.
 
     When `biased`, each lane has its own liking for each action, so that some play better.
     """
     generator = np.random.default_rng(0)
-    odds = generator.exponential(size=(envs.lanes, envs.spaces.actions)) if biased else 1
+    preferences = generator.exponential(size=(envs.lanes, envs.spaces.actions)) if biased else 1
     envs.reset(Seeds(TRAINING_SEEDS.start, len(TRAINING_SEEDS)))
     low = high = mean = envs.obs.numpy().astype(float)
     squares = np.zeros_like(mean)
     rewards, ended = np.zeros((_STEPS, envs.lanes)), np.zeros((_STEPS, envs.lanes), bool)
     for step in range(_STEPS):
-        envs.step(random_actions(envs, generator, odds))
+        envs.step(random_actions(envs, generator, preferences))
         rewards[step], ended[step] = envs.reward.numpy(), (envs.terminated | envs.truncated).numpy()
         seen = envs.obs.numpy()
         if not all(np.isfinite(x).all() for x in (seen, envs.next_obs.numpy(), rewards[step])):
@@ -53,4 +54,4 @@ def play_randomly(envs: Batch, biased: bool = False) -> Sample:
         low, high, change = np.minimum(low, seen), np.maximum(high, seen), seen - mean
         mean = mean + change / (step + 2)
         squares += change * (seen - mean)
-    return Sample(rewards, ended, low, high, mean, squares / (_STEPS + 1))
+    return RandomPlay(rewards, ended, low, high, mean, squares / (_STEPS + 1))

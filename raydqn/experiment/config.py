@@ -47,7 +47,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Games:
+class PlayerConfig:
     player: str = option("", "a player's class as file.py:Name or module:Name, or a stored policy")
     games: int = option(64, "how many it plays", 2, _MOST_GAMES)
     first_seed: int = option(0x30000000, "of those games", 0, _LAST_SEED)
@@ -87,8 +87,8 @@ class ExperimentConfig:
     pins: tuple[str, ...] = option((), "input files and their SHA-256, as lines of sha256sum")
     seeds: SeedRanges = field(default_factory=SeedRanges)
     limits: Limits = field(default_factory=Limits)
-    oracle: Games = field(default_factory=Games)
-    baseline: Games = field(default_factory=Games)
+    oracle: PlayerConfig = field(default_factory=PlayerConfig)
+    baseline: PlayerConfig = field(default_factory=PlayerConfig)
     curriculum: Curriculum = field(default_factory=Curriculum)
     admission: Admission = field(default_factory=Admission)
     gate: Gate = field(default_factory=Gate)

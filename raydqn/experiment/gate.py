@@ -8,22 +8,22 @@ import numpy as np
 from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError, unknown
 from raydqn.experiment.config import ExperimentConfig
-from raydqn.kernels.batch import Batch
+from raydqn.kernels.batch import CompiledBatch
 
-Games = Mapping[str, np.ndarray]  # each figure, for each seed
+Results = Mapping[str, np.ndarray]  # each figure, for each seed
 _RESAMPLES = 2000
 _RELATIVE = ("score_ratio", "moves_ratio", "score_difference", "moves_difference", "share_won")
 
 
-def games_of(envs: Batch, score: str) -> dict[str, np.ndarray]:
+def games_of(envs: CompiledBatch, score: str) -> dict[str, np.ndarray]:
     """The figures of the one game that each lane has played. `x_mean` is known here as `x`."""
-    totals = dict(zip(envs.total_names, envs.totals.T.cpu().numpy(), strict=True))
-    tracked = {name.removesuffix("_mean"): totals[name] for name in envs.total_names[4:]}
+    totals = {name: envs.episodes.total(name).cpu().numpy() for name in envs.episodes.names}
+    tracked = {name.removesuffix("_mean"): totals[name] for name in envs.env.tracked}
     games = {"return": totals["return"], "moves": totals["length"], **tracked}
     return {**games, "score": games[score]}
 
 
-def measures(games: Games) -> dict[str, float]:
+def measures(games: Results) -> dict[str, float]:
     moves = games["moves"]
     quarter = len(moves) // 4
     counts = (name for name in games if name not in ("moves", "return", "score"))
@@ -34,7 +34,7 @@ def measures(games: Games) -> dict[str, float]:
     }
 
 
-def comparison(ours: Games, theirs: Games) -> dict[str, float]:
+def comparison(ours: Results, theirs: Results) -> dict[str, float]:
     """A ratio to a mean that is not positive says nothing, and is NaN."""
     result = {}
     for name in ("score", "moves"):
@@ -45,7 +45,7 @@ def comparison(ours: Games, theirs: Games) -> dict[str, float]:
     return {**result, "share_won": won.mean()}
 
 
-def with_intervals(statistics: Callable[..., dict[str, float]], *played: Games) -> dict[str, Any]:
+def with_intervals(statistics: Callable[..., dict[str, float]], *played: Results) -> dict[str, Any]:
     """Each statistic's value and its 95% percentile interval, or None where it has none."""
     generator, count = np.random.default_rng(0), len(played[0]["moves"])
     draws = []
@@ -62,7 +62,7 @@ def with_intervals(statistics: Callable[..., dict[str, float]], *played: Games) 
     return result
 
 
-def judge(played: Mapping[str, Games], floors: Mapping[str, float]) -> dict[str, Any]:
+def judge(played: Mapping[str, Results], floors: Mapping[str, float]) -> dict[str, Any]:
     """Floors apply to the candidate: alone, or for the relative ones, against the inherited."""
     players = {name: with_intervals(measures, games) for name, games in played.items()}
     against = {

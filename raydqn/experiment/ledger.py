@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 import psutil
 import torch
 
@@ -17,6 +16,7 @@ from raydqn.base.files import atomic
 from raydqn.config.migrations import stored_config, stored_form
 from raydqn.config.settings import flatten
 from raydqn.experiment.config import Limits
+from raydqn.runs.grid import claimed
 
 FORMAT_VERSION = 1
 _NAME = "ledger.json"
@@ -70,20 +70,11 @@ class Ledger:
 
 @contextmanager
 def opened_ledger(
-    folder: Path, settings: Mapping[str, Any], inputs: Mapping[str, str], limits: Limits
+    out: str | Path, settings: Mapping[str, Any], inputs: Mapping[str, str], limits: Limits
 ) -> Iterator[Ledger]:
     """A new one, or the folder's own if its settings and inputs are still the same."""
     fresh = _as_json({"settings": settings, "inputs": inputs})
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / _NAME).exists() and any(p.name[0] != "." for p in folder.iterdir()):
-            raise RaydqnError(f"{folder} holds something else; choose another --out")
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise RaydqnError(f"another process is running the experiment in {folder}") from error
-    except OSError as error:
-        raise RaydqnError(f"cannot use {folder}: {error.strerror}") from error
-    with lock:
+    with claimed(out, _NAME) as folder:
         spent = dict.fromkeys(vars(limits), 0.0)
         book = {"version": FORMAT_VERSION, **fresh, **spent, "stages": {}}
         if (folder / _NAME).exists():

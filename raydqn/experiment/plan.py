@@ -23,7 +23,7 @@ from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.device import choose_device
 from raydqn.kernels.environment import declared_state, spaces_of
 from raydqn.kernels.starts import Restartable
-from raydqn.learner.players import Greedy, Player
+from raydqn.learner.play import Greedy, Player
 from raydqn.runs.evaluation import open_policy
 from raydqn.runs.training import checked_algorithm, resolve
 
@@ -133,7 +133,9 @@ class Plan:
             require("training", "eval.first_seed", run.eval.first_seed, run.eval.episodes)
 
     def _check_runs(self) -> None:
-        runs = (self.inherited, *[self.shaped] * (1 + self.config.control))
+        runs = [self.inherited, self.shaped]
+        if self.config.control:
+            runs.append(self.shaped)
         planned = sum(run.seconds for run in runs if run.seconds and not run.steps)
         if planned > (most := self.config.limits.training_seconds):
             raise RaydqnError(

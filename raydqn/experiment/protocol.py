@@ -12,12 +12,10 @@ import numpy as np
 import torch
 
 from raydqn.base.archives import read_arrays, write_arrays
-from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic
-from raydqn.checkpoints import Checkpoint
 from raydqn.config.migrations import stored_form
 from raydqn.config.schema import Config
-from raydqn.config.settings import flatten, to_dict
+from raydqn.config.settings import to_dict
 from raydqn.experiment.admission import admit
 from raydqn.experiment.freeze import freeze, thaw
 from raydqn.experiment.gate import games_of, judge
@@ -31,9 +29,9 @@ from raydqn.experiment.ledger import (
 )
 from raydqn.experiment.plan import Plan
 from raydqn.experiment.states import Gatherer, States, distinct_sample, matched_pairs
-from raydqn.learner.players import Greedy, play_out
+from raydqn.learner.play import Greedy, play_out
 from raydqn.runs.folder import Run
-from raydqn.runs.training import resume, train
+from raydqn.runs.grid import complete
 
 CURRICULUM = "curriculum.npz"
 POSITIVES = "positives.npz"
@@ -59,12 +57,11 @@ def run_experiment(
     """
     plan = Plan(file, device)
     inputs = pinned(plan.input_files(), plan.config.pins)
-    folder = Path(out).expanduser().resolve()
-    with opened_ledger(folder, plan.settings(), inputs, plan.config.limits) as ledger:
+    with opened_ledger(out, plan.settings(), inputs, plan.config.limits) as ledger:
         status = Experiment(plan, ledger, quiet).run(preflight)
         result = {"version": FORMAT_VERSION, "status": status, **ledger.book}
         result["limits"] = to_dict(plan.config.limits)
-        write_json(folder / RESULT, result)
+        write_json(ledger.folder / RESULT, result)
         return result
 
 
@@ -154,7 +151,7 @@ class Experiment:
         )
 
     def _train(self, run: Run, config: Config) -> Figures:
-        seconds, steps = _spent(run)
+        seconds, _ = run.spent
 
         def count(record: dict[str, Any]) -> None:
             nonlocal seconds
@@ -162,15 +159,8 @@ class Experiment:
             seconds = record["train_seconds"]
             self.ledger.watch()
 
-        if not (run.path / "config.toml").exists():
-            train(out=run.path, callbacks=[count], quiet=self.quiet, **flatten(to_dict(config)))
-        elif run.config != config:
-            raise RaydqnError(f"{run.path} was resumed with other settings, or has moved")
-        elif config.progress(seconds, steps) < 1:
-            resume(run.path, callbacks=[count], quiet=self.quiet)
-        if config.progress(*_spent(run)) < 1:
-            raise KeyboardInterrupt  # the run took the signal, and has saved itself
-        return {name: _totals(run)[name] for name in _RUN_FIGURES}
+        totals = complete(run, config, callbacks=[count], quiet=self.quiet).totals
+        return {name: totals[name] for name in _RUN_FIGURES}
 
     def _freeze(self) -> Figures:
         curriculum, goldens = self._positives(), {}
@@ -210,13 +200,3 @@ def _last_weights(run: str) -> str:
 
 def _frozen(policy: str) -> str:
     return f"{policy}.safetensors"
-
-
-def _totals(run: Run) -> dict[str, float]:
-    path = run.checkpoint("latest")
-    return Checkpoint.read(path).counters["totals"] if path.exists() else {}
-
-
-def _spent(run: Run) -> tuple[float, float]:
-    totals = _totals(run)
-    return totals.get("train_seconds", 0.0), totals.get("env_steps", 0)

@@ -12,7 +12,7 @@ from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import attributes
 from raydqn.kernels.starts import Restartable
-from raydqn.learner.players import Player, play_out
+from raydqn.learner.play import Player, play_out
 
 
 class States(NamedTuple):
@@ -32,8 +32,8 @@ class Gatherer:
         assert isinstance(envs.env, Restartable)
         self.envs = envs
         self.match = match
-        self.snapshots = envs.totals.new_zeros((envs.lanes, envs.env.snapshot_size)).long()
-        self.matched: Any = envs.totals.new_zeros((envs.lanes, len(match)))
+        self.snapshots = envs.episodes.totals.new_zeros((envs.lanes, envs.env.snapshot_size)).long()
+        self.matched: Any = envs.episodes.totals.new_zeros((envs.lanes, len(match)))
 
     def __call__(
         self, player: Player, first_seed: int, after_steps: int, watch: Callable[[], None]

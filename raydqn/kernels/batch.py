@@ -1,31 +1,19 @@
 """Many games of one environment, stepped together on a device."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from raydqn.base.errors import unknown
-from raydqn.base.seeds import ALL_SEEDS
-from raydqn.kernels.compiler import Table, kernel
+from raydqn.kernels.compiler import kernel
 from raydqn.kernels.environment import Act, Environment, declared_state, spaces_of
+from raydqn.kernels.episodes import Episodes, Seeds
 from raydqn.kernels.intrinsics import attributes
 from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.spaces import Spaces, get_flag
-
-_TOTALS = ("episodes", "return", "return_squared", "length")
-
-
-@dataclass(frozen=True)
-class Seeds:
-    """Lane `i` plays its episode `k` with seed `first + (start + i + k * stride) % count`."""
-
-    first: int = 0
-    count: int = len(ALL_SEEDS)
-    start: int = 0
-    stride: int = 0  # 0 means the number of lanes; batches that share a job give their sum
+from raydqn.kernels.states import GameStates, Viewer
 
 
 class Batch:
@@ -54,14 +42,17 @@ class Batch:
         self.reward = self._zeros("float32")
         self.terminated = self._zeros("bool")
         self.truncated = self._zeros("bool")
-        self.total_names = (*_TOTALS, *tracked)
-        self.totals = self._zeros("float64", len(self.total_names))  # over finished episodes
+        self.episodes = Episodes(lanes, self.device, tracked)
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
         """Start again. Given `episodes`, only that many are played: the first of `seeds`."""
         raise NotImplementedError
 
     def step(self, actions: torch.Tensor) -> None:
+        raise NotImplementedError
+
+    def render(self, lane: int) -> str | np.ndarray:
+        """The lane's game as text, which may have ANSI colours, or as RGB pixels."""
         raise NotImplementedError
 
     def report(self, act: Act) -> dict[str, float]:
@@ -72,35 +63,12 @@ class Batch:
         self, read: Callable[[torch.Tensor], list[float]] = torch.Tensor.tolist
     ) -> dict[str, float]:
         """Sums over the episodes that have ended since the last call."""
-        sums = read(self.totals.sum(0))
-        self.totals.zero_()
-        return dict(zip(self.total_names, sums, strict=True))
+        sums = read(self.episodes.totals.sum(0))
+        self.episodes.totals.zero_()
+        return dict(zip(self.episodes.names, sums, strict=True))
 
     def _zeros(self, dtype: Any, *shape: int) -> torch.Tensor:
         return torch.zeros((self.lanes, *shape), dtype=torch_dtype(dtype), device=self.device)
-
-
-class Games(Table):
-    """A column for each attribute that the environment declares with `state`."""
-
-    def __init__(self, env: Environment, lanes: int, device: torch.device | str) -> None:
-        self._prototype = env
-        fields = declared_state(env)
-        sizes = [
-            -(-field.dtype.itemsize * math.prod(field.shape) // 8) for field in fields.values()
-        ]
-        # Each game's state is contiguous, so that it can be cleared, copied and stored whole.
-        # Views of fewer than two rows would get other strides, which compiled code relies on.
-        block = torch.zeros((max(lanes, 2), sum(sizes)), dtype=torch.int64, device=device)
-        self._words = block[:lanes]
-        for (name, field), words in zip(fields.items(), block.split(sizes, 1), strict=True):
-            flat = words.view(torch_dtype(field.dtype))[:, : math.prod(field.shape)]
-            column = flat.unflatten(1, field.shape) if field.shape else flat[:, 0]
-            setattr(self, name, column[:lanes])
-        self._layout = (id(env), self._words.device)
-
-    def __len__(self) -> int:
-        return len(self._words)
 
 
 class CompiledBatch(Batch):
@@ -110,41 +78,28 @@ class CompiledBatch(Batch):
         super().__init__(spaces_of(env), lanes, device, tuple(env.tracked))
         self.env = env
         self.evaluation_episodes = env.evaluation_episodes
-        self.games = Games(env, lanes, device)
+        self.games = GameStates(env, lanes, device)
         for name in env.tracked.values():
             if name not in declared_state(env):
                 raise unknown("state attribute in `tracked`:", name, declared_state(env))
         self._tracked = tuple(env.tracked.values())
         self._masks_apart = self.spaces.mask_bytes > 0
-        self._return = self._zeros("float64")
-        self._episode = self._zeros("int64")  # the place of each lane's episode in the seeds
-        self._plan = torch.zeros(5, dtype=torch.int64, device=device)
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
-        plan = (
-            seeds.first,
-            seeds.count,
-            seeds.start,
-            seeds.stride or self.lanes,
-            episodes or 2**62,
-        )
-        self._plan.copy_(torch.tensor(plan))
-        self.totals.zero_()
+        self.episodes.schedule(seeds, episodes)
         self._reset(self.lanes)
 
     def step(self, actions: torch.Tensor) -> None:
         self._step(self.lanes, actions)
 
-    def playing(self) -> torch.Tensor:
-        """The lanes that have not played their last episode."""
-        return (self._episode < self._plan[4]).nonzero()[:, 0]
-
     def report(self, act: Act) -> dict[str, float]:
         return self.env.report(act)
 
+    def render(self, lane: int) -> str:
+        return Viewer(self.games)(self.games._words[lane].cpu().numpy()).render()
+
     @kernel
     def _reset(self, lane: int) -> None:
-        self._episode[lane] = lane
         self.begin(lane)
 
     @kernel
@@ -155,21 +110,20 @@ class CompiledBatch(Batch):
 
     def move(self, lane: int, action: Any) -> None:
         """Play one action, and start the next episode if it ends this one."""
-        if self._episode[lane] >= self._plan[4]:
+        if not self.episodes.remain(lane):
             return
         self.advance(lane, action)
         if self.terminated[lane] or self.truncated[lane]:
             self.finish(lane)
-            if self._episode[lane] < self._plan[4]:
+            if self.episodes.remain(lane):
                 self.begin(lane)
 
     def begin(self, lane: int) -> None:
         """Start the lane's current episode."""
         game = self.games[lane]
         game._words[:] = 0
-        game.seed = self._plan[0] + (self._plan[2] + self._episode[lane]) % self._plan[1]
+        game.seed = self.episodes.begin(lane)
         game.reset()
-        self._return[lane] = 0
         self.show(lane)
 
     def advance(self, lane: int, action: Any) -> None:
@@ -182,23 +136,18 @@ class CompiledBatch(Batch):
         self.reward[lane] = reward
         self.terminated[lane] = bool(terminated)
         self.truncated[lane] = not terminated and game.steps >= game.max_steps
-        self._return[lane] += reward
+        self.episodes.returns[lane] += reward
         self.show(lane)
         copy_array(self.next_obs[lane], self.obs[lane])
         if self._masks_apart:
             copy_array(self.next_mask[lane], self.mask[lane])
 
     def finish(self, lane: int) -> None:
-        """Count the episode that has ended, and turn to the next."""
-        game, totals, total = self.games[lane], self.totals[lane], self._return[lane]
-        totals[0] += 1
-        totals[1] += total
-        totals[2] += total * total
-        totals[3] += game.steps
+        game = self.games[lane]
+        self.episodes.finish(lane, game.steps)
         if self._tracked:
             for index, value in enumerate(attributes(game, self._tracked)):
-                totals[4 + index] += value
-        self._episode[lane] += self._plan[3]
+                self.episodes.track(lane, index, value)
 
     def show(self, lane: int) -> None:
         """Write the lane's observation and mask."""
@@ -214,19 +163,3 @@ class CompiledBatch(Batch):
 
 def is_legal(masks: Any, row: int, action: Any) -> bool:
     return masks is None or get_flag(masks[row], action)
-
-
-def summarize(totals: Mapping[str, float]) -> dict[str, float]:
-    """Means, and the 95% interval of the mean return, from totals over episodes."""
-    episodes = totals.get("episodes", 0)
-    if not episodes:
-        return {}
-    means = {name: total / episodes for name, total in totals.items()}
-    variance = max(means["return_squared"] - means["return"] ** 2, 0) / max(episodes - 1, 1)
-    return {
-        "episodes": round(episodes),
-        "return_mean": means["return"],
-        "return_ci95": 1.96 * variance**0.5,
-        "length_mean": means["length"],
-        **{name: mean for name, mean in means.items() if name not in _TOTALS},
-    }

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import ALL_SEEDS
-from raydqn.kernels.batch import CompiledBatch, Seeds, is_legal
+from raydqn.kernels.batch import CompiledBatch, is_legal
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import as_tensor, choose_device, finish, upload
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.envs import create
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.intrinsics import atomic_max
 
 STEP, RESET = 0, 1
@@ -42,7 +43,7 @@ class CommandBatch:
         if not 1 <= num_envs <= MAX_ENVS or not 0 <= seed < len(ALL_SEEDS):
             raise RaydqnError(f"num_envs must be from 1 to {MAX_ENVS}, and seed fit in 32 bits")
         game = create(env) if isinstance(env, str) else env
-        self._games = _CommandedGames(game, num_envs, choose_device(device), seed)
+        self._games = _CommandedBatch(game, num_envs, choose_device(device), seed)
         observation = self._games.spaces.observation
         self.reply_dtype = np.dtype(
             [
@@ -80,7 +81,7 @@ class CommandBatch:
         return np.unpackbits(games.mask.cpu().numpy(), 1, actions, "little").view(bool)
 
 
-class _CommandedGames(CompiledBatch):
+class _CommandedBatch(CompiledBatch):
     def __init__(self, env: Environment, lanes: int, device: str, seed: int) -> None:
         super().__init__(env, lanes, device)
         self.reset(Seeds(start=seed))

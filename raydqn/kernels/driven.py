@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from raydqn.base.seeds import ALL_SEEDS
 from raydqn.kernels.batch import CompiledBatch, is_legal
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.environment import Environment
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Flags, get_flag
-from raydqn.kernels.viewer import Viewer
+from raydqn.kernels.states import Viewer
 
 
 class DrivenBatch(CompiledBatch):
@@ -37,8 +37,8 @@ class DrivenBatch(CompiledBatch):
         self.allowed = self.shown
         if not self.spaces.observation_is_mask:
             self.allowed = self._zeros("int8", self.spaces.actions).fill_(1)
-        self._plan.copy_(torch.tensor((0, len(ALL_SEEDS), 0, lanes, 2**62)))
-        self.seeds = self._episode  # with this plan, an episode's place is its seed
+        self.episodes.schedule(Seeds())
+        self.seeds = self.episodes.places  # on this schedule, an episode's place is its seed
         self._paused = torch.zeros(1, dtype=torch.bool, device=device)
         self.play = DrivenBatch._play.bound(self, lanes)
         self.view = Viewer(self.games)
@@ -56,7 +56,7 @@ class DrivenBatch(CompiledBatch):
     def arrays(self) -> list[np.ndarray]:
         """Views of all that changes, for a batch on the CPU."""
         own = [item.numpy() for item in vars(self).values() if isinstance(item, torch.Tensor)]
-        return [self.states(), *own]
+        return [self.states(), *own, *self.episodes.arrays().values()]
 
     @kernel
     def _play(self, lane: int) -> None:

@@ -27,7 +27,7 @@ def seats_of(algorithm: Algorithm) -> list[Seat]:
         counts |= {"replay": cluster.shards, "rollout": config.actors}
     seats = []
     for role, count in counts.items():
-        first_on_cpu = count - cluster.cpu_actors * (role == "rollout")
+        first_on_cpu = count - cluster.cpu_actors if role == "rollout" else count
         device = algorithm.device(role).type
         seats += [Seat(role, i, device if i < first_on_cpu else "cpu") for i in range(count)]
     return seats

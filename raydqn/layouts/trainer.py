@@ -10,11 +10,11 @@ import torch
 from raydqn.actors.transport.frames import Frame, Header, pack, unpack
 from raydqn.algorithms.base import Algorithm
 from raydqn.envs.lookup import make_batch
-from raydqn.kernels.batch import Seeds
 from raydqn.kernels.device import finish
+from raydqn.kernels.episodes import Seeds
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.learner.base import GradientLearner
-from raydqn.learner.evaluation import Evaluator, evaluation_lanes
+from raydqn.learner.play import Evaluator, evaluation_lanes
 
 if TYPE_CHECKING:  # the inline layout does without Ray
     from raydqn.layouts.ray.team import Team

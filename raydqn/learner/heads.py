@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from raydqn.kernels.batch import is_legal
+from raydqn.kernels.random import uniform
 
 
 def best_action(scores: Any, masks: Any, row: int) -> int:
@@ -13,6 +14,13 @@ def best_action(scores: Any, masks: Any, row: int) -> int:
         if is_legal(masks, row, action) and (best < 0 or scores[row, action] > highest):
             best, highest = action, scores[row, action]
     return best
+
+
+def epsilon_greedy(greedy: int, epsilon: Any, actions: int, masks: Any, row: int, key: int) -> int:
+    """With chance `epsilon` a uniform legal action, and otherwise `greedy`."""
+    if uniform(key, 0) < epsilon:
+        return random_action(actions, masks, row, uniform(key, 1))
+    return greedy
 
 
 def random_action(actions: int, masks: Any, row: int, draw: float) -> int:

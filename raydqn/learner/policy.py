@@ -1,7 +1,6 @@
 """A trained policy, as users hold it."""
 
 from collections.abc import Mapping
-from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from raydqn.envs.parts import join, pick
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.spaces import Categories, Observation, Spaces
+from raydqn.learner.chunks import in_chunks
 from raydqn.learner.config import SEARCH_WIDTH, NetworkConfig
 from raydqn.learner.heads import best_action
 from raydqn.learner.networks.build import build_network
@@ -109,11 +109,7 @@ class Policy(nn.Module):
             mask = self._batch("mask", mask, (self.spaces.actions,))
             if len(mask) != len(batch) or not mask.any(1).all():
                 raise RaydqnError("the mask needs a row with a legal action for each observation")
-        if batch.is_cpu and len(batch) > _CPU_ROWS:
-            masks = repeat(None) if mask is None else mask.split(_CPU_ROWS)
-            actions = torch.cat(list(map(self, batch.split(_CPU_ROWS), masks)))
-        else:
-            actions = self(batch, mask)
+        actions = in_chunks(self, _CPU_ROWS if batch.is_cpu else len(batch), batch, mask)
         if isinstance(observations, Tensor):
             return actions.to(observations.device)
         return actions.cpu().numpy()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.kernels.spaces import Observation
+from raydqn.learner.chunks import in_chunks
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import NoisyLinear
@@ -114,9 +115,7 @@ class AutogradRunner:
 
     @torch.no_grad()
     def __call__(self, stored: Tensor) -> Tensor:
-        if len(stored) <= self._most_rows:
-            return self._forward(stored)
-        return torch.cat([self._forward(part) for part in stored.split(self._most_rows)])
+        return in_chunks(self._forward, self._most_rows, stored)
 
     def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
         self.network.train()

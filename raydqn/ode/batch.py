@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from raydqn.base.errors import RaydqnError
-from raydqn.kernels.batch import Games
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import choose_device, finish
 from raydqn.kernels.envs.ode.control import FEATURES
 from raydqn.kernels.envs.ode.stepper import Stepper
 from raydqn.kernels.envs.ode.tableau import STAGES
+from raydqn.kernels.states import GameStates
 from raydqn.ode.network import check_spaces
 from raydqn.ode.rules import Rule
 from raydqn.ode.solver import NOT_FINITE, LearnedRK45
@@ -127,7 +127,7 @@ class _Batch:
 
     def __init__(self, y0: Tensor, t_eval: Tensor, controller: str | Path | Rule) -> None:
         (count, size), device = y0.shape, y0.device
-        self.systems = Games(Stepper(size), count, device)  # type: ignore[arg-type]
+        self.systems = GameStates(Stepper(size), count, device)  # type: ignore[arg-type]
         self.systems.size.fill_(size)
         self.systems.y.copy_(y0)
         self.t_eval = t_eval.contiguous()

@@ -13,7 +13,7 @@ from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build
 from raydqn.envs.lookup import is_gym, make_batch
-from raydqn.envs.random_play import Sample, play_randomly
+from raydqn.envs.random_play import RandomPlay, play_randomly
 from raydqn.kernels.envs import BUILTIN
 from raydqn.kernels.spaces import Spaces, Values
 from raydqn.learner.networks.convolution import ConvNet, is_image
@@ -56,7 +56,7 @@ def calibrated(given: Settings, device: str) -> Settings:
     return {**settings, **found, **given}
 
 
-def _discounted_returns(sample: Sample, gamma: float) -> np.ndarray:
+def _discounted_returns(sample: RandomPlay, gamma: float) -> np.ndarray:
     returns, ahead = np.zeros_like(sample.rewards), 0.0
     for step in reversed(range(len(returns))):
         returns[step] = ahead = sample.rewards[step] + gamma * ahead * ~sample.ended[step]
@@ -69,7 +69,7 @@ def _reward_scale(returns: np.ndarray, wanted_size: float) -> float:
     return float(f"{wanted_size / np.quantile(sizes, 0.9):.3g}") if sizes.size else 1.0
 
 
-def _ranges(sample: Sample, lanes: np.ndarray) -> Settings:
+def _ranges(sample: RandomPlay, lanes: np.ndarray) -> Settings:
     axis = 0 if sample.mean.shape[1] <= _MOST_RANGES else None
     means = sample.mean[lanes]
     middle = np.atleast_1d(means.mean(axis))

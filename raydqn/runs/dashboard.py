@@ -1,5 +1,6 @@
 """Shows a run as it goes: a live panel in a terminal, and plain lines anywhere else."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -87,6 +88,7 @@ class _View:
         return Panel.fit(table, title=Text(self.title), subtitle=Text(self.run.location))
 
     def _curve(self) -> str:
-        shown = self.returns[:: -(-len(self.returns) // _CURVE_WIDTH) or 1]
+        stride = max(math.ceil(len(self.returns) / _CURVE_WIDTH), 1)
+        shown = self.returns[::stride]
         low, span = min(shown, default=0), max(shown, default=0) - min(shown, default=0)
         return "".join(_BARS[round((value - low) / (span or 1) * 7)] for value in shown)

@@ -12,7 +12,7 @@ from raydqn.algorithms.base import Algorithm
 from raydqn.base.errors import RaydqnError
 from raydqn.checkpoints import Checkpoint
 from raydqn.config.migrations import stored_form
-from raydqn.kernels.batch import summarize
+from raydqn.kernels.episodes import summarize
 from raydqn.layouts.base import Layout, Report, Tensors
 from raydqn.runs.folder import Run
 from raydqn.runs.interrupts import Stop
@@ -133,7 +133,11 @@ class Driver:
             "policy_lag": totals["lag"] / (totals["frames"] or 1),
             "stale_priority_share": totals["stale_priorities"] / (totals["priorities"] or 1),
             **{name: n for name, n in totals.items() if name.startswith(("dropped_", "restarts_"))},
-            **{name: n / (self.seconds or 1) for name, n in totals.items() if name[:5] == "busy_"},
+            **{
+                name: n / (self.seconds or 1)
+                for name, n in totals.items()
+                if name.startswith("busy_")
+            },
         }
 
     def _evaluate(self, layout: Layout) -> None:

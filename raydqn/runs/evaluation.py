@@ -11,11 +11,12 @@ from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
 from raydqn.config.migrations import acting_config
 from raydqn.config.schema import Config
 from raydqn.envs.lookup import is_gym, make_batch
-from raydqn.kernels.batch import Batch, Seeds
+from raydqn.kernels.batch import Batch
 from raydqn.kernels.device import choose_device
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import SEARCH_WIDTH
-from raydqn.learner.evaluation import Evaluator, evaluation_lanes
+from raydqn.learner.play import Evaluator, evaluation_lanes
 from raydqn.learner.policy import Policy
 
 _FIGURES = ("episodes", "return_mean", "return_ci95", "length_mean")

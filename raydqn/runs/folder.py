@@ -15,6 +15,7 @@ import tomli_w
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic, locked
 from raydqn.base.storage import Mirror, is_uri
+from raydqn.checkpoints import Checkpoint
 from raydqn.config.migrations import stored_config, stored_form
 from raydqn.config.schema import Config
 from raydqn.config.settings import read_toml
@@ -72,6 +73,22 @@ class Run:
         return dict(json.loads((self.path / "summary.json").read_text(encoding="utf-8")))
 
     @property
+    def status(self) -> str:
+        return self.summary["status"] if (self.path / "summary.json").exists() else "not started"
+
+    @property
+    def totals(self) -> dict[str, float]:
+        """The counters of the latest checkpoint, from which a resume goes on."""
+        path = self.checkpoint("latest")
+        return Checkpoint.read(path).counters["totals"] if path.exists() else {}
+
+    @property
+    def spent(self) -> tuple[float, float]:
+        """The seconds and the steps in `totals`."""
+        totals = self.totals
+        return totals.get("train_seconds", 0.0), totals.get("env_steps", 0)
+
+    @property
     def metrics(self) -> list[dict[str, Any]]:
         path = self.path / "metrics.jsonl"
         text = path.read_text(encoding="utf-8") if path.exists() else ""
@@ -92,8 +109,10 @@ class Run:
 
     def publish(self, wait: bool = True) -> None:
         """Bring the run's URI up to date, if it has one."""
-        if self.mirror:
-            (self.mirror.upload if wait else self.mirror.upload_soon)()
+        if self.mirror and wait:
+            self.mirror.upload()
+        elif self.mirror:
+            self.mirror.upload_soon()
 
     def write_config(self, config: Config) -> None:
         self._write("config.toml", tomli_w.dumps(stored_form(config)))

@@ -18,9 +18,10 @@ from raydqn.envs.audit import Audit, describe
 from raydqn.envs.lookup import checked_spaces, is_gym, make_batch
 from raydqn.envs.random_play import play_randomly
 from raydqn.kernels import envs
-from raydqn.kernels.batch import Batch, summarize
+from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import cuda
 from raydqn.kernels.compiler.launch import recorded_cuda_sources
+from raydqn.kernels.episodes import summarize
 from raydqn.kernels.searchable import Searchable
 from raydqn.kernels.spaces import Spaces, Values
 

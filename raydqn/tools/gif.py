@@ -1,4 +1,4 @@
-"""Draws an episode's frames as an animated GIF. Text looks as it does in a dark terminal."""
+"""Draws an episode's pictures as an animated GIF. Text looks as it does in a dark terminal."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -13,44 +13,46 @@ from rich.text import Text
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic
-from raydqn.tools.watch import Frame
+from raydqn.tools.watch import Picture
 
 _FONT_SIZE, _CELL_WIDTH, _CELL_HEIGHT, _MARGIN = 15, 9, 17, 12
 _THEME = MONOKAI
-_LAST_FRAME_MS = 2000
-_MOST_PIXELS = 2**31  # in all frames together, which Pillow holds at once
+_LAST_PICTURE_MS = 2000
+_MOST_PIXELS = 2**31  # in all pictures together, which Pillow holds at once
 
 
-def write_gif(frames: Sequence[Frame], path: Path, fps: float) -> None:
-    sizes = [_size(frame) for frame in frames]
+def write_gif(pictures: Sequence[Picture], path: Path, fps: float) -> None:
+    sizes = [_size(picture) for picture in pictures]
     width, height = (max(lengths) + 2 * _MARGIN for lengths in zip(*sizes, strict=True))
-    if width * height * len(frames) > _MOST_PIXELS:
-        raise RaydqnError(f"{len(frames)} frames of {width} x {height} are too many; lower --steps")
-    images = (_draw(frame, (width, height)) for frame in frames)
-    durations = [round(1000 / fps)] * (len(frames) - 1) + [_LAST_FRAME_MS]
+    if width * height * len(pictures) > _MOST_PIXELS:
+        raise RaydqnError(
+            f"{len(pictures)} pictures of {width} x {height} are too many; lower --steps"
+        )
+    images = (_draw(picture, (width, height)) for picture in pictures)
+    durations = [round(1000 / fps)] * (len(pictures) - 1) + [_LAST_PICTURE_MS]
     with atomic(path) as draft:
         next(images).save(
             draft, "GIF", save_all=True, append_images=images, duration=durations, loop=0
         )
 
 
-def _size(frame: Frame) -> tuple[int, int]:
-    if isinstance(frame.picture, str):
-        lines = _lines(frame.picture)
+def _size(picture: Picture) -> tuple[int, int]:
+    if isinstance(picture.content, str):
+        lines = _lines(picture.content)
         width = max(line.cell_len for line in lines) * _CELL_WIDTH
         height = len(lines) * _CELL_HEIGHT
     else:
-        height, width = frame.picture.shape[:2]
-    return max(width, len(frame.caption) * _CELL_WIDTH), height + 2 * _CELL_HEIGHT
+        height, width = picture.content.shape[:2]
+    return max(width, len(picture.caption) * _CELL_WIDTH), height + 2 * _CELL_HEIGHT
 
 
-def _draw(frame: Frame, size: tuple[int, int]) -> Image.Image:
+def _draw(picture: Picture, size: tuple[int, int]) -> Image.Image:
     image = Image.new("RGB", size, _THEME.background_color)
-    if isinstance(frame.picture, str):
-        _write(image, frame.picture, _MARGIN)
+    if isinstance(picture.content, str):
+        _write(image, picture.content, _MARGIN)
     else:
-        image.paste(Image.fromarray(frame.picture), (_MARGIN, _MARGIN))
-    _write(image, frame.caption, size[1] - _MARGIN - _CELL_HEIGHT)
+        image.paste(Image.fromarray(picture.content), (_MARGIN, _MARGIN))
+    _write(image, picture.caption, size[1] - _MARGIN - _CELL_HEIGHT)
     return image.quantize(method=Image.Quantize.FASTOCTREE)
 
 

@@ -34,7 +34,7 @@ i { display: inline-block; width: .8em; height: .8em; border-radius: 2px; margin
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr));
   gap: 1.2em 2em; margin: 1.2em 0 }
 figure { margin: 0 } figcaption { font-weight: 600 } label { margin-right: 1em }
-svg { width: 100%; font-size: 12px } svg text { fill: #5b6472 } p { color: #5b6472 }
+svg { width: 100%; height: auto } svg text { fill: #5b6472 } p { color: #5b6472 }
 summary { cursor: pointer }
 #env_steps:checked ~ * .train_seconds, #train_seconds:checked ~ * .env_steps,
 #late:checked ~ * .whole, #late:not(:checked) ~ * .late { display: none }
@@ -42,7 +42,7 @@ summary { cursor: pointer }
 
 
 @dataclass(frozen=True)
-class Record:
+class StoredRun:
     """What a run folder says. Its settings stay plain data, so any release's runs can be read."""
 
     path: Path
@@ -55,7 +55,7 @@ class Record:
 class Group:
     """Runs whose settings differ only in the seed."""
 
-    runs: list[Record]
+    runs: list[StoredRun]
     colour: str
 
     @property
@@ -70,7 +70,7 @@ def report(paths: Sequence[str | Path]) -> str:
     names = {name for g in groups for run in g.runs for row in run.metrics for name in row}
     others = sorted(name for name in names - _UNCHARTED - set(_MAIN) if not name.endswith("_ci95"))
     switch = "".join(
-        f'<input type="radio" name="axis" id="{axis}"{" checked" * (axis == "env_steps")}>'
+        f'<input type="radio" name="axis" id="{axis}"{" checked" if axis == "env_steps" else ""}>'
         f'<label for="{axis}"> by {label}</label>'
         for axis, label in _AXES.items()
     )
@@ -93,8 +93,8 @@ lowest to the highest of them.</p>
 """
 
 
-def group(runs: Iterable[Record]) -> list[Group]:
-    alike: dict[str, list[Record]] = {}
+def group(runs: Iterable[StoredRun]) -> list[Group]:
+    alike: dict[str, list[StoredRun]] = {}
     for run in runs:
         key = repr(sorted(item for item in run.settings.items() if item[0] != "seed"))
         alike.setdefault(key, []).append(run)
@@ -113,14 +113,14 @@ def _run_folders(paths: Sequence[str | Path]) -> list[Path]:
     return unique
 
 
-def _read(folder: Path) -> Record:
+def _read(folder: Path) -> StoredRun:
     run = Run(folder)
     try:
         summary = run.summary if (folder / "summary.json").exists() else {}
         metrics = [dict(row) for row in run.metrics]
     except (OSError, ValueError, TypeError) as error:
         raise RaydqnError(f"the metrics or the summary in {folder} are damaged: {error}") from error
-    return Record(folder, migrated(read_toml(folder / "config.toml")), metrics, summary)
+    return StoredRun(folder, migrated(read_toml(folder / "config.toml")), metrics, summary)
 
 
 def _results(groups: list[Group]) -> str:
@@ -186,4 +186,4 @@ def _curve(item: Group, axis: str, name: str) -> Curve:
         return all(isinstance(row.get(key), int | float) for key in (axis, name))
 
     series = [[(row[axis], row[name]) for row in run.metrics if numbers(row)] for run in item.runs]
-    return Curve.over(series, item.colour, item.runs[0].path.name)
+    return Curve.over(series, item.colour)

@@ -1,7 +1,6 @@
 """A search over settings on Ray Tune. Each trial is an ordinary inline run, in its own folder."""
 
 import io
-import itertools
 import json
 import logging
 import math
@@ -19,12 +18,12 @@ from unittest import mock
 from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
 from raydqn.base.files import atomic
-from raydqn.base.storage import is_uri
 from raydqn.config.schema import Config
-from raydqn.config.settings import Settings, flatten, layer, leaf_fields, to_dict
+from raydqn.config.settings import Settings, layer, leaf_fields
 from raydqn.layouts.ray.start import connected
 from raydqn.runs.folder import Run
-from raydqn.runs.training import checked_algorithm, resolve, train, users_cluster
+from raydqn.runs.grid import checked_folder, claimed, complete, grid_points, grid_size
+from raydqn.runs.training import checked_algorithm, resolve, users_cluster
 
 MAX_TRIALS = 4096
 _WHOLE_NUMBERS = {key for key, _, kind in leaf_fields(Config) if kind in (int, int | None)}
@@ -35,7 +34,7 @@ _TUNE_ENVIRONMENT = {
 
 
 @dataclass(frozen=True)
-class Space:
+class SearchSpace:
     """Every combination of the grid is tried with each of `samples` draws from the ranges."""
 
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
@@ -47,14 +46,13 @@ class Space:
         keys = [*self.grid, *self.uniform, *self.log_uniform]
         if not keys or len(set(keys)) < len(keys):
             raise RaydqnError("name each setting to vary once: --grid, --uniform or --log-uniform")
-        count = self.samples * math.prod(map(len, self.grid.values()))
+        count = self.samples * grid_size(self.grid)
         if not 0 < count <= MAX_TRIALS:
             raise RaydqnError(f"a sweep has from 1 to {MAX_TRIALS} trials, not {count}")
         generator = random.Random(seed)
         ranges = {**self.uniform, **self.log_uniform}
         draws = [{k: self._draw(k, generator) for k in ranges} for _ in range(self.samples)]
-        cells = list(itertools.product(*self.grid.values()))
-        return [{**d, **dict(zip(self.grid, c, strict=True))} for d in draws for c in cells]
+        return [draw | point for draw in draws for point in grid_points(self.grid)]
 
     def _draw(self, key: str, generator: random.Random) -> float:
         low, high = self.uniform.get(key) or self.log_uniform[key]
@@ -66,30 +64,22 @@ class Space:
 
 
 def sweep(
-    given: Settings, space: Space, out: str | Path, per_gpu: int = 4, prune: bool = False
+    given: Settings, space: SearchSpace, out: str | Path, per_gpu: int = 4, prune: bool = False
 ) -> list[dict[str, Any]]:
     """Run every trial, and return their results, the best first. They are also in `sweep.json`."""
     require("tune", "raydqn sweep")
     if given.get("layout", "inline") != "inline" or {"layout", "address"} & set(space.grid):
         raise RaydqnError("the trials of a sweep use the inline layout")
-    if is_uri(out):
-        raise RaydqnError("a sweep needs a folder that every node can write to, not a URI")
-    out = Path(out).expanduser()
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise RaydqnError(f"{out} already exists; choose another --out")
+    out = checked_folder(out, None)
     points = space.points()
-    folders = [out.resolve() / f"{index:04}" for index in range(len(points))]
+    folders = [out / f"{index:04}" for index in range(len(points))]
     # Under the ray layout, a device is chosen from the cluster's, where the trials will run.
     base = {"threads": 1, **given, "layout": "ray"}
     with users_cluster(base):
         # All are checked now, so that a mistake costs neither Ray's start nor other trials.
         checked = [checked_algorithm(resolve(layer(base, point))).config for point in points]
         configs = [replace(config, layout="inline", address="") for config in checked]
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise RaydqnError(f"cannot create {out}: {error.strerror}") from error
-        with connected(""):
+        with claimed(out, None), connected(""):
             errors = _tune(configs, folders, per_gpu, prune)
 
     results = [
@@ -158,12 +148,13 @@ def _trial(trial: dict[str, Any], configs: list[Config], folders: list[Path]) ->
                 {"return_mean": record["eval_return_mean"], "percent": 100 * record["progress"]}
             )
 
-    settings = flatten(to_dict(configs[trial["index"]]))
-    train(out=folders[trial["index"]], callbacks=[report], quiet=True, **settings)
+    index = trial["index"]
+    complete(Run(folders[index]), configs[index], callbacks=[report], quiet=True)
 
 
 def _outcome(folder: Path, error: str | None, prune: bool) -> dict[str, Any]:
-    summary = Run(folder).summary if (folder / "summary.json").exists() else {}
-    status = "failed" if error else summary.get("status", "not started")
+    run = Run(folder)
+    summary = {} if run.status == "not started" else run.summary
+    status = "failed" if error else run.status
     outcome = {"status": "pruned" if prune and status == "interrupted" else status}
     return {**outcome, **summary.get("best", {}), **({"error": error} if error else {})}

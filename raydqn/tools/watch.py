@@ -1,30 +1,29 @@
-"""Plays one episode of a policy, as frames for the terminal or for a GIF."""
+"""Plays one episode of a policy, as pictures for the terminal or for a GIF."""
 
-import itertools
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import gymnasium
 import numpy as np
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from raydqn.base.errors import RaydqnError
+from raydqn.base.seeds import ALL_SEEDS
 from raydqn.config.schema import Config
-from raydqn.envs.gym_batch import make_env, mask_of
-from raydqn.envs.lookup import is_gym
-from raydqn.gym_env import Env
+from raydqn.envs.gym_batch import make_env
+from raydqn.envs.lookup import is_gym, make_batch
+from raydqn.kernels.batch import Batch
+from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import SEARCH_WIDTH
+from raydqn.learner.play import Greedy, until_played
 from raydqn.runs.evaluation import open_playable
 
 
 @dataclass(frozen=True)
-class Frame:
-    picture: str | np.ndarray  # text, which may have ANSI colours, or RGB pixels
+class Picture:
+    content: str | np.ndarray  # text, which may have ANSI colours, or RGB pixels
     caption: str
 
 
@@ -34,33 +33,30 @@ def episode(
     pixels: bool = False,
     depth: int = 1,
     width: int = SEARCH_WIDTH,
-) -> Iterator[Frame]:
+) -> Iterator[Picture]:
     """Greedy play. With `pixels`, a Gymnasium environment draws itself, if it can."""
     loaded, config, _ = open_playable(policy)
-    loaded.look_ahead(depth, width)
-    with _environment(config, pixels) as env:
-        observation, info = env.reset(seed=seed)
-        yield Frame(_picture(env, observation), f"seed {seed}")
-        total = 0.0
-        for step in itertools.count(1):
-            mask = mask_of(observation, info)
-            action = loaded.act([observation], None if mask is None else [mask]).item()
-            observation, reward, terminated, truncated, info = env.step(action)
-            total += float(reward)
-            caption = (
-                f"step {step}  action {action}  reward {float(reward):.6g}  return {total:.7g}"
-            )
-            ending = "  ended" if terminated else "  out of time" if truncated else ""
-            yield Frame(_picture(env, observation), caption + ending)
-            if ending:
-                return
+    envs = make_batch(config.env, config.options | _render_mode(config, pixels), 1, "cpu")
+    player = Greedy(envs, loaded.look_ahead(depth, width))
+    for step, _ in enumerate(until_played(envs, Seeds(start=seed % len(ALL_SEEDS)), 1), 1):
+        if step == 1:
+            yield _picture(envs, f"seed {seed}")
+        envs.step(actions := player())
+        action, total = actions.item() + envs.spaces.first_action, envs.episodes.returns.item()
+        caption = (
+            f"step {step}  action {action}  reward {envs.reward.item():.6g}  return {total:.7g}"
+        )
+        if envs.terminated or envs.truncated:
+            caption += "  ended" if envs.terminated else "  out of time"
+        yield _picture(envs, caption)
 
 
-def show(frames: Iterable[Frame], fps: float) -> None:
-    """In place on a terminal. Anywhere else, one frame under another, with no pauses."""
+def show(pictures: Iterable[Picture], fps: float) -> None:
+    """In place on a terminal. Anywhere else, one picture under another, with no pauses."""
     console = Console()
     texts = (
-        Text.from_ansi(f"{frame.picture}\n\n{frame.caption}", no_wrap=True) for frame in frames
+        Text.from_ansi(f"{picture.content}\n\n{picture.caption}", no_wrap=True)
+        for picture in pictures
     )
     if not console.is_terminal:
         for text in texts:
@@ -72,18 +68,17 @@ def show(frames: Iterable[Frame], fps: float) -> None:
             time.sleep(1 / fps)
 
 
-def _environment(config: Config, pixels: bool) -> gymnasium.Env[Any, Any]:
+def _render_mode(config: Config, pixels: bool) -> dict[str, str]:
+    """The option that makes a Gymnasium environment draw itself, if it can."""
     if not is_gym(config.env):
-        return Env(config.env, "ansi", **config.options)
+        return {}
     with make_env(config.env, config.options) as probe:
         offered = probe.metadata.get("render_modes", ())
-    modes = [mode for mode in ("rgb_array", "ansi")[not pixels :] if mode in offered]
-    return make_env(config.env, config.options, **({"render_mode": modes[0]} if modes else {}))
+    if pixels and "rgb_array" in offered:
+        return {"render_mode": "rgb_array"}
+    return {"render_mode": "ansi"} if "ansi" in offered else {}
 
 
-def _picture(env: gymnasium.Env[Any, Any], observation: Any) -> Any:
-    try:
-        picture = env.render() if env.render_mode in ("ansi", "rgb_array") else str(observation)
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise RaydqnError(str(error)) from error
-    return picture.rstrip("\n") if isinstance(picture, str) else np.array(picture)
+def _picture(envs: Batch, caption: str) -> Picture:
+    content = envs.render(0)
+    return Picture(content.rstrip("\n") if isinstance(content, str) else content, caption)

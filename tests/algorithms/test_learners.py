@@ -60,7 +60,7 @@ def test_dqn_matches_the_textbook_update(device, tau, period):
     online, target = (copy.deepcopy(pair["scores"]) for pair in learner.weights.networks)
     optimizer = torch.optim.Adam(online.parameters(), 0.0075)
     batch, legal = random_batch(learner, "next_mask")
-    batch.odds.uniform_(0.2, 5)
+    batch.relative_probability.uniform_(0.2, 5)
 
     for update in range(4):
         rows = slice(update % 2 * 33, update % 2 * 33 + 33)
@@ -70,7 +70,10 @@ def test_dqn_matches_the_textbook_update(device, tau, period):
             best = online(batch.next_obs[rows]).masked_fill(~legal[rows], -torch.inf).argmax(1)
             ahead = pick(target(batch.next_obs[rows]), best)
             goal = batch.reward[rows] + batch.discount[rows] * ahead
-        q, weight = pick(online(batch.obs[rows]), batch.action[rows]), batch.odds[rows] ** -0.6
+        q, weight = (
+            pick(online(batch.obs[rows]), batch.action[rows]),
+            batch.relative_probability[rows] ** -0.6,
+        )
         weight = weight / weight.max() * torch.where(q > goal, 3, 1)
         loss = (weight * functional.huber_loss(q, goal, reduction="none")).mean()
         torch.testing.assert_close(feedback.error[rows], (q - goal).abs(), atol=1e-4, rtol=0)
@@ -86,7 +89,7 @@ def test_a_loss_that_is_not_finite_stops_and_spares_the_weights(device):
     learner = DQN(DQNConfig(batch_size=33, burst=1), NETWORK, SPACES, device)
     learner.prepare()
     batch, _ = random_batch(learner, "next_mask")
-    batch.odds.fill_(1)
+    batch.relative_probability.fill_(1)
     batch.obs[7] = torch.nan
     with pytest.raises(KernelFault, match="the loss is not finite"):
         learner.learn(batch, 0)

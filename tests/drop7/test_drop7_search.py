@@ -15,11 +15,12 @@ from raydqn.config.migrations import stored_config
 from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config
 from raydqn.config.settings import build
-from raydqn.kernels.batch import CompiledBatch, Seeds
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.envs.drop7 import Drop7, board
 from raydqn.kernels.envs.drop7.rules import move
-from raydqn.learner.players import Greedy
+from raydqn.kernels.episodes import Seeds
+from raydqn.learner.play import Greedy
 
 
 def midgame(device, lanes=12, brief=True):

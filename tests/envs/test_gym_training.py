@@ -10,7 +10,7 @@ import raydqn
 from raydqn import RaydqnError, Values
 from raydqn.cli import main
 from raydqn.envs.lookup import checked_spaces, make_batch
-from raydqn.kernels.batch import Seeds
+from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.convolution import ConvNet, is_image
 

@@ -13,13 +13,14 @@ from raydqn import RaydqnError
 from raydqn.checkpoints import Checkpoint
 from raydqn.cli import main
 from raydqn.config.settings import flatten, read_toml
-from raydqn.experiment import protocol, run_experiment
+from raydqn.experiment import run_experiment
 from raydqn.experiment.admission import auc, ranking
 from raydqn.experiment.freeze import thaw
 from raydqn.experiment.gate import judge
 from raydqn.experiment.plan import Plan
 from raydqn.experiment.states import States, folds, matched_pairs
 from raydqn.kernels.batch import CompiledBatch
+from raydqn.runs import grid
 from raydqn.runs.folder import Run
 
 EXAMPLES = CHECKOUT / "examples"
@@ -37,7 +38,7 @@ def variant(folder, changes):
 def finished(tmp_path_factory):
     """It is run in three starts: a preflight, one that stops in the shaped run, and the rest."""
     out, seeds = tmp_path_factory.mktemp("experiment"), []
-    reset, train = CompiledBatch.reset, protocol.train
+    reset, train = CompiledBatch.reset, grid.train
 
     def noting_reset(batch, played, episodes=None):
         if episodes:
@@ -53,9 +54,9 @@ def finished(tmp_path_factory):
         assert main([*command, "--preflight"]) == 0
         preflight = json.loads((out / "result.json").read_text())
         inherited = (out / "inherited" / "metrics.jsonl").read_text()
-        patch.setattr(protocol, "train", lambda **given: train(**{**given, "callbacks": [stop]}))
+        patch.setattr(grid, "train", lambda **given: train(**{**given, "callbacks": [stop]}))
         assert main(command) == 130
-        patch.setattr(protocol, "train", train)
+        patch.setattr(grid, "train", train)
         assert main(command) == 0
     assert (out / "inherited" / "metrics.jsonl").read_text() == inherited
     return out, preflight, seeds

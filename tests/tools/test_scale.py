@@ -9,8 +9,8 @@ from clusters import ENVS, LIGHT
 
 from raydqn import Run
 from raydqn.cli import main
-from raydqn.tools.scale import runner
-from raydqn.tools.scale.grid import Experiment
+from raydqn.runs import grid
+from raydqn.tools.scale.grid import ScalingExperiment
 from raydqn.tools.scale.results import add_efficiency, measure, write_csv
 
 TRAIN = {"env": f"{ENVS}:Echo", "layout": "inline", "device": "cpu", "steps": 80_000, **LIGHT}
@@ -27,7 +27,7 @@ def rows_of(path):
 
 
 def test_an_experiment_goes_on_where_it_stopped(tmp_path, monkeypatch, capsys):
-    train, seeds = runner.train, []
+    train, seeds = grid.train, []
 
     def interrupt(record):
         raise KeyboardInterrupt
@@ -36,9 +36,9 @@ def test_an_experiment_goes_on_where_it_stopped(tmp_path, monkeypatch, capsys):
         seeds.append(settings["seed"])
         return train(callbacks=[interrupt] * (len(seeds) == 2), **settings)
 
-    monkeypatch.setattr(runner, "train", counted)
-    grid = {"actors": [1, 2], "cluster.shards": [1, 2]}
-    experiment = {"repeats": 2, "target_return": 3.5, "grid": grid}
+    monkeypatch.setattr(grid, "train", counted)
+    axes = {"actors": [1, 2], "cluster.shards": [1, 2]}
+    experiment = {"repeats": 2, "target_return": 3.5, "grid": axes}
     assert scale(tmp_path, **experiment) == 130
     assert len(before := rows_of(tmp_path / "out" / "results.csv")) == 1
     assert scale(tmp_path, **experiment) == 0
@@ -53,7 +53,7 @@ def test_an_experiment_goes_on_where_it_stopped(tmp_path, monkeypatch, capsys):
 
 
 def test_the_figures_of_a_run(tmp_path):
-    run, experiment = Run(tmp_path), Experiment(target_return=5, grid={"actors": [1]})
+    run, experiment = Run(tmp_path), ScalingExperiment(target_return=5, grid={"actors": [1]})
     for seconds, steps, score in [(0.5, 0, 1), (1, 100, 4), (2, 400, 6), (3, 700, 7)]:
         run.append_metrics(
             {"train_seconds": seconds, "env_steps": steps, "eval_return_mean": score}
@@ -69,7 +69,7 @@ def test_the_figures_of_a_run(tmp_path):
 def test_efficiency_is_measured_within_each_series_and_text_stays_text(tmp_path):
     speeds = [(2, "a", 90), (2, "a", 110), (8, "a", 300), (2, "=1+1", 10), (8, "=1+1", 40)]
     rows = [dict(zip(("actors", "env", "steps_per_s"), row, strict=True)) for row in speeds]
-    add_efficiency(Experiment(grid={"actors": [2, 8], "env": ["a", "=1+1"]}), rows)
+    add_efficiency(ScalingExperiment(grid={"actors": [2, 8], "env": ["a", "=1+1"]}), rows)
     assert [row["efficiency"] for row in rows] == [0.9, 1.1, 0.75, 1, 1]
     write_csv(rows, tmp_path / "results.csv")
     assert rows_of(tmp_path / "results.csv")[-1]["env"] == "'=1+1"

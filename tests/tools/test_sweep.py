@@ -4,14 +4,14 @@ import pytest
 
 from raydqn import Run
 from raydqn.cli import main
-from raydqn.tools.sweep import Space
+from raydqn.tools.sweep import SearchSpace
 
 pytest.importorskip("ray.tune")
 
 
 def test_every_draw_meets_every_cell_of_the_grid():
     rates = {"dqn.learning_rate": (1e-6, 1e-2)}
-    points = Space({"seed": [0, 1]}, {"dqn.n_step": (1, 5)}, rates, 500).points()
+    points = SearchSpace({"seed": [0, 1]}, {"dqn.n_step": (1, 5)}, rates, 500).points()
     assert [point["seed"] for point in points] == [0, 1] * 500
     assert {point["dqn.n_step"] for point in points} == {1, 2, 3, 4, 5}
     assert points[0] | {"seed": 1} == points[1]
@@ -48,4 +48,10 @@ def test_trials_are_ordinary_runs_and_a_failure_spares_the_others(tmp_path, devi
         assert (run.config.device, run.summary["status"]) == (device.type, "finished")
         assert trial["return_mean"] == run.summary["best"]["return_mean"]
     assert capsys.readouterr().out.startswith(finished[0]["run"])
-    assert {path.name for path in tmp_path.iterdir()} == {"0000", "0001", "0002", "sweep.json"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        ".lock",
+        "0000",
+        "0001",
+        "0002",
+        "sweep.json",
+    }

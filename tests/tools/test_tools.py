@@ -23,7 +23,7 @@ from raydqn.learner.config import NetworkConfig
 from raydqn.tools import doctor
 from raydqn.tools.charts import Curve
 from raydqn.tools.gif import write_gif
-from raydqn.tools.watch import Frame
+from raydqn.tools.watch import Picture
 
 
 def untrained(path, env, spaces=None):
@@ -53,7 +53,7 @@ def test_watch_shows_the_game_that_eval_scores(tmp_path, capsys):
 
 
 def test_a_gif_keeps_terminal_colours(tmp_path):
-    write_gif([Frame("\x1b[48;2;0;0;255m  \x1b[0m", "")], tmp_path / "blue.gif", 8)
+    write_gif([Picture("\x1b[48;2;0;0;255m  \x1b[0m", "")], tmp_path / "blue.gif", 8)
     pixels = np.array(Image.open(tmp_path / "blue.gif").convert("RGB"))
     assert (pixels == (0, 0, 255)).all(2).sum() == 2 * 9 * 17
 
@@ -89,11 +89,12 @@ def test_onnx_acts_as_the_policy_does(spaces, tmp_path):
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
-        self.tags, self.texts, self.attributes = [], [], set()
+        self.tags, self.ids, self.texts, self.attributes = [], [], [], set()
         self.feed(text)
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
+        self.ids.append(dict(attributes).get("id"))
         self.attributes |= set(dict(attributes))
 
     def handle_data(self, data):
@@ -116,11 +117,11 @@ def test_report_groups_seeds_shows_differences_and_keeps_text_as_text(tmp_path):
     assert not {"src", "href", "onerror"} & page.attributes
     assert {odd, f"{odd}0.25", "3 (2 to 4)", "0, 1", "dqn.learning_rate"} <= set(page.texts)
     assert "dqn.x" not in page.texts
-    assert page.tags.count("polygon") == 4  # the return of the two seeds, in each of its views
+    assert page.ids.count("band") == 4  # the return of the two seeds, in each of its views
 
 
 def test_a_band_spans_the_runs_that_reach_each_point():
-    curve = Curve.over([[(0, 0), (10, 10)], [(0, 2), (5, 9), (10, 4), (20, 8)], []], "red", "")
+    curve = Curve.over([[(0, 0), (10, 10)], [(0, 2), (5, 9), (10, 4), (20, 8)], []], "red")
     assert curve.x.tolist() == [0, 5, 10, 20]
     assert curve.mean.tolist() == [1, 7, 7, 8]
     assert (curve.low.tolist(), curve.high.tolist()) == ([0, 5, 4, 8], [2, 9, 10, 8])

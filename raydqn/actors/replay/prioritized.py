@@ -117,7 +117,7 @@ class PrioritizedReplay(Replay):
         slot = self.tree.find(min(int(share * total), total - 1))
         sample = self.batch[row]
         sample.ticket = inserted - 1 - (inserted - 1 - slot) % capacity
-        sample.odds = self.tree.leaves[slot] / total * min(inserted, capacity)
+        sample.relative_probability = self.tree.leaves[slot] / total * min(inserted, capacity)
 
     @kernel
     def _fetch(self, index: int) -> None:
@@ -136,11 +136,8 @@ class PrioritizedReplay(Replay):
             atomic_max(self._top, 0, leaf)
 
     def state(self, most_bytes: int) -> dict[str, np.ndarray]:
-        if (
-            not 0
-            < len(self) * (self.memory.dtype.itemsize + self.tree.leaves.itemsize)
-            <= most_bytes
-        ):
+        size = len(self) * (self.memory.dtype.itemsize + self.tree.leaves.itemsize)
+        if not 0 < size <= most_bytes:
             return {}
         finish(self.device)
         tensors = {

@@ -12,8 +12,9 @@ from raydqn.kernels.records import Records
 class Merger:
     """Every shard gives an equal part of each of the `burst` minibatches.
 
-    So a transition's chance is its chance within its shard over the number of shards. Its `odds`
-    become that chance times the size of the whole replay, which is what importance weights undo.
+    So a transition's chance is its chance within its shard over the number of shards. Its
+    `relative_probability` becomes that chance times the size of the whole replay, which is what
+    importance weights undo.
     The learner can then normalise them over a minibatch without favouring any shard.
     """
 
@@ -31,7 +32,7 @@ class Merger:
             header, records = unpack(frame, part.dtype, len(part))
             totals.update(header.totals)
             transfer(part.block, records.block)
-            part.odds.mul_(mean_size / size)
+            part.relative_probability.mul_(mean_size / size)
             place.copy_(part.block.view(place.shape))
         return pack(Header("shards", header.sequence, totals=dict(totals)), self._batch)
 

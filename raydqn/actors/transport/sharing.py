@@ -85,7 +85,7 @@ class Borrower:
         return self._returned.pop(sender, [])
 
 
-class Board:
+class SharedWeights:
     """The learner's newest weights, with their version.
 
     No reader waits. The version is written last and read first, so no weight is older than it says.
@@ -100,7 +100,7 @@ class Board:
         self._version.fill_(version)
 
 
-def read_board(block: DeviceBlock, like: Tensor) -> tuple[Tensor, Tensor]:
+def read_shared_weights(block: DeviceBlock, like: Tensor) -> tuple[Tensor, Tensor]:
     """A view of the weights, and their version, which the device's queued work will fill in."""
     values, posted = _parts(mapped(block), like)
     version = torch.empty(1, dtype=torch.int64, pin_memory=like.is_cuda)

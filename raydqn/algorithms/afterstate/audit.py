@@ -11,8 +11,9 @@ from raydqn.algorithms.afterstate.search import Search
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.audit import describe
 from raydqn.envs.plain_play import observation_of, random_positions
-from raydqn.kernels.batch import CompiledBatch, Seeds
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.environment import blank, declared_state
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.searchable import Searchable, afterstate_of
 from raydqn.kernels.spaces import Categories, Flags
 

@@ -15,6 +15,7 @@ from raydqn.kernels.environment import spaces_of
 from raydqn.kernels.records import torch_dtype
 from raydqn.kernels.searchable import Searchable, afterstate_of
 from raydqn.kernels.spaces import Flags
+from raydqn.learner.chunks import in_chunks
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.policy import Policy
 
@@ -37,8 +38,9 @@ class SearchPolicy(Policy):
             raise RaydqnError(f"depth must be from 1 to {MAX_DEPTH}, and width 1 or more")
         self.depth, self.width = depth, width
         # In a deeper search, each level would multiply the cost of more samples.
-        samples = (depth == 1 and self._config.play_samples) or self._config.samples
-        self.search = Search(self._env, self._outputs, replace(self._config, samples=samples))
+        config = self._config
+        samples = config.play_samples if depth == 1 and config.play_samples else config.samples
+        self.search = Search(self._env, self._outputs, replace(config, samples=samples))
         return self
 
     def scores(self, observations: Tensor) -> Tensor:
@@ -49,9 +51,11 @@ class SearchPolicy(Policy):
         return self.stored_scores(rows.to(torch_dtype(space.dtype)).contiguous())
 
     def stored_scores(self, stored: Tensor) -> Tensor:
-        search, most = self.search, self.search.positions_at_once(stored.device)
-        parts = (search.recall(rows)[0] for rows in stored.split(most))
-        return torch.cat([search.action_values(part, self.depth, self.width) for part in parts])
+        def action_values(rows: Tensor) -> Tensor:
+            positions, _ = self.search.recall(rows)
+            return self.search.action_values(positions, self.depth, self.width)
+
+        return in_chunks(action_values, self.search.positions_at_once(stored.device), stored)
 
     def claim(self, envs: Batch) -> None:
         assert isinstance(envs, CompiledBatch) and isinstance(envs.env, Searchable)
@@ -59,8 +63,7 @@ class SearchPolicy(Policy):
 
     def choose(self, envs: Batch, actions: Tensor) -> None:
         """Long games outlast most others, so searching the finished ones would cost the most."""
-        assert isinstance(envs, CompiledBatch)
-        lanes = envs.playing()
+        lanes = envs.episodes.playing()
         actions[lanes] = self.stored_scores(envs.obs[lanes]).argmax(1)
 
     def _outputs(self, afterstates: Tensor) -> Tensor:

@@ -9,12 +9,13 @@ from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.learner import afterstate_weights
 from raydqn.algorithms.afterstate.records import afterstate_transition
 from raydqn.algorithms.afterstate.search import Search
-from raydqn.kernels.batch import CompiledBatch, Games
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.random import derive, uniform
+from raydqn.kernels.random import derive
 from raydqn.kernels.searchable import Searchable, afterstate_of
+from raydqn.kernels.states import GameStates
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.heads import best_action, random_action
+from raydqn.learner.heads import best_action, epsilon_greedy
 
 
 class AfterstateRollout(Rollout):
@@ -51,10 +52,10 @@ class AfterstateRollout(Rollout):
             self._choose(lanes, first, self.search.action_values(positions))
             envs.step(self._actions)
             self._last[first : first + lanes] |= envs.terminated | envs.truncated
-        self._trace(lanes, self.search.value(self.records.obs))
+        self._lambda_returns(lanes, self.search.value(self.records.obs))
 
     @kernel
-    def _reseed(self, lane: int, first: int, positions: Games) -> None:
+    def _reseed(self, lane: int, first: int, positions: GameStates) -> None:
         """Each visit to a position samples other outcomes, so that their errors average out."""
         positions[lane].seed = derive(int(self._key[0]), -1 - first - lane)
 
@@ -62,15 +63,14 @@ class AfterstateRollout(Rollout):
     def _choose(self, lane: int, first: int, values: Tensor) -> None:
         row, masks = first + lane, self.envs.mask
         key = derive(int(self._key[0]), row)
-        action = best = best_action(values, masks, lane)
-        if uniform(key, 0) < self.afterstate.epsilon:
-            action = random_action(self.envs.spaces.actions, masks, lane, uniform(key, 1))
+        best, actions = best_action(values, masks, lane), self.envs.spaces.actions
+        action = epsilon_greedy(best, self.afterstate.epsilon, actions, masks, lane, key)
         self._actions[lane] = self.records[row].action = action
         self.records[row].target = values[lane, max(best, 0)]
         self._last[row] = action != best  # what follows says nothing about the best move
 
     @kernel
-    def _trace(self, lane: int, values: Tensor) -> None:
+    def _lambda_returns(self, lane: int, values: Tensor) -> None:
         """Latest first. A trace stops at its episode's or its frame's end, where it bootstraps."""
         error, decay = 0.0, self.afterstate.gamma * self.afterstate.td_lambda
         for step in range(self.steps - 1, -1, -1):

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from raydqn.algorithms.afterstate.config import AfterstateConfig
-from raydqn.kernels.batch import Games
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.random import derive, mix
 from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.searchable import Searchable, afterstate_of
+from raydqn.kernels.states import GameStates
+from raydqn.learner.chunks import in_chunks
 
 _LEVEL_BYTES = {"cpu": 2**22, "cuda": 2**30}  # about the most that one level holds at once
 _BOOKKEEPING_BYTES = 64  # for each outcome
@@ -38,25 +39,25 @@ class Search:
         self.config = config
         self.space = afterstate_of(env)
         self._dtype = torch_dtype(self.space.dtype)
-        outcome = Games(env, 1, "meta")._words.nbytes + self.space.size * self._dtype.itemsize
+        outcome = GameStates(env, 1, "meta")._words.nbytes + self.space.size * self._dtype.itemsize
         self._position_bytes = env.actions * config.samples * (outcome + _BOOKKEEPING_BYTES)
 
-    def recall(self, observations: Tensor) -> tuple[Games, Tensor]:
+    def recall(self, observations: Tensor) -> tuple[GameStates, Tensor]:
         """Positions from stored observations, and the afterstates that they were dealt from."""
-        positions = Games(self.env, len(observations), observations.device)
+        positions = GameStates(self.env, len(observations), observations.device)
         self._recall(len(positions), observations, positions)
         afterstates = self._observe(positions)
         self._seed(len(positions), afterstates, positions)
         return positions, afterstates
 
-    def action_values(self, positions: Games, depth: int = 1, width: int = 1) -> Tensor:
+    def action_values(self, positions: GameStates, depth: int = 1, width: int = 1) -> Tensor:
         """Each action's expected return over `depth` moves, or minus infinity if it is illegal.
 
         Only the `width` actions that look best at depth 1 go deeper. The rest count as illegal.
         """
         actions = self.env.actions
         moves = torch.arange(len(positions) * actions, device=positions._words.device)
-        counts = self._simulate(positions, moves, torch.zeros_like(moves))[3]
+        *_, counts = self._simulate(positions, moves, torch.zeros_like(moves))
         values = self._back_up(positions, counts, lambda ends, _: self.value(self._observe(ends)))
         if depth == 1:
             return values
@@ -69,25 +70,31 @@ class Search:
             return self._value(afterstates)
         # Samples often end alike, and on a CPU, finding those costs far less than the network.
         rows = np.ascontiguousarray(afterstates)
-        _, firsts, places = np.unique(rows.view(f"V{rows.itemsize * self.space.size}"), True, True)
+        whole_rows = rows.view(f"V{rows.itemsize * self.space.size}")
+        _, firsts, places = np.unique(whole_rows, return_index=True, return_inverse=True)
         return self._value(afterstates[torch.from_numpy(firsts)])[torch.from_numpy(places.ravel())]
 
     def _value(self, afterstates: Tensor) -> Tensor:
         """In parts, whose few and round sizes keep a GPU's matrix products on their fast paths."""
         multiple, most = _NETWORK_ROWS[afterstates.device.type]
-        values = torch.empty(len(afterstates), device=afterstates.device)
-        for start in range(0, len(afterstates), most):
-            part = afterstates[start : start + most]
-            padding = -len(part) % multiple
-            rows = functional.pad(part, (0, 0, 0, padding)) if padding else part
-            values[start : start + most] = self.network(rows)[: len(part), 0]
-        return values + self.config.baseline
+
+        def padded(chunk: Tensor) -> Tensor:
+            padding = -len(chunk) % multiple
+            rows = functional.pad(chunk, (0, 0, 0, padding)) if padding else chunk
+            return self.network(rows)[: len(chunk), 0].float() + self.config.baseline
+
+        if not len(afterstates):
+            return torch.empty(0, device=afterstates.device)
+        return in_chunks(padded, most, afterstates)
 
     def positions_at_once(self, device: torch.device) -> int:
         return max(_LEVEL_BYTES[device.type] // self._position_bytes, 1)
 
     def _back_up(
-        self, positions: Games, counts: Tensor, value_of: Callable[[Games, Tensor], Tensor]
+        self,
+        positions: GameStates,
+        counts: Tensor,
+        value_of: Callable[[GameStates, Tensor], Tensor],
     ) -> Tensor:
         """For each move, the mean of reward and value over `counts` outcomes."""
         starts = counts.cumsum(0) - counts
@@ -100,37 +107,39 @@ class Search:
         self._average(len(counts), returns, starts, counts, means)
         return means.view(-1, self.env.actions)
 
-    def _expected_value(self, outcomes: Games, ended: Tensor, depth: int, width: int) -> Tensor:
+    def _expected_value(
+        self, outcomes: GameStates, ended: Tensor, depth: int, width: int
+    ) -> Tensor:
         """The mean, over the deals, of the best action's value."""
         deals, device = self.env.deals, outcomes._words.device
         values = torch.zeros(len(outcomes), dtype=torch.float64, device=device)
         for rows in (~ended).nonzero()[:, 0].split(max(self.positions_at_once(device) // deals, 1)):
-            dealt = Games(self.env, len(rows) * deals, device)
+            dealt = GameStates(self.env, len(rows) * deals, device)
             self._deal(len(dealt), outcomes, rows, dealt)
             values[rows] = self.action_values(dealt, depth, width).amax(1).view(-1, deals).mean(1)
         return values
 
     def _simulate(
-        self, positions: Games, moves: Tensor, samples: Tensor
-    ) -> tuple[Games, Tensor, Tensor, Tensor]:
+        self, positions: GameStates, moves: Tensor, samples: Tensor
+    ) -> tuple[GameStates, Tensor, Tensor, Tensor]:
         """Outcomes, their rewards and endings, and how many samples each one's move needs."""
-        outcomes = Games(self.env, len(moves), moves.device)
+        outcomes = GameStates(self.env, len(moves), moves.device)
         kinds = torch.float64, torch.bool, torch.int64
         rewards, ended, needed = (torch.zeros_like(moves, dtype=kind) for kind in kinds)
         self._play(len(moves), positions, moves, samples, outcomes, rewards, ended, needed)
         return outcomes, rewards, ended, needed
 
-    def _observe(self, games: Games) -> Tensor:
+    def _observe(self, games: GameStates) -> Tensor:
         afterstates = games._words.new_zeros((len(games), self.space.size), dtype=self._dtype)
         self._write_afterstate(len(games), games, afterstates)
         return afterstates
 
     @kernel
-    def _recall(self, row: int, observations: Tensor, positions: Games) -> None:
+    def _recall(self, row: int, observations: Tensor, positions: GameStates) -> None:
         positions[row].recall(observations[row])
 
     @kernel
-    def _seed(self, row: int, afterstates: Tensor, positions: Games) -> None:
+    def _seed(self, row: int, afterstates: Tensor, positions: GameStates) -> None:
         """From what the player sees, so that one position always gets one decision."""
         key = 0
         for item in afterstates[row]:
@@ -138,17 +147,17 @@ class Search:
         positions[row].seed = derive(key, 0)
 
     @kernel
-    def _write_afterstate(self, row: int, games: Games, afterstates: Tensor) -> None:
+    def _write_afterstate(self, row: int, games: GameStates, afterstates: Tensor) -> None:
         games[row].observe_afterstate(afterstates[row])
 
     @kernel
     def _play(
         self,
         row: int,
-        positions: Games,
+        positions: GameStates,
         moves: Tensor,
         samples: Tensor,
-        outcomes: Games,
+        outcomes: GameStates,
         rewards: Tensor,
         ended: Tensor,
         needed: Tensor,
@@ -164,7 +173,7 @@ class Search:
             needed[row] = self.config.samples if game._draws else 1
 
     @kernel
-    def _deal(self, row: int, outcomes: Games, rows: Tensor, dealt: Games) -> None:
+    def _deal(self, row: int, outcomes: GameStates, rows: Tensor, dealt: GameStates) -> None:
         game = dealt[row]
         place, deal = divmod(row, game.deals)
         copy_array(game._words, outcomes[rows[place]]._words)

@@ -1,4 +1,7 @@
-"""Double DQN with masked targets, a Huber loss and importance weights."""
+"""Double DQN (van Hasselt et al. 2016) with masked targets and a Huber loss.
+
+Importance weights undo the bias of prioritized replay (Schaul et al. 2016).
+"""
 
 import math
 from functools import partial
@@ -50,7 +53,7 @@ class DQN(GradientLearner):
         self.optimizer = Adam(self.weights, config, config.burst)
         self.samples_per_burst = config.burst * config.batch_size
         self.batch = Records.zeros(dqn_sample(spaces), self.samples_per_burst, device)
-        self.batch.odds.fill_(1)
+        self.batch.relative_probability.fill_(1)
         self.feedback = Records.zeros(FEEDBACK, self.samples_per_burst, device)
         self._beta = self._setting()
         self._q_gradient = torch.zeros((config.batch_size, spaces.actions), device=device)
@@ -71,8 +74,8 @@ class DQN(GradientLearner):
         return self.feedback
 
     def burst(self) -> None:
-        odds = self.batch.odds.unflatten(0, (self.config.burst, -1))
-        importance = (odds.amin(1, keepdim=True) / odds) ** self._beta
+        drawn = self.batch.relative_probability.unflatten(0, (self.config.burst, -1))
+        importance = (drawn.amin(1, keepdim=True) / drawn) ** self._beta
         for update, (batch, feedback) in enumerate(self._minibatches):
             next_q, next_target_q, (q, backward) = self._side_by_side(
                 partial(self.online, batch.next_obs),

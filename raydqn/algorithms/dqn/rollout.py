@@ -13,10 +13,9 @@ from raydqn.algorithms.dqn.learner import dqn_weights, td_target
 from raydqn.algorithms.dqn.records import dqn_insertion
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.random import uniform
 from raydqn.kernels.records import Records, copy_array
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.heads import best_action, random_action
+from raydqn.learner.heads import best_action, epsilon_greedy
 from raydqn.learner.optimizer import anneal
 
 
@@ -37,6 +36,7 @@ class DQNRollout(Rollout):
         self.target = weights.runner("scores", envs.spaces.observation, target=True)
         self.records.error.fill_(-1)
         self._taken_q = torch.zeros(len(self.records), device=envs.device)
+        # Ape-X's ladder gives each environment an epsilon of its own, from high to nearly zero.
         # Actors take alternate rungs, so that each of them spans the whole ladder.
         rungs = torch.arange(envs.lanes) * identity.actors + identity.index
         exponents = 1 + dqn.ladder_alpha * rungs / (envs.lanes * identity.actors)
@@ -50,19 +50,18 @@ class DQNRollout(Rollout):
     def play(self) -> None:
         super().play()
         if self.dqn.n_step > 1:
-            self._sum_returns(self.envs.lanes)
+            self._n_step_returns(self.envs.lanes)
         if self.dqn.first_priority == "td":
             for start in range(0, len(self.records), self.envs.lanes):
                 part = self.records.part(start, start + self.envs.lanes)
                 masks = masks_of(part, self.envs.spaces, "next_")
                 next_q, next_target_q = self.scores(part.next_obs), self.target(part.next_obs)
-                self._first_error(len(part), start, part, masks, next_q, next_target_q)
+                self._initial_priority(len(part), start, part, masks, next_q, next_target_q)
 
     def choose(self, lane: int, row: int, scores: Any, key: int) -> int:
-        if uniform(key, 0) < self.epsilon[lane]:
-            action = random_action(self.envs.spaces.actions, self.envs.mask, lane, uniform(key, 1))
-        else:
-            action = best_action(scores, self.envs.mask, lane)
+        actions, masks = self.envs.spaces.actions, self.envs.mask
+        greedy = best_action(scores, masks, lane)
+        action = epsilon_greedy(greedy, self.epsilon[lane], actions, masks, lane, key)
         self._taken_q[row] = scores[lane, max(action, 0)]
         return action
 
@@ -71,7 +70,7 @@ class DQNRollout(Rollout):
             copy_array(self.records[row].next_mask, self.envs.next_mask[lane])
 
     @kernel
-    def _sum_returns(self, lane: int) -> None:
+    def _n_step_returns(self, lane: int) -> None:
         """In place, earliest first. A return stops short at its episode's or its frame's end."""
         lanes = len(self._actions)
         for step in range(self.steps):
@@ -87,7 +86,7 @@ class DQNRollout(Rollout):
                 copy_array(record.next_mask, self.records[row].next_mask)
 
     @kernel
-    def _first_error(
+    def _initial_priority(
         self, row: int, start: int, part: Records, masks: Any, next_q: Tensor, next_target_q: Tensor
     ) -> None:
         target = td_target(part, masks, row, next_q, next_target_q)

@@ -45,7 +45,7 @@ class Discriminator:
     def __init__(self, config: GAILConfig, spaces: Spaces, device: torch.device) -> None:
         self.config = config
         self.judges_pairs = config.inputs == "pairs"
-        outputs = 1 + spaces.actions * self.judges_pairs
+        outputs = 1 + spaces.actions if self.judges_pairs else 1
         network = build_network(config.network, spaces.observation, outputs)
         self.weights = Weights({NAME: network}, config.network, device)
         self.logits = self.weights.runner(NAME, spaces.observation)
@@ -92,7 +92,7 @@ class Discriminator:
     def _loss(self, row: int, logits: Tensor) -> None:
         """The gradient of the mean cross-entropy, for the state's output and for the pair's."""
         label = 1 - row % 2
-        judged = (1 + self._minibatch[row].action) * self.judges_pairs
+        judged = 1 + self._minibatch[row].action if self.judges_pairs else 0
         self._gradient[row][:] = 0.0
         for output in (0, judged):
             chance = 0.5 + 0.5 * math.tanh(0.5 * logits[row, output])

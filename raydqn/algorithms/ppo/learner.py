@@ -1,7 +1,8 @@
-"""PPO with masks, for rollouts that may be a few updates old.
+"""Decoupled PPO (Hilton et al. 2021) with masks, for rollouts that may be a few updates old.
 
-The ratio is clipped around the policy as it stands when a batch arrives. Each sample is weighed
-by that policy's probability over the acting policy's, so with no lag this is ordinary PPO.
+The ratio is clipped around the *proximal* policy, which is the learner's when a batch arrives. Each
+sample is weighed by that policy's probability over the *behaviour* policy's, which is the one that
+acted. With no lag the two are the same, and this is ordinary PPO (Schulman et al. 2017).
 """
 
 import math
@@ -92,9 +93,8 @@ class PPO(GradientLearner):
     def burst(self) -> None:
         self.estimate()
         for update in range(self.optimizer.burst):
-            self._gather(
-                len(self.minibatch) * self._words, *divmod(update, self.config.minibatches)
-            )
+            epoch, part = divmod(update, self.config.minibatches)
+            self._gather(len(self.minibatch) * self._words, epoch, part)
             self._side_by_side(self._differentiate_policy, self._differentiate_value)
             self.optimizer.step(update)
 
@@ -111,13 +111,18 @@ class PPO(GradientLearner):
     def estimate(self) -> None:
         """Fill `samples` with advantages, value targets and the present log-probabilities."""
         batch = self.batch
-        self._trace(self.rollouts * self.lanes, self.value(batch.obs), self.value(batch.next_obs))
+        self._gae(self.rollouts * self.lanes, self.value(batch.obs), self.value(batch.next_obs))
         torch.stack(torch.std_mean(self._advantages, correction=0), out=self._moments)
-        self._anchor(len(batch), masks_of(batch, self.spaces), self.policy(batch.obs))
+        self._apply_proximal_policy(
+            len(batch), masks_of(batch, self.spaces), self.policy(batch.obs)
+        )
 
     @kernel
-    def _trace(self, column: int, values: Tensor, next_values: Tensor) -> None:
-        """GAE down one environment's steps. A time limit ends the trace, but still bootstraps."""
+    def _gae(self, column: int, values: Tensor, next_values: Tensor) -> None:
+        """Generalised advantage estimation (Schulman et al. 2016) down one environment's steps.
+
+        A time limit ends the sum, but still bootstraps.
+        """
         rollout, lane = divmod(column, self.lanes)
         advantage = 0.0
         for step in range(self.steps - 1, -1, -1):
@@ -130,7 +135,8 @@ class PPO(GradientLearner):
             self.samples[row].target = advantage + values[row, 0]
 
     @kernel
-    def _anchor(self, row: int, masks: Tensor | None, logits: Tensor) -> None:
+    def _apply_proximal_policy(self, row: int, masks: Tensor | None, logits: Tensor) -> None:
+        """Keep its log-probability, and correct the normalised advantage for the lag."""
         record, sample = self.batch[row], self.samples[row]
         copy_array(sample.obs, record.obs)
         if self.spaces.mask_bytes:

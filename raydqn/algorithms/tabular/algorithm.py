@@ -5,7 +5,7 @@ from raydqn.algorithms.tabular.learner import Tabular
 from raydqn.algorithms.tabular.table import QTable
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.lookup import make_batch
-from raydqn.kernels.batch import Seeds
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.random import derive
 from raydqn.learner.base import Learner
 

@@ -7,15 +7,16 @@ import torch
 
 from raydqn.algorithms.tabular.config import TabularConfig
 from raydqn.algorithms.tabular.table import QTable
-from raydqn.kernels.batch import Batch, Seeds, is_legal
+from raydqn.kernels.batch import Batch, is_legal
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import captured
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.intrinsics import atomic_add, atomic_exchange
 from raydqn.kernels.random import derive, uniform
 from raydqn.kernels.records import Records
 from raydqn.learner.base import Learner
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.heads import random_action
+from raydqn.learner.heads import epsilon_greedy
 from raydqn.learner.optimizer import anneal
 from raydqn.learner.weights import Weights
 
@@ -74,11 +75,9 @@ class Tabular(Learner):
     def _act(self, lane: int, step: int) -> None:
         key = derive(int(self._key[0]), step * len(self._rows) + lane)
         row = self._rows[lane] = self._row(self.envs.obs[lane])
-        if uniform(key, 0) < self._epsilon[0]:
-            action = random_action(self.envs.spaces.actions, self.envs.mask, lane, uniform(key, 1))
-        else:
-            action = _any_best(self.q[row], self.envs.mask, lane, key)
-        self._actions[lane] = action
+        actions, masks = self.envs.spaces.actions, self.envs.mask
+        greedy = _any_best(self.q[row], masks, lane, key)
+        self._actions[lane] = epsilon_greedy(greedy, self._epsilon[0], actions, masks, lane, key)
 
     @kernel
     def _propose(self, lane: int) -> None:

@@ -14,11 +14,12 @@ from ray.exceptions import GetTimeoutError
 from raydqn.actors.replay.shards import Merger
 from raydqn.actors.transport.frames import BadFrame, Frame
 from raydqn.actors.transport.parcels import Outbox, Parcel, gpu_of, open_parcel
-from raydqn.actors.transport.sharing import Board
+from raydqn.actors.transport.sharing import SharedWeights
 from raydqn.kernels.compiler import check_faults
 from raydqn.kernels.device import mark
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.layouts.ray.blueprint import Blueprint
+from raydqn.layouts.ray.private_api import release_record
 from raydqn.layouts.ray.replay import PEER_LOST, Broadcast, Shard
 from raydqn.layouts.ray.team import Meeting, Team
 from raydqn.layouts.seats import Seat
@@ -86,7 +87,7 @@ class LearnerActor:
         one_gpu: bool,  # whether every role is on the same one
     ) -> None:
         algorithm, config = blueprint.algorithm(seat), blueprint.config
-        torch.set_num_threads(learner_threads(config, config.actors * algorithm.has_actors))
+        torch.set_num_threads(learner_threads(config, config.actors if algorithm.has_actors else 0))
         team = Team(meeting, seat.index) if config.cluster.has_team else None
         self.trainer = trainer = Trainer(algorithm, start, team)
         self._alone = not algorithm.has_actors
@@ -102,7 +103,7 @@ class LearnerActor:
         # A copy is in the store before its request is made, so one for each request is enough.
         values, prefetch = trainer.learner.weights.values, config.replay.prefetch
         self._copies = cycle(torch.empty((prefetch, *values.shape), pin_memory=values.is_cuda))
-        self._board = Board(values) if one_gpu else None
+        self._shared = SharedWeights(values) if one_gpu else None
 
     def train(self, elapsed: float, seconds: float, shards: Sequence[Shard] | None) -> Report:
         """`shards` is given at first, and again whenever one of them is new."""
@@ -141,10 +142,10 @@ class LearnerActor:
 
     def _announce(self, copy: torch.Tensor, began: float) -> News:
         """Post the weights, or put them in `copy` to be stored. The sender waits for the device."""
-        trainer, board = self.trainer, self._board
+        trainer, shared = self.trainer, self._shared
         version, progress = trainer.learner.updates, trainer.progress
-        if board:
-            board.post(trainer.learner.weights.values, version)
+        if shared:
+            shared.post(trainer.learner.weights.values, version)
         else:
             copy.copy_(trainer.learner.weights.values, non_blocking=True)
         done = mark(trainer.device)
@@ -156,17 +157,16 @@ class LearnerActor:
             trainer.totals.update({"busy_learner": busy})
             if self._rank:  # every learner has the same weights, so the first speaks for all
                 return None
-            weights = board.block if board else self._put(copy)
+            weights = shared.block if shared else self._put(copy)
             return Broadcast(version, progress, self._term, weights)
 
         return self._sender.submit(announce)
 
     def _put(self, weights: torch.Tensor) -> "ray.ObjectRef[Any]":
-        """Ray keeps a record for ever when a borrower is the last to let go, so let go after it."""
         reference = ray.put(weights.numpy())
         self._stored.append(reference.binary())
         if len(self._stored) > _LENT_BURSTS:
-            ray.ObjectRef(self._stored.popleft())
+            release_record(self._stored.popleft())
         return reference
 
     def evaluate(self) -> dict[str, float]:

@@ -25,7 +25,7 @@ _log = logging.getLogger("raydqn")
 
 
 @dataclass(frozen=True)
-class Plan:
+class Reservation:
     bundles: list[dict[str, float]]  # one for each GPU, then one for each role on the CPU
     homes: dict[Seat, int]
 
@@ -36,7 +36,7 @@ class Plan:
 
 def plan(
     seats: Sequence[Seat], cluster: ClusterConfig, free: Mapping[str, float], crowding: int = 1
-) -> Plan:
+) -> Reservation:
     """Learners and shards fill the GPUs from the first, and rollout actors from the last."""
     counts = Counter(seat.role for seat in seats if seat.device == "cuda")
     gpus = max(counts["learner"], counts["rollout"], 1) if counts else 0
@@ -58,7 +58,7 @@ def plan(
     roomy = (n for n in _ROLES_PER_CPU if n >= crowding and count / n <= free.get("CPU", 0))
     cpus = cluster.cpus_per_role or (1 if cluster.wait else 1 / next(roomy, _ROLES_PER_CPU[-1]))
     bundles = [{"CPU": cpus, "GPU": 1} if i < gpus else {"CPU": cpus} for i in range(count)]
-    return Plan(bundles, homes)
+    return Reservation(bundles, homes)
 
 
 @contextmanager
@@ -85,7 +85,7 @@ def placed(seats: Sequence[Seat], cluster: ClusterConfig) -> Iterator["Placement
     raise _unplaceable(_missing(wanted, free, "free") or scattered)
 
 
-def _missing(wanted: Plan, resources: Mapping[str, float], state: str) -> str:
+def _missing(wanted: Reservation, resources: Mapping[str, float], state: str) -> str:
     return " and ".join(
         f"it needs {need:g} {kind}, but the cluster has {resources.get(kind, 0):g} {state}"
         for kind, need in wanted.needs.items()
@@ -98,7 +98,7 @@ def _unplaceable(cause: str) -> RaydqnError:
 
 
 class Placement:
-    def __init__(self, group: Any, wanted: Plan, wait: bool) -> None:
+    def __init__(self, group: Any, wanted: Reservation, wait: bool) -> None:
         self.homes = dict(wanted.homes)
         self.bundle_count = len(wanted.bundles)
         self._group = group

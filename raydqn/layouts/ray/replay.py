@@ -36,7 +36,7 @@ class Broadcast:
     version: int
     progress: float
     term: int  # counts the learners' starts; a new term may go back to older weights
-    weights: "ray.ObjectRef[Any] | DeviceBlock"  # the online and target weights, flat, or a `Board`
+    weights: "ray.ObjectRef[Any] | DeviceBlock"  # flat, or the block of a `SharedWeights`
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class ReplayActor:
             except BadFrame as reason:
                 self.replay.drop(reason)
                 continue
-            if loan.term == self._term:  # a board can be ahead of the learner's messages
+            if loan.term == self._term:  # shared weights can be ahead of the learner's messages
                 self.replay.version = max(self.replay.version, arrival.header.policy_version)
             self.replay.accept(arrival)
         return ready

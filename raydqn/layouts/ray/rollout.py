@@ -16,7 +16,7 @@ from raydqn.actors.replay.inspection import Inspector
 from raydqn.actors.rollout import Identity
 from raydqn.actors.transport.frames import BadFrame, with_version
 from raydqn.actors.transport.parcels import DeviceBlock, Outbox, Parcel
-from raydqn.actors.transport.sharing import Lender, Loan, read_board
+from raydqn.actors.transport.sharing import Lender, Loan, read_shared_weights
 from raydqn.kernels.compiler import check_faults
 from raydqn.kernels.device import as_tensor, mark
 from raydqn.kernels.random import derive
@@ -37,7 +37,7 @@ class RolloutActor:
         self._inspector = Inspector(rollout.records.dtype, envs.spaces.actions, envs.device)
         self._in_flight = config.rollout.in_flight
         self._held: Broadcast | None = None
-        self._version = torch.tensor(0)  # of the weights; a board's can be ahead of its broadcast
+        self._version = torch.tensor(0)  # of the weights; shared ones can be ahead of a broadcast
         self._idle_since = time.perf_counter()
         self._seconds = self._idle_since - began  # at least one frame's
         return rollout.sender
@@ -73,7 +73,7 @@ class RolloutActor:
         # Weights are lost with their learner. Play on with the last ones until it is replaced.
         with suppress(ObjectLostError, BadFrame):
             if isinstance(source, DeviceBlock):
-                weights, self._version = read_board(source, rollout.weights.values)
+                weights, self._version = read_shared_weights(source, rollout.weights.values)
             elif self._held and self._held.weights == source:
                 return
             else:

@@ -9,16 +9,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from raydqn.base.errors import RaydqnError
+from raydqn.layouts.ray.private_api import job_config, start_on_loopback
 
-PRIVATE_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the node's address becomes 127.0.0.1, on Linux too
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would ship the working directory
-    "RAY_enable_metrics_collection": "0",
-}
 _KNOCK_SECONDS = 5
 
 
@@ -30,7 +24,7 @@ def uses_own_ray(address: str) -> bool:
 
 def job_folder() -> Path | None:
     """Under `ray job submit --working-dir`, the copy of that folder. It ends with the job."""
-    shipped = '"working_dir"' in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
+    shipped = '"working_dir"' in (job_config() or "")
     return Path.cwd() if shipped else None
 
 
@@ -45,7 +39,7 @@ def connected(address: str) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(ray.shutdown)
         if uses_own_ray(address):
-            stack.enter_context(_bound_to_this_process(_start_private()))
+            stack.enter_context(_bound_to_this_process(start_on_loopback()))
         else:
             _join(address or os.environ["RAY_ADDRESS"])
         yield
@@ -59,7 +53,7 @@ def _join(address: str) -> None:
             f"{address} is not a head node's HOST:PORT; from outside a cluster, use ray job submit"
         )
     # A job brings its own runtime environment. Otherwise the roles get this very package.
-    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    in_job = job_config() is not None
     package = None if in_job else {"py_modules": [str(Path(__file__).parents[2])]}
     try:
         host, _, port = address.rpartition(":")
@@ -68,32 +62,6 @@ def _join(address: str) -> None:
         ray.init(address, runtime_env=package, logging_level=logging.ERROR)
     except (OSError, ValueError, OverflowError) as error:
         raise RaydqnError(f"cannot connect to Ray at {address}: {error}") from error
-
-
-def _start_private() -> list[int]:
-    """Start Ray, and return its process groups."""
-    import ray
-    from ray._private import node, ray_constants, services
-
-    groups, popen = [], services.ConsolePopen
-
-    def in_own_group(*arguments: Any, **options: Any) -> Any:
-        """`timeout` signals a whole group, and Ray must live until the run is saved."""
-        process = popen(*arguments, **options, process_group=0)
-        groups.append(process.pid)
-        return process
-
-    # With the dashboard off, Ray still starts its process for the sake of one module, which asks
-    # three cloud metadata services who they are. No setting stops that, so it is never started.
-    with (
-        mock.patch.dict(os.environ, PRIVATE_ENVIRONMENT),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(services, "ConsolePopen", in_own_group),
-    ):
-        ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
-    return groups
 
 
 @contextmanager

@@ -10,7 +10,8 @@ import psutil
 import ray
 import torch
 import torch.distributed as dist
-from ray.experimental import internal_kv
+
+from raydqn.layouts.ray.private_api import get_value, put_value
 
 
 class TeamBroken(Exception):
@@ -32,10 +33,10 @@ class _RayStore(dist.Store):
         self._name = name
 
     def set(self, key: str, value: Any) -> None:
-        internal_kv._internal_kv_put(key, value, namespace=self._name)
+        put_value(self._name, key, value)
 
     def get(self, key: str) -> bytes:
-        while (value := internal_kv._internal_kv_get(key, namespace=self._name)) is None:
+        while (value := get_value(self._name, key)) is None:
             time.sleep(0.02)  # if the other has died, the driver ends this one
         return value
 
@@ -44,7 +45,7 @@ class _RayStore(dist.Store):
             self.get(key)
 
     def check(self, keys: Sequence[str]) -> bool:
-        return all(internal_kv._internal_kv_exists(key, namespace=self._name) for key in keys)
+        return all(get_value(self._name, key) is not None for key in keys)
 
     def clone(self) -> "_RayStore":
         return self

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -12,6 +11,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.options import option
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, layer, read_toml
+from raydqn.runs.grid import grid_points, grid_size
 
 MOST_RUNS = 1000
 
@@ -33,7 +33,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Experiment:
+class ScalingExperiment:
     repeats: int = option(1, "runs at each point, with consecutive seeds", 1, MOST_RUNS)
     settle_seconds: float = option(1.0, "of each run, left out of its throughput", 0)
     target_return: float | None = option(None, "the greedy return to which time is measured")
@@ -41,8 +41,8 @@ class Experiment:
     grid: dict[str, Any] = field(default_factory=dict)  # a list for each setting that varies
 
     @staticmethod
-    def read(path: Path | str) -> "Experiment":
-        experiment = build(Experiment, flatten(read_toml(path)))
+    def read(path: Path | str) -> "ScalingExperiment":
+        experiment = build(ScalingExperiment, flatten(read_toml(path)))
         grid = experiment.grid
         if not grid:
             raise RaydqnError(f"{path} needs a [grid] table, with a line like actors = [1, 2, 4]")
@@ -51,7 +51,7 @@ class Experiment:
                 raise RaydqnError(f"grid.{key} must be a list of values, not {values!r}")
             if len(set(map(str, values))) < len(values):
                 raise RaydqnError(f"grid.{key} has a value twice; `repeats` is for that")
-        if (runs := math.prod(map(len, grid.values())) * experiment.repeats) > MOST_RUNS:
+        if (runs := grid_size(grid) * experiment.repeats) > MOST_RUNS:
             raise RaydqnError(f"{path} asks for {runs} runs; the limit is {MOST_RUNS}")
         if not all(type(value) in (int, float) and value > 0 for value in grid[experiment.axis]):
             raise RaydqnError(
@@ -67,8 +67,7 @@ class Experiment:
     def points(self) -> list[Point]:
         """The whole grid comes before any repeat, so an experiment cut short still covers it."""
         points = []
-        for repeat, *chosen in product(range(self.repeats), *self.grid.values()):
-            values = dict(zip(self.grid, chosen, strict=True))
+        for repeat, values in product(range(self.repeats), grid_points(self.grid)):
             settings = layer({"replay.save_limit_mb": 0, **self.train}, values)
             seed = build(Config, settings).seed + repeat
             points.append(Point(values, repeat, {**settings, "seed": seed}))

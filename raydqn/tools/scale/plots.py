@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from raydqn.base.files import atomic
-from raydqn.tools.scale.grid import Experiment
+from raydqn.tools.scale.grid import ScalingExperiment
 from raydqn.tools.scale.results import ROLES, Row, series_of
 
 _TITLES = {
@@ -24,7 +24,7 @@ _ROLE_LINES = dict(zip(ROLES, ("-", ":", "--"), strict=True))
 
 
 @matplotlib.rc_context({"text.parse_math": False})
-def plot(experiment: Experiment, rows: Sequence[Row], path: Path) -> None:
+def plot(experiment: ScalingExperiment, rows: Sequence[Row], path: Path) -> None:
     figure = Figure(figsize=(12, 6.5), layout="constrained")
     names = list(_TITLES)
     panels = figure.subplot_mosaic([[*names[:2], "busy"], [*names[2:], "busy"]])

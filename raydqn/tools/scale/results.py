@@ -8,14 +8,14 @@ from typing import Any
 
 from raydqn.base.files import atomic
 from raydqn.runs.folder import Run
-from raydqn.tools.scale.grid import Experiment, Point, label
+from raydqn.tools.scale.grid import Point, ScalingExperiment, label
 
 Row = dict[str, Any]
 ROLES = ("rollout", "replay", "learner")
 _SATURATED = 0.6  # if no role is this busy, all are waiting for messages
 
 
-def measure(experiment: Experiment, point: Point, run: Run) -> Row:
+def measure(experiment: ScalingExperiment, point: Point, run: Run) -> Row:
     records, summary, target = run.metrics, run.summary, experiment.target_return
     judged = [r for r in records if "eval_return_mean" in r and target is not None]
     reached = (r["train_seconds"] for r in judged if r["eval_return_mean"] >= target)
@@ -44,7 +44,7 @@ def _throughput(records: Sequence[Row], settle_seconds: float) -> float:
     return linear_regression(seconds, steps).slope
 
 
-def series_of(experiment: Experiment, rows: Sequence[Row]) -> dict[str, list[Row]]:
+def series_of(experiment: ScalingExperiment, rows: Sequence[Row]) -> dict[str, list[Row]]:
     """Rows that differ only along the axis, by a label of their other values."""
     series: dict[str, list[Row]] = {}
     for row in rows:
@@ -53,7 +53,7 @@ def series_of(experiment: Experiment, rows: Sequence[Row]) -> dict[str, list[Row
     return series
 
 
-def add_efficiency(experiment: Experiment, rows: Sequence[Row]) -> None:
+def add_efficiency(experiment: ScalingExperiment, rows: Sequence[Row]) -> None:
     """Throughput for each unit of the axis, over the same at the smallest point of the series."""
     axis = experiment.axis
     for series in series_of(experiment, rows).values():

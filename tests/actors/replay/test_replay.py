@@ -50,7 +50,9 @@ def test_samples_come_in_proportion_to_priority(device, alpha):
     drawn = np.concatenate([sample(replay)[1] for _ in range(25)])
     wanted = errors**alpha / (errors**alpha).sum()
     np.testing.assert_allclose(np.bincount(drawn["ticket"]) / len(drawn), wanted, atol=0.002)
-    np.testing.assert_allclose(drawn["odds"], 8 * wanted[drawn["ticket"]], rtol=1e-4)
+    np.testing.assert_allclose(
+        drawn["relative_probability"], 8 * wanted[drawn["ticket"]], rtol=1e-4
+    )
 
 
 def test_a_late_priority_for_an_overwritten_slot_is_dropped_and_counted(device):
@@ -64,7 +66,7 @@ def test_a_late_priority_for_an_overwritten_slot_is_dropped_and_counted(device):
     np.testing.assert_array_equal(drawn["ticket"], drawn["reward"])
     assert set(drawn["ticket"]) == set(range(4, 24))
     wanted = np.where(drawn["ticket"] == 10, 3, 1) * 20 / 22
-    np.testing.assert_allclose(drawn["odds"], wanted, rtol=1e-4)
+    np.testing.assert_allclose(drawn["relative_probability"], wanted, rtol=1e-4)
 
 
 def test_new_entries_can_take_the_top_priority_and_a_nan_changes_nothing(device):

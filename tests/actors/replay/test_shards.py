@@ -47,10 +47,12 @@ def test_importance_weights_make_every_transition_of_every_shard_count_alike(dev
     names = drawn["reward"].astype(int)
     chances = np.concatenate([priorities / priorities.sum() / 2 for priorities in PRIORITIES])
     np.testing.assert_allclose(np.bincount(names) / len(names), chances, atol=0.002)
-    np.testing.assert_allclose(drawn["odds"], 8 * chances[names], rtol=1e-4)
+    np.testing.assert_allclose(drawn["relative_probability"], 8 * chances[names], rtol=1e-4)
 
-    odds = drawn["odds"].reshape(BURST, BATCH)
-    weights = (odds.min(1, keepdims=True) / odds).ravel()  # as the learner has them, at beta 1
+    relative_probability = drawn["relative_probability"].reshape(BURST, BATCH)
+    weights = (
+        relative_probability.min(1, keepdims=True) / relative_probability
+    ).ravel()  # as the learner has them, at beta 1
     np.testing.assert_allclose(np.bincount(names, weights) / weights.sum(), 1 / 8, atol=0.005)
     assert (names.reshape(BURST, BATCH) < 2).sum(1).tolist() == [BATCH // 2] * BURST
     assert header.totals["env_steps"] == 8

@@ -10,7 +10,7 @@ from raydqn.actors.records import FEEDBACK
 from raydqn.actors.transport import parcels, sharing
 from raydqn.actors.transport.frames import Header, pack, unpack, with_version
 from raydqn.actors.transport.parcels import DeviceBlock, Parcel, open_parcel
-from raydqn.actors.transport.sharing import Board, Lender, Loan, read_board
+from raydqn.actors.transport.sharing import Lender, Loan, SharedWeights, read_shared_weights
 from raydqn.kernels.records import Records
 from raydqn.layouts.ray.blueprint import Blueprint
 from raydqn.layouts.ray.replay import Broadcast, ReplayActor
@@ -132,8 +132,8 @@ def test_bad_loans_are_dropped_and_only_this_learner_s_board_can_be_ahead(roles_
 
 def test_a_board_gives_the_newest_weights_with_their_version():
     like = torch.zeros(2, 16)
-    board = Board(like)
+    board = SharedWeights(like)
     for version in (3, 2**40):
         board.post(like + version, version)
-        values, posted = read_board(board.block, like)
+        values, posted = read_shared_weights(board.block, like)
         assert torch.equal(values, like + version) and int(posted) == version

@@ -5,21 +5,19 @@ from torch.nn import functional
 from raydqn import Environment, RaydqnError, Values, state
 from raydqn.actors.rollout import Identity
 from raydqn.base.imports import reference_to
-from raydqn.config.schema import algorithm_for
 from raydqn.config.settings import flatten
-from raydqn.kernels.environment import spaces_of
 from raydqn.layouts.base import Start
 from raydqn.layouts.inline import InlineLayout
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.mlp import MLP, NoisyLinear
 from raydqn.learner.policy import Policy
-from raydqn.runs.training import resolve
+from raydqn.runs.training import checked_algorithm, resolve
 
 
 class Parity(Environment):
     """Say whether two signs agree. No linear function of the observation can."""
 
-    observation = Values(2)
+    observation = Values(2, low=-1, high=1)
     actions = 2
     signs = state(int, 2)
 
@@ -45,7 +43,7 @@ def algorithm(device, **settings):
         "dqn": {"batch_size": 128, "burst": 4, "learning_rate": 1e-2},
         "eval": {"episodes": 64},
     }
-    return algorithm_for(resolve(flatten(given) | flatten(settings)), spaces_of(Parity()))
+    return checked_algorithm(resolve(flatten(given) | flatten(settings)))
 
 
 def mlp(device, **options):

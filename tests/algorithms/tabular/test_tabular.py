@@ -8,8 +8,9 @@ from raydqn.algorithms.tabular.config import TabularConfig
 from raydqn.algorithms.tabular.learner import Tabular
 from raydqn.algorithms.tabular.table import QTable
 from raydqn.checkpoints import Checkpoint
-from raydqn.kernels.batch import CompiledBatch, Seeds
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.envs.minefield import MOVES, Minefield
+from raydqn.kernels.episodes import Seeds
 
 
 class Crowd(Environment):

@@ -11,7 +11,7 @@ from raydqn import Policy, RaydqnError, evaluate, play
 from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.drop7.networks import Census, lookahead
 from raydqn.experiment.freeze import fingerprint
-from raydqn.kernels.batch import CompiledBatch, Seeds
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.environment import spaces_of
 from raydqn.kernels.envs.drop7 import Drop7, board, chance
 from raydqn.kernels.envs.drop7.fair import FairDepth1
@@ -19,8 +19,9 @@ from raydqn.kernels.envs.drop7.heuristic import SCRATCH_SHAPE, oracle_value
 from raydqn.kernels.envs.drop7.oracle import Oracle
 from raydqn.kernels.envs.drop7.rules import move
 from raydqn.kernels.envs.drop7.views import PLANES, VIEW_BYTES, VIEWS
+from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.players import play_out
+from raydqn.learner.play import play_out
 
 LINES = (CHECKOUT / "tests" / "data" / "drop7_games.jsonl").read_text().splitlines()
 GAMES = [json.loads(line) for line in LINES]

@@ -10,7 +10,8 @@ from helpers import Counter, play_episodes, random_actions
 import raydqn
 from raydqn.base.errors import KernelFault
 from raydqn.kernels import envs
-from raydqn.kernels.batch import CompiledBatch, Seeds
+from raydqn.kernels.batch import CompiledBatch
+from raydqn.kernels.episodes import Seeds
 
 GENERATOR = np.random.default_rng(0)
 

@@ -8,9 +8,10 @@ import torch
 
 import raydqn
 from raydqn import RaydqnError, Values, play
-from raydqn.kernels.batch import CompiledBatch, Seeds
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.envs import create
 from raydqn.kernels.envs.mastermind import Mastermind, answer
+from raydqn.kernels.episodes import Seeds
 from raydqn.learner.mastermind import network
 
 CODES = list(product(range(6), repeat=4))

@@ -5,9 +5,10 @@ from scipy.sparse.csgraph import shortest_path
 
 import raydqn
 from raydqn import RaydqnError, play
-from raydqn.kernels.batch import CompiledBatch, Seeds
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.envs import create
 from raydqn.kernels.envs.minefield import FLAG, MINE, Minefield
+from raydqn.kernels.episodes import Seeds
 
 STEPS = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])
 SMALL = {"size": 8, "mines": 8}

@@ -8,9 +8,10 @@ import torch
 from scipy.integrate import solve_ivp
 
 import raydqn
-from raydqn.kernels.batch import CompiledBatch, Seeds
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.envs import create
 from raydqn.kernels.envs.ode import OdeStep, families
+from raydqn.kernels.episodes import Seeds
 from raydqn.ode import LearnedRK45
 
 

@@ -1,0 +1,64 @@
+"""The state of many games in one block of memory, and any one of them as a Python object."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from raydqn.kernels.compiler import Table
+from raydqn.kernels.environment import Environment, declared_state
+from raydqn.kernels.records import torch_dtype
+
+
+class GameStates(Table):
+    """A column for each attribute that the environment declares with `state`."""
+
+    def __init__(self, env: Environment, lanes: int, device: torch.device | str) -> None:
+        self._prototype = env
+        fields = declared_state(env)
+        sizes = [
+            -(-field.dtype.itemsize * math.prod(field.shape) // 8) for field in fields.values()
+        ]
+        # Each game's state is contiguous, so that it can be cleared, copied and stored whole.
+        # Views of fewer than two rows would get other strides, which compiled code relies on.
+        block = torch.zeros((max(lanes, 2), sum(sizes)), dtype=torch.int64, device=device)
+        self._words = block[:lanes]
+        for (name, field), words in zip(fields.items(), block.split(sizes, 1), strict=True):
+            flat = words.view(torch_dtype(field.dtype))[:, : math.prod(field.shape)]
+            column = flat.unflatten(1, field.shape) if field.shape else flat[:, 0]
+            setattr(self, name, column[:lanes])
+        self._layout = (id(env), self._words.device)
+
+    def __len__(self) -> int:
+        return len(self._words)
+
+
+class Viewer:
+    """Called with one row of the games' words, it gives a game like one from `raydqn.play`."""
+
+    def __init__(self, games: GameStates) -> None:
+        env = games._prototype
+        assert isinstance(env, Environment)
+        self._kind = type(env)
+        self.has_info = type(env).info is not Environment.info
+        fields = declared_state(env)
+        self._constants = {**vars(env), "_declared": fields}
+        self._arrays = [(name, field) for name, field in fields.items() if field.shape]
+        start = games._words.data_ptr()
+        layout: Any = {
+            "names": list(fields),
+            "formats": [np.dtype((field.dtype, field.shape)) for field in fields.values()],
+            "offsets": [getattr(games, name).data_ptr() - start for name in fields],
+            "itemsize": games._words[0].nbytes,
+        }
+        self._record, self._names = np.dtype(layout), tuple(fields)
+
+    def __call__(self, words: np.ndarray) -> Any:
+        game = object.__new__(self._kind)
+        attributes = vars(game)
+        attributes.update(self._constants)
+        attributes.update(zip(self._names, words.view(self._record).item(), strict=True))
+        for name, field in self._arrays:
+            attributes[name] = field.widened(attributes[name])
+        return game
