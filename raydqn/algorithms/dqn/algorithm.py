@@ -4,6 +4,7 @@ from raydqn.actors.replay.base import Replay
 from raydqn.actors.replay.prioritized import PrioritizedReplay
 from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.base import Algorithm
+from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.dqn.learner import DQN
 from raydqn.algorithms.dqn.records import dqn_transition
 from raydqn.algorithms.dqn.rollout import DQNRollout
@@ -14,19 +15,24 @@ class DQNAlgorithm(Algorithm):
     sections = ("dqn",)
     data_parallel = shardable = True
     return_size = 10.0
+    rollout_class = DQNRollout
+
+    @property
+    def dqn(self) -> DQNConfig:
+        return self.learning(self.config)
 
     def check(self, local: bool) -> None:
         self.check_ring(dqn_transition(self.spaces), local)
 
     def learner(self) -> Learner:
-        return DQN(self.config.dqn, self.config.network, self.spaces, self.device())
+        return DQN(self.dqn, self.config.network, self.spaces, self.device())
 
     def replay(self, key: int) -> Replay:
         config, device = self.config, self.device("replay")
-        shape = (config.frame_count, config.dqn.batch_size, config.dqn.burst)
+        shape = (config.frame_count, self.dqn.batch_size, self.dqn.burst)
         transition = dqn_transition(self.spaces)
         return PrioritizedReplay(config.replay, self.spaces, device, *shape, key, transition)
 
     def rollout(self, identity: Identity) -> Rollout:
         config = self.config
-        return DQNRollout(self.envs(), config.rollout, config.dqn, config.network, identity)
+        return self.rollout_class(self.envs(), config.rollout, self.dqn, config.network, identity)

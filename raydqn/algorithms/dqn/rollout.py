@@ -59,11 +59,14 @@ class DQNRollout(Rollout):
                 self._initial_priority(len(part), start, part, masks, next_q, next_target_q)
 
     def choose(self, lane: int, row: int, scores: Any, key: int) -> int:
-        actions, masks = self.envs.spaces.actions, self.envs.mask
-        greedy = best_action(scores, masks, lane)
-        action = epsilon_greedy(greedy, self.epsilon[lane], actions, masks, lane, key)
+        action = self.explore(lane, scores, key)
         self._taken_q[row] = scores[lane, max(action, 0)]
         return action
+
+    def explore(self, lane: int, scores: Any, key: int) -> int:
+        actions, masks = self.envs.spaces.actions, self.envs.mask
+        greedy = best_action(scores, masks, lane)
+        return epsilon_greedy(greedy, self.epsilon[lane], actions, masks, lane, key)
 
     def complete(self, lane: int, row: int) -> None:
         if self.envs.spaces.mask_bytes:

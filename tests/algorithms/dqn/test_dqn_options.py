@@ -128,7 +128,8 @@ def test_actors_draw_new_noise_and_a_policy_has_none(device):
 )
 def test_exploration_follows_its_schedule(device, schedule, epsilons):
     dqn = {"epsilon_schedule": schedule, "epsilon": 0.8, "final_epsilon": 0.2, "epsilon_decay": 0.5}
-    rollout = algorithm(device, dqn=dqn, rollout={"envs": 4096}).rollout(Identity())
+    sizes = {"rollout": {"envs": 4096}, "replay": {"capacity": 2**14}}
+    rollout = algorithm(device, dqn=dqn, **sizes).rollout(Identity())
     rollout.prepare()
     ladder = (0.8 ** (1 + 7 * torch.arange(4096) / 4096)).mean().item()
     # With equal scores the greedy action is 0, so half of the random actions show.
