@@ -12,11 +12,12 @@ class Searchable(Environment):
     """A search never touches the game. It plays copies that `recall` makes from an observation.
 
     An *afterstate* is the position after a move, and before the chance event, if there is one,
-    that opens the next turn: a new card, tile or disc. Only `recall` must be written.
+    that opens the next turn: a new card, tile or disc. That event is the *deal*, so `step` is
+    `simulate` and then one `deal`. Only `recall` must be written.
     """
 
     afterstate: Observation | None = None  # what the value network sees; None: the observation
-    deals = 1  # equally likely ways in which a turn can open
+    deals = 1  # ways in which a turn can open
     brief = False  # set where only `recall` reads observations, so `observe` may skip the rest
 
     _sample: int = state(int)
@@ -30,11 +31,20 @@ class Searchable(Environment):
         """`step`, as far as the afterstate. Chance must come from `self.random` and its kin."""
         return self.step(action)
 
-    def deal(self, index: int) -> None:
-        """Open the next turn in the way numbered `index`."""
+    def deal(self, index: int) -> tuple[float, bool] | None:
+        """Open the next turn in the way numbered `index`.
+
+        It may return a reward and whether the game ended, as `step` does. A deal that leaves no
+        legal action ends the game too.
+        """
+        return None
+
+    def chance(self, index: int) -> float:
+        """How likely that deal is from this afterstate, in proportion to the others."""
+        return 1.0
 
     def observe_afterstate(self, out: Any) -> None:
-        """Write all of `afterstate`, which must not depend on the deal."""
+        """Write all of `afterstate`."""
         self.observe(out)
 
     def random(self) -> float:
@@ -47,15 +57,29 @@ class Searchable(Environment):
         return (part + uniform(key, self._sample)) / self._samples
 
 
+def overrides(env: Searchable, method: str) -> bool:
+    return getattr(type(env), method) is not getattr(Searchable, method)
+
+
+def play_deal(game: Searchable, index: int) -> tuple[float, bool]:
+    """The deal's reward and ending, whether or not it returns them."""
+    outcome = game.deal(index)
+    if outcome is None:
+        return 0.0, False
+    return float(outcome[0]), bool(outcome[1])
+
+
 def afterstate_of(env: Searchable) -> Observation:
     """What the value network sees, if `env` has all that a search needs."""
     name, afterstate = type(env).__name__, env.afterstate or env.observation
-    if type(env).recall is Searchable.recall:
+    if not overrides(env, "recall"):
         raise RaydqnError(f"{name} needs a recall method, to make a position from an observation")
-    if env.observation_is_mask and type(env).legal is Environment.legal:
+    if env.observation_is_mask and not overrides(env, "legal"):
         raise RaydqnError(f"a search of {name} needs a legal method, even with observation_is_mask")
     if not isinstance(afterstate, Observation):
         raise RaydqnError(f"{name}.afterstate must be a Values, a Categories or a Flags")
     if not isinstance(env.deals, int) or env.deals < 1:
         raise RaydqnError(f"{name}.deals must be a whole number, 1 or more")
+    if env.deals > 1 and not overrides(env, "deal"):
+        raise RaydqnError(f"{name} has {env.deals} deals, so it needs a deal method")
     return afterstate

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from raydqn.algorithms.afterstate.audit import audit_recall, search_once
+from raydqn.algorithms.afterstate.audit import audit_searchable, search_once
 from raydqn.base.errors import RaydqnError
 from raydqn.envs import plain_play
 from raydqn.envs.audit import Audit, describe
@@ -51,10 +51,12 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
         yield "ok", f"plain Python gives the same on the {steps:,} steps that it replayed"
     yield _check_repeats(name, options)
     if isinstance(env, Searchable):
-        doubt = audit_recall(env)
+        doubt = audit_searchable(env)
         search_once(env)
         yield (
-            ("warning", doubt) if doubt else ("ok", "a search compiles, and recalls each position")
+            ("warning", doubt)
+            if doubt
+            else ("ok", "a search compiles, recalls each position, and simulates what step does")
         )
 
     game = audit.batch.view(audit.batch.states()[0])

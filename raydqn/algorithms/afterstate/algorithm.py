@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from raydqn.actors.replay.base import Replay
 from raydqn.actors.replay.prioritized import PrioritizedReplay
 from raydqn.actors.rollout import Identity, Rollout
-from raydqn.algorithms.afterstate.audit import audit_recall
+from raydqn.algorithms.afterstate.audit import audit_searchable
 from raydqn.algorithms.afterstate.learner import AfterstateLearner
 from raydqn.algorithms.afterstate.policy import SearchPolicy
 from raydqn.algorithms.afterstate.records import afterstate_transition
@@ -41,7 +41,7 @@ class AfterstateAlgorithm(Algorithm):
         self.transition = afterstate_transition(self.afterstate)
 
     def check(self, local: bool) -> None:
-        if doubt := audit_recall(self.env):
+        if doubt := audit_searchable(self.env):
             logging.getLogger("raydqn").warning(doubt)
         self.check_ring(self.transition, local)
 

@@ -8,11 +8,11 @@ import torch
 
 from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.search import Search
+from raydqn.algorithms.afterstate.split import afterstate_seen, audit_split, clone, recalled
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.audit import describe
 from raydqn.envs.plain_play import observation_of, random_positions
 from raydqn.kernels.batch import CompiledBatch
-from raydqn.kernels.environment import blank, declared_state
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.searchable import Searchable, afterstate_of
 from raydqn.kernels.spaces import Categories, Flags
@@ -20,13 +20,14 @@ from raydqn.kernels.spaces import Categories, Flags
 _EPISODES, _POSITIONS, _MOST_ACTIONS = 20, 100, 8
 
 
-def audit_recall(env: Searchable) -> str:
+def audit_searchable(env: Searchable) -> str:
     """Raises at a certain mistake, and describes a likely one. It runs as plain Python."""
     env, doubts = copy.copy(env), []
     env.brief = True
     try:
         for game, observation, mask, _ in islice(random_positions(env, _EPISODES), _POSITIONS):
             doubts.append(_compare(env, game, observation, mask))
+        audit_split(env)
     except RaydqnError:
         raise
     except Exception as error:
@@ -44,19 +45,16 @@ def search_once(env: Searchable) -> None:
 
 def _compare(env: Searchable, game: Searchable, observation: np.ndarray, mask: np.ndarray) -> str:
     name, where = type(env).__name__, f"at step {game.steps} of seed {game.seed}"
-    recalled, stored = blank(env), observation
-    if isinstance(env.observation, Flags):
-        stored = np.packbits(observation, bitorder="little").astype(int)
-    recalled.recall(stored)
+    position = recalled(env, observation)
     wrong = f"{name}.recall must give the position that was observed, but {where} it has other"
-    if not np.allclose(observation_of(recalled), observation):
+    if not np.allclose(observation_of(position), observation):
         raise RaydqnError(f"{wrong} observations")
-    if mask.any() and [bool(recalled.legal(a)) for a in range(env.actions)] != mask.tolist():
+    if mask.any() and [bool(position.legal(a)) for a in range(env.actions)] != mask.tolist():
         raise RaydqnError(f"{wrong} legal actions")
-    _check_afterstate(recalled, where)
+    _check_afterstate(position, where)
 
     for action in np.flatnonzero(mask)[:_MOST_ACTIONS].tolist():
-        if not np.allclose(_outcome(game, action), _outcome(recalled, action), rtol=1e-4):
+        if not np.allclose(_outcome(game, action), _outcome(position, action), rtol=1e-4):
             return (
                 f"{where}, action {action} has another reward or ending after {name}.recall; a "
                 "search knows only what recall restores, and even self.steps is 0 without it"
@@ -66,9 +64,7 @@ def _compare(env: Searchable, game: Searchable, observation: np.ndarray, mask: n
 
 def _outcome(game: Searchable, action: int) -> tuple[float, bool]:
     """With the same random numbers for every game."""
-    trial = copy.copy(game)
-    for name in declared_state(game):
-        setattr(trial, name, copy.copy(getattr(game, name)))
+    trial = clone(game)
     trial.seed = trial._draws = 0
     return trial.simulate(action)
 
@@ -77,8 +73,7 @@ def _check_afterstate(game: Searchable, where: str) -> None:
     space = afterstate_of(game)
     if isinstance(space, Flags):
         return
-    out = np.zeros(space.size)
-    game.observe_afterstate(out)
+    out = afterstate_seen(game)
     right = (out >= 0) & (out < space.counts) if isinstance(space, Categories) else np.isfinite(out)
     if not right.all():
         index = right.argmin()

@@ -14,11 +14,12 @@ from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.random import derive, mix
 from raydqn.kernels.records import copy_array, torch_dtype
-from raydqn.kernels.searchable import Searchable, afterstate_of
+from raydqn.kernels.searchable import Searchable, afterstate_of, overrides, play_deal
 from raydqn.kernels.states import GameStates
 from raydqn.learner.chunks import in_chunks
 
 _LEVEL_BYTES = {"cpu": 2**22, "cuda": 2**30}  # about the most that one level holds at once
+_NO_MOVE = -1
 _BOOKKEEPING_BYTES = 64  # for each outcome
 _NETWORK_ROWS = {"cpu": (1, 256), "cuda": (1024, 65536)}  # a multiple of this, and at most that
 
@@ -38,6 +39,8 @@ class Search:
         self.network = network
         self.config = config
         self.space = afterstate_of(env)
+        # With no deal to enumerate, only `step` knows what follows an afterstate.
+        self._deals_in_step = overrides(env, "simulate") and not overrides(env, "deal")
         self._dtype = torch_dtype(self.space.dtype)
         outcome = GameStates(env, 1, "meta")._words.nbytes + self.space.size * self._dtype.itemsize
         self._position_bytes = env.actions * config.samples * (outcome + _BOOKKEEPING_BYTES)
@@ -50,20 +53,29 @@ class Search:
         self._seed(len(positions), afterstates, positions)
         return positions, afterstates
 
-    def action_values(self, positions: GameStates, depth: int = 1, width: int = 1) -> Tensor:
+    def action_values(
+        self, positions: GameStates, depth: int = 1, width: int = 1, over: Tensor | None = None
+    ) -> Tensor:
         """Each action's expected return over `depth` moves, or minus infinity if it is illegal.
 
-        Only the `width` actions that look best at depth 1 go deeper. The rest count as illegal.
+        Only the `width` actions that look best at depth 1 go deeper. The rest count as illegal,
+        and so do all actions in the positions that are `over`.
         """
         actions = self.env.actions
         moves = torch.arange(len(positions) * actions, device=positions._words.device)
-        *_, counts = self._simulate(positions, moves, torch.zeros_like(moves))
-        values = self._back_up(positions, counts, lambda ends, _: self.value(self._observe(ends)))
+        if over is not None:
+            moves.masked_fill_(over.repeat_interleave(actions), _NO_MOVE)
+        counts = self._sample_counts(positions, moves, deeper=False)
+        values = self._back_up(positions, counts, self._leaf_value, deeper=False)
         if depth == 1:
             return values
         least = values.topk(min(width, actions)).values[:, -1:]
-        deeper = partial(self._expected_value, depth=depth - 1, width=width)
-        return self._back_up(positions, counts * (values >= least).flatten(), deeper)
+        if self._deals_in_step:
+            counts = self._sample_counts(positions, moves, deeper=True)
+        over_deals = partial(self._expected_value, depth=depth - 1, width=width)
+        return self._back_up(
+            positions, counts * (values >= least).flatten(), over_deals, deeper=True
+        )
 
     def value(self, afterstates: Tensor) -> Tensor:
         if afterstates.is_cuda:
@@ -90,43 +102,65 @@ class Search:
     def positions_at_once(self, device: torch.device) -> int:
         return max(_LEVEL_BYTES[device.type] // self._position_bytes, 1)
 
+    def _sample_counts(self, positions: GameStates, moves: Tensor, deeper: bool) -> Tensor:
+        """0 for an illegal move, 1 for a move without chance, and otherwise `config.samples`."""
+        *_, counts = self._simulate(positions, moves, torch.zeros_like(moves), deeper)
+        return counts
+
     def _back_up(
         self,
         positions: GameStates,
         counts: Tensor,
         value_of: Callable[[GameStates, Tensor], Tensor],
+        deeper: bool,
     ) -> Tensor:
-        """For each move, the mean of reward and value over `counts` outcomes."""
+        """For each move, the mean over `counts` outcomes of its reward and what follows."""
         starts = counts.cumsum(0) - counts
         moves = torch.repeat_interleave(counts)
         samples = torch.arange(len(moves), device=moves.device) - starts[moves]
-        outcomes, rewards, ended, _ = self._simulate(positions, moves, samples)
-        ahead = value_of(outcomes, ended).double().masked_fill_(ended, 0)
-        returns = self.config.reward_scale * rewards + self.config.gamma * ahead
+        outcomes, rewards, ended, _ = self._simulate(positions, moves, samples, deeper)
+        ahead = value_of(outcomes, ended).masked_fill_(ended, 0)
+        returns = self.config.reward_scale * rewards + ahead
         means = returns.new_empty(len(counts))
         self._average(len(counts), returns, starts, counts, means)
         return means.view(-1, self.env.actions)
 
+    def _leaf_value(self, outcomes: GameStates, ended: Tensor) -> Tensor:
+        return self.config.gamma * self.value(self._observe(outcomes)).double()
+
     def _expected_value(
         self, outcomes: GameStates, ended: Tensor, depth: int, width: int
     ) -> Tensor:
-        """The mean, over the deals, of the best action's value."""
-        deals, device = self.env.deals, outcomes._words.device
+        """The expectation, over the deals, of their reward and the best action's value."""
+        device = outcomes._words.device
         values = torch.zeros(len(outcomes), dtype=torch.float64, device=device)
-        for rows in (~ended).nonzero()[:, 0].split(max(self.positions_at_once(device) // deals, 1)):
-            dealt = GameStates(self.env, len(rows) * deals, device)
-            self._deal(len(dealt), outcomes, rows, dealt)
-            values[rows] = self.action_values(dealt, depth, width).amax(1).view(-1, deals).mean(1)
+        most = max(self.positions_at_once(device) // self.env.deals, 1)
+        for rows in (~ended).nonzero()[:, 0].split(most):
+            if len(rows):
+                values[rows] = self._over_deals(outcomes, rows, depth, width)
         return values
 
+    def _over_deals(self, outcomes: GameStates, rows: Tensor, depth: int, width: int) -> Tensor:
+        chances = rows.new_empty((len(rows), self.env.deals), dtype=torch.float64)
+        self._chances(len(rows), outcomes, rows, chances)
+        possible = chances.flatten().nonzero()[:, 0]
+        dealt = GameStates(self.env, len(possible), rows.device)
+        rewards, ended = chances.new_empty(len(dealt)), torch.empty_like(possible, dtype=torch.bool)
+        self._deal(len(dealt), outcomes, rows, possible, dealt, rewards, ended)
+        best = self.action_values(dealt, depth, width, ended).amax(1)
+        best.masked_fill_(best.isneginf(), 0)  # no legal action is an ending too
+        returns = torch.zeros_like(chances)
+        returns.view(-1)[possible] = self.config.reward_scale * rewards + self.config.gamma * best
+        return (chances * returns).sum(1) / chances.sum(1)
+
     def _simulate(
-        self, positions: GameStates, moves: Tensor, samples: Tensor
+        self, positions: GameStates, moves: Tensor, samples: Tensor, deeper: bool
     ) -> tuple[GameStates, Tensor, Tensor, Tensor]:
         """Outcomes, their rewards and endings, and how many samples each one's move needs."""
         outcomes = GameStates(self.env, len(moves), moves.device)
         kinds = torch.float64, torch.bool, torch.int64
         rewards, ended, needed = (torch.zeros_like(moves, dtype=kind) for kind in kinds)
-        self._play(len(moves), positions, moves, samples, outcomes, rewards, ended, needed)
+        self._play(len(moves), positions, moves, samples, deeper, outcomes, rewards, ended, needed)
         return outcomes, rewards, ended, needed
 
     def _observe(self, games: GameStates) -> Tensor:
@@ -157,29 +191,59 @@ class Search:
         positions: GameStates,
         moves: Tensor,
         samples: Tensor,
+        deeper: bool,
         outcomes: GameStates,
         rewards: Tensor,
         ended: Tensor,
         needed: Tensor,
     ) -> None:
+        if moves[row] == _NO_MOVE:
+            return
         game = outcomes[row]
         parent, action = divmod(moves[row], game.actions)
         copy_array(game._words, positions[parent]._words)
         if game.legal(action):
             game._draws, game._sample, game._samples = 0, samples[row], self.config.samples
-            reward, terminated = game.simulate(action)
+            if self._deals_in_step and deeper:
+                reward, terminated = game.step(action)
+                rewards[row], ended[row] = reward, bool(terminated)
+            else:
+                gain, over = game.simulate(action)
+                rewards[row], ended[row] = gain, bool(over)
             game.steps += 1
-            rewards[row], ended[row] = reward, bool(terminated)
             needed[row] = self.config.samples if game._draws else 1
 
     @kernel
-    def _deal(self, row: int, outcomes: GameStates, rows: Tensor, dealt: GameStates) -> None:
+    def _chances(self, place: int, outcomes: GameStates, rows: Tensor, chances: Tensor) -> None:
+        game, total = outcomes[rows[place]], 0.0
+        game.steps -= 1  # a deal is a part of the step
+        for deal in range(game.deals):
+            chance = float(game.chance(deal))
+            if not 0 <= chance < math.inf:
+                raise ValueError("the chance of a deal is negative or not finite")
+            chances[place, deal] = chance
+            total += chance
+        if total == 0:
+            raise ValueError("no deal has a chance, but simulate did not end the game")
+
+    @kernel
+    def _deal(
+        self,
+        row: int,
+        outcomes: GameStates,
+        rows: Tensor,
+        possible: Tensor,
+        dealt: GameStates,
+        rewards: Tensor,
+        ended: Tensor,
+    ) -> None:
         game = dealt[row]
-        place, deal = divmod(row, game.deals)
+        place, deal = divmod(possible[row], game.deals)
         copy_array(game._words, outcomes[rows[place]]._words)
         # The action is no part of the new seed, so rival actions meet the same luck.
         game.seed = derive(game.seed, -1 - game._sample * game.deals - deal)
-        game.deal(deal)
+        rewards[row], ended[row] = play_deal(game, deal)
+        game.steps += 1
 
     @kernel
     def _average(

@@ -12,7 +12,7 @@ from raydqn import Categories, Flags, RaydqnError, Searchable, state
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.rollout import Identity
 from raydqn.algorithms.afterstate import search
-from raydqn.algorithms.afterstate.audit import audit_recall
+from raydqn.algorithms.afterstate.audit import audit_searchable
 from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.rollout import AfterstateRollout
 from raydqn.kernels.batch import CompiledBatch
@@ -109,9 +109,18 @@ def test_the_search_is_expectimax(device, depth, width, monkeypatch):
     np.testing.assert_allclose(values.cpu(), wanted, rtol=1e-6)
 
 
-def test_targets_are_lambda_returns_that_stop_at_endings_and_at_random_moves(device):
+class Unrepeatable(Race):
+    """`simulate` meets other luck than `step`, so afterstates are read from positions."""
+
+    def step(self, action):
+        self.random()
+        return Race.step(self, action)
+
+
+@pytest.mark.parametrize("env", [Race, Unrepeatable])
+def test_targets_are_lambda_returns_that_stop_at_endings_and_at_random_moves(device, env):
     config = AfterstateConfig(**{**vars(CONFIG), "epsilon": 0.3, "td_lambda": 0.6})
-    envs, shape = CompiledBatch(Race(), 32, device), RolloutConfig(envs=32, steps=9)
+    envs, shape = CompiledBatch(env(), 32, device), RolloutConfig(envs=32, steps=9)
     rollout = AfterstateRollout(envs, shape, config, NetworkConfig(hidden=(4,)), Identity())
     rollout.search.network = lambda stored: guess(stored.float())
     rollout.prepare()
@@ -129,6 +138,9 @@ def test_targets_are_lambda_returns_that_stop_at_endings_and_at_random_moves(dev
         error = 0.0
         for (before, ended), record in zip(turns[::-1], records[::-1, lane], strict=True):
             square, card = before[lane]
+            if env is Race and square == 0:  # no move has led to it
+                assert record["obs"] > 0
+                continue
             values = exact(square, card + 1, 1)
             cut = ended[lane], bool(record["action"] != values.argmax())
             target = values.max() + (0 if any(cut) else 0.9 * 0.6 * error)
@@ -201,8 +213,8 @@ def test_an_environment_that_cannot_be_searched_is_refused(env, message, tmp_pat
 
 
 def test_state_that_recall_loses_is_pointed_out():
-    assert audit_recall(Race()) == ""
-    assert "another reward or ending after Hurried.recall" in audit_recall(Hurried())
+    assert audit_searchable(Race()) == ""
+    assert "another reward or ending after Hurried.recall" in audit_searchable(Hurried())
 
 
 class Lottery(Searchable):

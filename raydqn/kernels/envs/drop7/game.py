@@ -16,6 +16,7 @@ from raydqn.kernels.envs.drop7.board import (
     code_at,
     from_codes,
     matching,
+    mirrored,
     occupied,
     place_of,
     rows_used,
@@ -140,6 +141,8 @@ class Drop7(Restartable, Searchable):
         self.planes[:] = board
         column = SIZE - 1 - action if flipped else action
         reward, over = self._drop(column, _imagined_disc, self)
+        if flipped:
+            self.planes[:] = mirrored(self.board)
         return reward - _TIE_BREAK * column, over
 
     def deal(self, index: int) -> None:
