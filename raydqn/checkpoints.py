@@ -62,8 +62,16 @@ class Checkpoint:
 
     def policy_only(self, dtype: str = "float32") -> "Checkpoint":
         """Enough to act and to start training from, but not to resume."""
-        kept = {n: t.astype(dtype) for n, t in self.tensors.items() if n.startswith(POLICY_PREFIX)}
+        kept = {
+            name: array.astype(dtype) if array.dtype in (np.float16, np.float32) else array
+            for name, array in self.tensors.items()
+            if name.startswith(POLICY_PREFIX)
+        }
         return replace(self, tensors=kept)
+
+    def policy_weights(self) -> dict[str, np.ndarray]:
+        """By the names that they have in the network."""
+        return {n.removeprefix(POLICY_PREFIX): t for n, t in self.policy_only().tensors.items()}
 
 
 def find_policy(reference: str | Path) -> Path:

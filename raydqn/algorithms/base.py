@@ -25,6 +25,7 @@ class Algorithm:
     sections: tuple[str, ...]
     acting_settings: tuple[str, ...] = ()  # that a stored policy needs, beside `network`
     has_actors = True  # without them, the learner plays alone and there is no replay
+    compares_passes = False  # whether its loss needs the network to answer alike twice
     data_parallel = False  # whether several learners can average their gradients
     shardable = False  # whether several replays can each draw a part of every minibatch
     return_size: float | None = None  # calibration scales large returns to this, if it is given

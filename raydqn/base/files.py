@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ def output_path(given: str | Path, force: bool) -> Path:
         raise RaydqnError(f"{path} already exists; choose another name, or pass --force")
     if not path.parent.is_dir():
         raise RaydqnError(f"there is no folder {path.parent}")
+    if not os.access(path.parent, os.W_OK):
+        raise RaydqnError(f"cannot write {path}: its folder is read-only")
     return path
 
 
@@ -29,14 +31,20 @@ def atomic(path: Path) -> Iterator[Path]:
     """Gives a path to write to. `path` is then replaced whole, or not at all."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
+        draft.touch()
+        mode = draft.stat().st_mode  # by the umask; safetensors would make the file private
         yield draft
+        if draft.stat().st_mode != mode:
+            draft.chmod(mode)
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     except (OSError, SafetensorError) as error:
-        raise RaydqnError(f"cannot write {path}: {error}") from error
+        cause = getattr(error, "strerror", None) or error
+        raise RaydqnError(f"cannot write {path}: {cause}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # a read-only disk refuses even to remove what is not there
+            draft.unlink()
 
 
 def locked(folder: Path) -> AbstractContextManager[Any]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.device import as_tensor, captured, finish, transfer
 from raydqn.kernels.records import Records
+from raydqn.learner.networks.state import as_array
 from raydqn.learner.optimizer import Adam
 from raydqn.learner.weights import Weights
 
@@ -38,25 +39,34 @@ class Learner:
 
     def tensors(self) -> dict[str, Tensor]:
         """Views of all that a checkpoint holds."""
-        rows = dict(zip(("online", "target"), self.weights.values, strict=False))
-        return self._named(rows)
+        online = {f"online.{name}": view for name, view in self.weights.online().items()}
+        targets = dict(zip(["target"], self.weights.values[1:], strict=False))
+        return {**online, **self._named(targets)}
 
     def state(self) -> dict[str, np.ndarray]:
         finish(self.weights.device)
-        return {name: tensor.cpu().numpy().copy() for name, tensor in self.tensors().items()}
+        return {name: as_array(tensor) for name, tensor in self.tensors().items()}
 
     def load(self, stored: Mapping[str, np.ndarray], weights_only: bool = False) -> None:
         """Go on from a checkpoint, or with `weights_only`, start anew from its networks."""
+        buffers = self.buffer_names()
         for name, tensor in self.tensors().items():
-            source = name.replace("target.", "online.", 1) if weights_only else name
-            if weights_only and not source.startswith("online."):
+            kind, _, place = name.partition(".")
+            source = f"online.{place}" if weights_only else name
+            if weights_only and kind not in ("online", "target"):
                 continue
-            if weights_only and source not in stored and not source.startswith("online.scores."):
+            if weights_only and source not in stored and not place.startswith("scores."):
                 continue  # a policy need not bring a critic
+            if source not in stored and f".{name}".endswith(buffers):
+                continue  # it stays as the network built it
             if source not in stored or stored[source].shape != tensor.shape:
                 raise RaydqnError(f"the checkpoint has no {source} of shape {tuple(tensor.shape)}")
             tensor.copy_(as_tensor(stored[source]))
         self.weights.changed()
+
+    def buffer_names(self) -> tuple[str, ...]:
+        """How the names in `tensors` end, if they belong to a buffer and not to a parameter."""
+        return tuple(f".{name}" for name in self.weights.buffer_names())
 
     def _named(self, flats: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {

@@ -17,6 +17,7 @@ from raydqn.learner.config import SEARCH_WIDTH, NetworkConfig
 from raydqn.learner.heads import best_action
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.networks.state import load_state
 
 _CPU_ROWS = 2048  # at a time; the page faults of larger activations cost more than the products
 
@@ -51,13 +52,9 @@ class Policy(nn.Module):
             raise RaydqnError("a depth or a width needs a policy trained with --algo afterstate")
         return self
 
-    def take(self, weights: Mapping[str, Tensor]) -> None:
-        """Copy in the network's weights. Integer buffers count batches, and are not kept."""
-        own = {n: t for n, t in self.network.state_dict().items() if not t.is_floating_point()}
-        try:
-            self.network.load_state_dict({**own, **weights})
-        except RuntimeError as error:
-            raise RaydqnError(f"the stored weights do not fit the network: {error}") from error
+    def take(self, weights: Mapping[str, Tensor | np.ndarray]) -> None:
+        """Copy in the network's parameters and buffers."""
+        load_state(self.network, {name: torch.as_tensor(t) for name, t in weights.items()})
 
     def scores(self, observations: Tensor) -> Tensor:
         """Q-values or logits for a batch of raw observations."""

@@ -1,8 +1,8 @@
 """Networks whose weights share one flat tensor, to be updated and broadcast in one piece."""
 
 import copy
-from collections.abc import Callable, Mapping
-from itertools import chain
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Protocol
 
 import torch
@@ -13,6 +13,7 @@ from raydqn.learner.chunks import in_chunks
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import NoisyLinear
+from raydqn.learner.networks.state import as_real, state_of
 from raydqn.learner.runners import tiled
 
 Backward = Callable[[Tensor], None]
@@ -30,7 +31,13 @@ class Runner(Protocol):
 
 
 class Weights:
-    """`values[0]` holds the online networks, and `values[1]`, if there is one, their targets."""
+    """`values[0]` holds the online networks, and `values[1]`, if there is one, their targets.
+
+    A row starts with the `trainable` elements of the parameters. Frozen parameters and running
+    statistics follow, up to the length of `gradient`, and targets average all of these. The rest
+    of `values[0]` holds the bytes of the `unaveraged` tensors, such as integer buffers, which the
+    targets share with the online networks.
+    """
 
     def __init__(
         self,
@@ -38,9 +45,12 @@ class Weights:
         config: NetworkConfig,
         device: torch.device,
         copies: int = 1,
+        steady: bool = False,
     ) -> None:
+        """A `steady` network computes the same in learning as in acting: no noise or dropout."""
         self.config = config
         self.device = device
+        self.steady = steady
         self.bf16 = (
             config.precision == "bf16"
             and device.type == "cuda"
@@ -49,30 +59,84 @@ class Weights:
         online = nn.ModuleDict(networks).to(device).eval()
         for module in online.modules():
             if isinstance(module, NoisyLinear):
-                module.explores = True
+                module.explores = not steady
+            if isinstance(module, nn.RNNBase) and steady:
+                module.dropout = 0.0
         self.networks = [online, *(copy.deepcopy(online) for _ in range(copies - 1))]
-
-        self._places, size = {}, 0
-        for name, tensor in _tensors(online).items():
-            self._places[name] = (size, tensor.shape)
-            size += -(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT
-        self.values = torch.zeros((copies, size), device=device)
-        self.gradient = torch.zeros(size, device=device)
+        self._lay_out(state_of(online))
         for network, flat in zip(self.networks, self.values, strict=True):
-            views = self.named(flat)
-            for name, tensor in _tensors(network).items():
-                tensor.data = views[name].copy_(tensor.data)
+            views = {**self.named(flat), **self.unaveraged}
+            for name, tensor in state_of(network).items():
+                tensor.data = _as_kind_of(tensor, views[name].copy_(as_real(tensor.data)))
         gradients = self.named(self.gradient)
         for name, parameter in online.named_parameters():
-            parameter.grad = gradients[name]
+            if name in gradients:
+                parameter.grad = _as_kind_of(parameter, gradients[name])
+        held = {id(tensor) for network in self.networks for tensor in state_of(network).values()}
+        self._buffers = [
+            (module, name, buffer)
+            for module in nn.ModuleList(self.networks).modules()
+            for name, buffer in module.named_buffers(recurse=False)
+            if id(buffer) in held
+        ]
         self._rounded: Tensor | None = None
 
+    def _lay_out(self, state: Mapping[str, Tensor]) -> None:
+        tensors = {name: as_real(tensor) for name, tensor in state.items()}
+        trained = [name for name, tensor in state.items() if tensor.requires_grad]
+        followed = [n for n, t in tensors.items() if n not in trained and _can_be_averaged(t)]
+        others = [name for name in tensors if name not in trained and name not in followed]
+        starts, ends, size = {}, [], 0
+        for group in (trained, followed, others):
+            for name in group:
+                starts[name] = size
+                size += -(-tensors[name].nbytes // (4 * _ALIGNMENT)) * _ALIGNMENT
+            ends.append(size)
+        self.trainable, averaged, _ = ends
+        self.values = torch.zeros((len(self.networks), size), device=self.device)
+        self.gradient = torch.zeros(averaged, device=self.device)
+        self._places = {name: (starts[name], tensors[name].shape) for name in trained + followed}
+        self.unaveraged = {}
+        for name in others:
+            elements = self.values[0, starts[name] :].view(tensors[name].dtype)
+            self.unaveraged[name] = elements[: tensors[name].numel()].view(tensors[name].shape)
+
     def named(self, flat: Tensor) -> dict[str, Tensor]:
-        """Views, by name, of any tensor that is laid out like the weights."""
+        """Views, by name, of any tensor that is laid out like `gradient`."""
         return {
             name: flat[start : start + shape.numel()].view(shape)
             for name, (start, shape) in self._places.items()
         }
+
+    def online(self) -> dict[str, Tensor]:
+        """Views, by name, of the whole state of the online networks."""
+        return {**self.named(self.values[0]), **self.unaveraged}
+
+    def buffer_names(self) -> set[str]:
+        return {name for name, _ in self.networks[0].named_buffers()}
+
+    @contextmanager
+    def learning(self, network: nn.Module) -> Iterator[None]:
+        """The mode for a pass that will be differentiated."""
+        for module in network.modules() if self.steady else [network]:
+            if not self.steady or isinstance(module, nn.RNNBase):  # cuDNN has no other backward
+                module.train()
+        try:
+            yield
+        finally:
+            network.eval()
+
+    @property
+    def has_statistics(self) -> bool:
+        return bool(self._buffers)
+
+    @torch.no_grad()
+    def update_statistics(self, features: Tensor) -> None:
+        """Show inputs to steady networks, whose running statistics stand still as they learn."""
+        for network in self.networks[0].children():
+            network.train()(features.clone())
+            network.eval()
+        self.changed()
 
     def runner(
         self, name: str, observation: Observation, target: bool = False, branches: int = 1
@@ -98,6 +162,10 @@ class Weights:
 
     def changed(self) -> None:
         """Call after writing to `values`: fused networks read a bf16 copy."""
+        for module, name, buffer in self._buffers:
+            # `self.mean = ...` in a forward pass puts a new tensor in the place of our view.
+            if (latest := getattr(module, name)) is not buffer and latest.shape == buffer.shape:
+                setattr(module, name, buffer.copy_(latest.detach()))
         if self._rounded is not None:
             self._rounded.copy_(self.values)
 
@@ -109,6 +177,7 @@ class AutogradRunner:
         self.network = network
         self.encoder = Encoder(observation).to(weights.device)
         self._bf16 = weights.bf16
+        self._learning = weights.learning
         # In parts, a large batch stays within a GPU's memory, or within a CPU's cache.
         on_gpu = weights.device.type == "cuda"
         self._most_rows = max(2**27 // observation.features, 1) if on_gpu else 2048
@@ -118,9 +187,8 @@ class AutogradRunner:
         return in_chunks(self._forward, self._most_rows, stored)
 
     def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
-        self.network.train()
-        outputs = self._forward(stored)
-        self.network.eval()
+        with self._learning(self.network):
+            outputs = self._forward(stored)
 
         def backward(gradient: Tensor) -> None:
             # In this thread, because autograd's own has no CUDA context for its first product.
@@ -131,16 +199,17 @@ class AutogradRunner:
 
     def _forward(self, stored: Tensor) -> Tensor:
         if not self._bf16:
-            return self.network(self.encoder(stored))
+            return self.network(self.encoder(stored)).float()
         with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
             return self.network(self.encoder(stored, torch.bfloat16)).float()
 
 
-def _tensors(network: nn.Module) -> dict[str, Tensor]:
-    """Parameters, and running statistics, which travel with them and get no gradient."""
-    stored = network.state_dict().keys()
-    found = chain(network.named_parameters(), network.named_buffers())
-    return {name: item for name, item in found if name in stored and item.is_floating_point()}
+def _can_be_averaged(tensor: Tensor) -> bool:
+    return tensor.dtype == torch.float32 and bool(tensor.isfinite().all())
+
+
+def _as_kind_of(tensor: Tensor, view: Tensor) -> Tensor:
+    return torch.view_as_complex(view) if tensor.is_complex() else view
 
 
 def _under(prefix: str, named: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ import torch
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import TEST_SEEDS
-from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
+from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.migrations import acting_config
 from raydqn.config.schema import Config
 from raydqn.envs.lookup import is_gym, make_batch
@@ -41,8 +41,7 @@ def open_policy(reference: str | Path) -> tuple[Policy, Config]:
         raise RaydqnError(f"{reference} holds a replay, not a policy")
     config = acting_config(checkpoint.config)
     policy = config.algorithm_class.new_policy(config, Spaces.from_json(checkpoint.spaces))
-    weights = checkpoint.policy_only().tensors.items()
-    policy.take({name.removeprefix(POLICY_PREFIX): torch.from_numpy(t) for name, t in weights})
+    policy.take(checkpoint.policy_weights())
     return policy, config
 
 

@@ -12,7 +12,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
 from raydqn.base.imports import reference_to
 from raydqn.base.seeds import ALL_SEEDS
-from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
+from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.files import move_files
 from raydqn.config.migrations import migrated
 from raydqn.config.presets import with_presets
@@ -30,6 +30,7 @@ from raydqn.runs.dashboard import dashboard
 from raydqn.runs.driver import Callback, Driver
 from raydqn.runs.folder import Run
 from raydqn.runs.interrupts import interruptible
+from raydqn.runs.network_check import check_network
 from raydqn.runs.tensorboard_log import tensorboard_log
 
 _log = logging.getLogger("raydqn")
@@ -131,7 +132,7 @@ def checked_algorithm(config: Config) -> Algorithm:
     if config.tensorboard:
         require("tensorboard", "--tensorboard")
     check_seats(config)
-    algorithm.policy()
+    check_network(algorithm)
     algorithm.check(_is_local(config))
     return algorithm
 
@@ -199,14 +200,13 @@ def _first_start(algorithm: Algorithm) -> Start:
 
 
 def _check_weights(algorithm: Algorithm, checkpoint: Checkpoint, name: str) -> None:
-    network = algorithm.policy().network.state_dict()
-    wanted = {POLICY_PREFIX + key: t.shape for key, t in network.items() if t.is_floating_point()}
-    stored = {key: array.shape for key, array in checkpoint.policy_only().tensors.items()}
-    if stored != wanted:
+    try:
+        algorithm.policy().take(checkpoint.policy_weights())
+    except RaydqnError as error:
         raise RaydqnError(
-            f"the network in {name} does not fit this environment and these network settings; "
-            f"it has {checkpoint.config.get('env')} and {checkpoint.config.get('network')}"
-        )
+            f"the network in {name} does not fit this environment and these network settings: "
+            f"{error}; it has {checkpoint.config.get('env')} and {checkpoint.config.get('network')}"
+        ) from error
 
 
 def _stored_replay(path: Path, config: Config) -> Mapping[str, Any] | None:

@@ -70,7 +70,10 @@ class Discriminator:
             logits, backward = self.logits.differentiate(self._minibatch.obs)
             self._loss(rows, logits)
             backward(self._gradient)
-            self.weights.gradient.add_(self.weights.values[0], alpha=self.config.weight_decay)
+            weights, trained = self.weights, slice(self.weights.trainable)
+            weights.gradient[trained].add_(
+                weights.values[0, trained], alpha=self.config.weight_decay
+            )
             self.optimizer.step(update)
 
     def fit(
@@ -107,10 +110,12 @@ class Discriminator:
 
     def tensors(self) -> dict[str, Tensor]:
         """Views of the weights, by the names that they have in checkpoints."""
-        return self.weights.named(self.weights.values[0])
+        return self.weights.online()
 
     def load(self, stored: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self.tensors().items():
+            if name not in stored and name in self.weights.buffer_names():
+                continue
             if name not in stored or stored[name].shape != tensor.shape:
                 raise RaydqnError(
                     f"the checkpoint in gail.discriminator has no {name} of shape "

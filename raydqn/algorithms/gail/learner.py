@@ -103,6 +103,10 @@ class GAIL(PPO):
             "gail_bonus": self._bonus.mean().item(),
         }
 
+    def buffer_names(self) -> tuple[str, ...]:
+        own = self.discriminator.weights.buffer_names()
+        return (*super().buffer_names(), *(f".{name}" for name in own))
+
     def tensors(self) -> dict[str, Tensor]:
         optimizer, named = self.discriminator.optimizer, self.discriminator.weights.named
         return {

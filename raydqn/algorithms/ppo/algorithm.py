@@ -12,6 +12,7 @@ from raydqn.learner.base import Learner
 
 class PPOAlgorithm(Algorithm):
     sections: tuple[str, ...] = ("ppo",)
+    compares_passes = True
     data_parallel = True
     return_size = 5.0
 

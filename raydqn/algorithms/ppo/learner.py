@@ -24,6 +24,7 @@ from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import log_partition
 from raydqn.learner.networks.build import build_network
+from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
 from raydqn.learner.optimizer import Adam, anneal
 from raydqn.learner.weights import Weights
@@ -41,7 +42,8 @@ def ppo_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) ->
                 assert isinstance(layer, nn.Linear)
                 nn.init.orthogonal_(layer.weight, gain if layer is tower.layers[-1] else 2**0.5)
                 nn.init.zeros_(layer.bias)
-    return Weights(towers, network, device)
+    # The ratio compares two passes over one sample, so only the weights may differ between them.
+    return Weights(towers, network, device, steady=True)
 
 
 class PPO(GradientLearner):
@@ -61,6 +63,7 @@ class PPO(GradientLearner):
         self.weights = ppo_weights(network, spaces, device)
         self.policy = self.weights.runner("scores", spaces.observation)
         self.value = self.weights.runner("value", spaces.observation)
+        self._encoder = Encoder(spaces.observation).to(device)
         self._side_by_side = Branches(2 if self.weights.fused else 0)
         self.optimizer = Adam(self.weights, config, config.epochs * config.minibatches)
 
@@ -111,6 +114,8 @@ class PPO(GradientLearner):
     def estimate(self) -> None:
         """Fill `samples` with advantages, value targets and the present log-probabilities."""
         batch = self.batch
+        if self.weights.has_statistics:
+            self.weights.update_statistics(self._encoder(batch.obs[: len(self.minibatch)]))
         self._gae(self.rollouts * self.lanes, self.value(batch.obs), self.value(batch.next_obs))
         torch.stack(torch.std_mean(self._advantages, correction=0), out=self._moments)
         self._apply_proximal_policy(

@@ -2,13 +2,17 @@
 
 import inspect
 
-from torch import nn
+from torch import Tensor, nn
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.imports import import_object
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.config import NetworkConfig
+from raydqn.learner.networks.encoder import example_features
 from raydqn.learner.networks.mlp import MLP
+from raydqn.learner.networks.state import declare_state
+
+_TRIAL_ROWS = 3
 
 
 def build_network(config: NetworkConfig, observation: Observation, outputs: int) -> nn.Module:
@@ -23,4 +27,26 @@ def build_network(config: NetworkConfig, observation: Observation, outputs: int)
         raise RaydqnError(f"{config.module} must take (observation, outputs): {error}") from error
     if not isinstance(network, nn.Module):
         raise RaydqnError(f"{config.module} must give a torch.nn.Module")
+    if not config.module.startswith("raydqn."):
+        _try_out(network, config.module, observation, outputs)
     return network
+
+
+def _try_out(network: nn.Module, name: str, observation: Observation, outputs: int) -> None:
+    """A first pass on the CPU, after which all of a user's network is stored and sent."""
+    inputs = example_features(observation, _TRIAL_ROWS)
+    try:
+        result = declare_state(network.cpu(), inputs)
+    except RaydqnError:
+        raise
+    except Exception as error:
+        raise RaydqnError(
+            f"{name} fails on float32 inputs of shape (batch, {observation.features}): "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    if not isinstance(result, Tensor) or result.shape != (_TRIAL_ROWS, outputs):
+        gave = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+        raise RaydqnError(
+            f"{name} must give a tensor of shape ({_TRIAL_ROWS}, {outputs}) "
+            f"for {_TRIAL_ROWS} observations, not {gave}"
+        )

@@ -55,6 +55,15 @@ class Encoder(nn.Module):
         return empty.scatter_(1, observations.long() + self.starts, 1)
 
 
+def example_features(observation: Observation, rows: int) -> Tensor:
+    """Inputs that a network could be given. They are the same at every call."""
+    draws = torch.rand((rows, *observation.shape), generator=torch.Generator().manual_seed(0))
+    if isinstance(observation, Values):
+        return 2 * draws.flatten(1) - 1
+    counts = torch.tensor(observation.counts if isinstance(observation, Categories) else 2)
+    return Encoder(observation).raw((draws * counts).long())
+
+
 @kernel
 def _spread(index: int, stored: Tensor, words: Tensor) -> None:
     """Four flags become four bf16 in one word, where 0x3F80 is 1.0."""
