@@ -7,22 +7,25 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+import numpy as np
+
 from raydqn.base.errors import RaydqnError
 from raydqn.base.formatting import amount
+from raydqn.base.statistics import half_widths
 from raydqn.config.migrations import migrated
 from raydqn.config.settings import Settings, read_toml
 from raydqn.runs.folder import Run
-from raydqn.tools.charts import Curve, chart, colour
+from raydqn.tools.charts import Curve, Level, chart, colour
 
 MAX_RUNS = 4096
+_SCORE = "eval_return_mean"
 _MAIN = {
-    "eval_return_mean": "Greedy return",
     "return_mean": "Return in training",
     "steps_per_s": "Steps a second",
     "length_mean": "Episode length in training",
 }
 _AXES = {"env_steps": "environment steps", "train_seconds": "seconds of training"}
-_UNCHARTED = {*_AXES, "progress", "learner_samples", "updates", "episodes", "eval_episodes"}
+_UNCHARTED = {*_AXES, _SCORE, "progress", "learner_samples", "updates", "episodes", "eval_episodes"}
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; margin: 2em auto; max-width: 1100px;
   padding: 0 1em }
@@ -35,9 +38,9 @@ i { display: inline-block; width: .8em; height: .8em; border-radius: 2px; margin
   gap: 1.2em 2em; margin: 1.2em 0 }
 figure { margin: 0 } figcaption { font-weight: 600 } label { margin-right: 1em }
 svg { width: 100%; height: auto } svg text { fill: #5b6472 } p { color: #5b6472 }
+span { margin-right: 1.2em; white-space: nowrap }
 summary { cursor: pointer }
-#env_steps:checked ~ * .train_seconds, #train_seconds:checked ~ * .env_steps,
-#late:checked ~ * .whole, #late:not(:checked) ~ * .late { display: none }
+#env_steps:checked ~ * .train_seconds, #train_seconds:checked ~ * .env_steps { display: none }
 """
 
 
@@ -64,8 +67,8 @@ class Group:
         return f'<i style="background:{self.colour}"></i>{escape(self.runs[0].path.name)}{more}'
 
 
-def report(paths: Sequence[str | Path]) -> str:
-    """The page for these run folders, or folders of run folders."""
+def report(paths: Sequence[str | Path], baselines: Sequence[Level] = ()) -> str:
+    """The page for these run folders, or folders of run folders. A baseline is a return to beat."""
     groups = group([_read(folder) for folder in _run_folders(paths)])
     names = {name for g in groups for run in g.runs for row in run.metrics for name in row}
     others = sorted(name for name in names - _UNCHARTED - set(_MAIN) if not name.endswith("_ci95"))
@@ -74,17 +77,23 @@ def report(paths: Sequence[str | Path]) -> str:
         f'<label for="{axis}"> by {label}</label>'
         for axis, label in _AXES.items()
     )
+    scores = "".join(
+        f"<figure>{chart(_curves(groups, axis, _SCORE), label, baselines)}</figure>"
+        for axis, label in _AXES.items()
+    )
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>raydqn report</title><style>{_STYLE}</style>
 <h1>raydqn report</h1>
 {_results(groups)}
-<h2>Curves</h2>
-<p>Runs that differ only in their seed share a line, which is their mean. Its band goes from the
-lowest to the highest of them.</p>
+<h2>Greedy return</h2>
+<p>Runs that differ only in their seed share a line, which is their mean. Its band is the 95%
+interval of that mean. Early values that would flatten the rest run off the chart.</p>
+<p class="legend">{" ".join(f"<span>{item.title}</span>" for item in groups)}</p>
+<div class="charts">{scores}</div>
+<h2>Training</h2>
 {switch}
-<input type="checkbox" id="late"><label for="late"> leave out the first quarter</label>
 {_charts(groups, [name for name in _MAIN if name in names])}
 <details><summary>All other metrics</summary>{_charts(groups, others)}</details>
 <h2>Differences in config</h2>
@@ -129,7 +138,7 @@ def _results(groups: list[Group]) -> str:
         summaries = [run.summary for run in item.runs]
         settings = item.runs[0].settings
         best = [s["best"]["return_mean"] for s in summaries if s.get("best")]
-        spread = f" ({min(best):.5g} to {max(best):.5g})" if len(best) > 1 else ""
+        spread = f" ± {half_widths(np.array(best)):.3g}" if len(best) > 1 else ""
         texts = (
             f"{str(settings.get('env')).rpartition(':')[2]}, {settings.get('algo')}",
             ", ".join(str(run.settings.get("seed")) for run in item.runs),
@@ -171,19 +180,21 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 def _charts(groups: list[Group], names: list[str]) -> str:
     figures = []
     for name in names:
-        drawings = ""
-        for axis, label in _AXES.items():
-            curves = [_curve(item, axis, name) for item in groups]
-            for part, skipped in (("whole", 0), ("late", 0.25)):
-                drawings += f'<div class="{axis} {part}">{chart(curves, label, skipped)}</div>'
+        drawings = "".join(
+            f'<div class="{axis}">{chart(_curves(groups, axis, name), label)}</div>'
+            for axis, label in _AXES.items()
+        )
         caption = escape(_MAIN.get(name, name))
         figures.append(f"<figure><figcaption>{caption}</figcaption>{drawings}</figure>")
     return '<div class="charts">' + "\n".join(figures) + "</div>"
 
 
-def _curve(item: Group, axis: str, name: str) -> Curve:
-    def numbers(row: dict[str, Any]) -> bool:
-        return all(isinstance(row.get(key), int | float) for key in (axis, name))
+def _curves(groups: list[Group], axis: str, name: str) -> list[Curve]:
+    def points(run: StoredRun) -> list[tuple[float, float]]:
+        pairs = ((row.get(axis), row.get(name)) for row in run.metrics)
+        return [
+            (x, y) for x, y in pairs if isinstance(x, int | float) and isinstance(y, int | float)
+        ]
 
-    series = [[(row[axis], row[name]) for row in run.metrics if numbers(row)] for run in item.runs]
-    return Curve.over(series, item.colour)
+    curves = (Curve.over(list(map(points, item.runs)), item.colour) for item in groups)
+    return [curve for curve in curves if curve]

@@ -21,7 +21,7 @@ from raydqn.kernels import envs
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import NetworkConfig
 from raydqn.tools import doctor
-from raydqn.tools.charts import Curve
+from raydqn.tools.charts import Curve, Level, value_range
 from raydqn.tools.gif import write_gif
 from raydqn.tools.watch import Picture
 
@@ -115,16 +115,23 @@ def test_report_groups_seeds_shows_differences_and_keeps_text_as_text(tmp_path):
     page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert not {"img", "script"} & set(page.tags)
     assert not {"src", "href", "onerror"} & page.attributes
-    assert {odd, f"{odd}0.25", "3 (2 to 4)", "0, 1", "dqn.learning_rate"} <= set(page.texts)
+    assert {odd, f"{odd}0.25", "3 ± 12.7", "0, 1", "dqn.learning_rate"} <= set(page.texts)
     assert "dqn.x" not in page.texts
-    assert page.ids.count("band") == 4  # the return of the two seeds, in each of its views
+    assert page.ids.count("band") == 4  # the two seeds, in both charts of two metrics
 
 
-def test_a_band_spans_the_runs_that_reach_each_point():
+def test_a_band_is_the_interval_of_the_runs_that_reach_each_point():
     curve = Curve.over([[(0, 0), (10, 10)], [(0, 2), (5, 9), (10, 4), (20, 8)], []], "red")
     assert curve.x.tolist() == [0, 5, 10, 20]
     assert curve.mean.tolist() == [1, 7, 7, 8]
-    assert (curve.low.tolist(), curve.high.tolist()) == ([0, 5, 4, 8], [2, 9, 10, 8])
+    assert curve.band[1] - curve.mean == pytest.approx(12.706 * np.array([1, 2, 3, 0]), rel=1e-4)
+
+
+def test_an_early_outlier_runs_off_the_chart_but_a_rise_does_not():
+    rise = [(x, x * x) for x in range(20)]
+    assert value_range([Curve.over([rise], "red")], [Level("rule", 400)]) == (0, 400)
+    outlier = Curve.over([[(0, -1e6), (5, 10), (10, 30), (15, 20)], [(1, 0), (15, 20)]], "red")
+    assert value_range([outlier]) == pytest.approx((-10, 30))
 
 
 def test_doctor_runs_kernels_and_names_a_missing_extra(device, monkeypatch, capsys):
