@@ -17,14 +17,15 @@ RENDER_MODES = ["ansi"]
 
 
 def observation_space(observation: Observation) -> gymnasium.Space[Any]:
-    """The range of `Values` is a scale and no limit, so their bounds are those of their type."""
+    """The range of `Values` is a scale and no limit, so their space is unbounded."""
     if isinstance(observation, Flags):
         return gym_spaces.MultiBinary(observation.count)
     dtype = np.dtype(observation.dtype)
     if isinstance(observation, Categories):
         return gym_spaces.MultiDiscrete(np.array(observation.counts))
-    limits: Any = np.iinfo(dtype) if dtype.kind in "iu" else np.finfo(np.float32)
-    low, high = (0, 1) if dtype.kind == "b" else (dtype.type(limits.min), dtype.type(limits.max))
+    low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+    if dtype.kind == "u":  # which Gymnasium does not let be unbounded
+        low, high = 0, np.iinfo(dtype).max
     return gym_spaces.Box(low, high, observation.shape, dtype.type)
 
 
@@ -90,6 +91,10 @@ class Env(gymnasium.Env[np.ndarray, Any]):
 
     def render(self) -> Any:
         return self.game.render() if self.render_mode else None
+
+    def action_masks(self) -> np.ndarray:
+        """Which actions are legal now, as sb3-contrib asks for them."""
+        return self._mask.astype(bool)
 
     def _info(self) -> dict[str, Any]:
         info = {"action_mask": self._mask.copy(), "illegal_action": self._refused.item()}

@@ -15,6 +15,7 @@ from torch import Tensor
 from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import ALL_SEEDS
+from raydqn.envs.lazy_dict import LazyDict
 from raydqn.gym_env import RENDER_MODES, driven_batch, observation_space
 from raydqn.kernels.device import choose_device
 
@@ -25,8 +26,8 @@ _MOST_ENVS = 2**24
 class VectorEnv(vector.VectorEnv[Any, Any, Any]):
     """`num_envs` compiled games. The environment's options go in `options`, or as keywords.
 
-    NumPy `arrays` are copies. Torch and CuPy ones are the games' own memory, which the next step
-    overwrites. The default is NumPy on the CPU and torch on a GPU.
+    `arrays` are NumPy's on the CPU and torch's on a GPU by default. With `copy=False`, those on the
+    games' device are the games' own memory, which the next step overwrites.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         render_mode: str | None = None,
         options: Mapping[str, Any] | None = None,
+        copy: bool = True,
         **more: Any,
     ) -> None:
         self.num_envs = coerce("num_envs", num_envs, int)
@@ -54,6 +56,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
 
         self.metadata = {"autoreset_mode": AutoresetMode(mode), "render_modes": RENDER_MODES}
         self.render_mode = render_mode
+        self.copy = coerce("copy", copy, bool)
         options = {**(options or {}), **more}
         self._batch = driven_batch(env, options, render_mode, self.num_envs, device, same_step)
         self.single_observation_space = observation_space(self._batch.spaces.observation)
@@ -62,7 +65,6 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._first_seed = seed
         self._started = False
-        self._own_keys: tuple[str, ...] = ()
 
         batch, dtype = self._batch, self.single_observation_space.dtype
         shape = (self.num_envs, *batch.spaces.observation.shape)
@@ -87,8 +89,6 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         batch.start_due()
         batch.due.copy_(waiting)
         self._started = True
-        if batch.view.has_info:
-            self._own_keys = tuple(batch.view(batch.states()[0]).info())
         return self._observations(), self._info()
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -101,10 +101,14 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         batch.actions.copy_(torch.as_tensor(row))
         batch.play()
         reward, terminated, truncated = (read() for read in self._results)
-        info = self._info()
+        final = {}
         if batch.same_step:
-            info["final_obs"], info["_final_obs"] = self._final(), terminated | truncated
-        return self._observations(), reward, terminated, truncated, info
+            final = {"final_obs": self._final(), "_final_obs": terminated | truncated}
+        return self._observations(), reward, terminated, truncated, self._info(**final)
+
+    def action_masks(self) -> Any:
+        """Which actions are legal now, with a row for each game."""
+        return self._mask() != 0
 
     def render(self) -> Any:
         if self.render_mode:
@@ -140,50 +144,28 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         if self.arrays == "numpy" and tensor.is_cuda:
             return lambda: np.asarray(tensor.cpu().numpy(), dtype)
         if self.arrays == "numpy":
-            return partial(np.array, tensor.numpy(), dtype)
-        view = importlib.import_module("cupy").asarray(tensor) if self.arrays == "cupy" else tensor
+            return partial(np.array, tensor.numpy(), dtype, copy=self.copy or None)
+        if self.arrays == "torch":
+            return tensor.clone if self.copy else lambda: tensor
+        as_cupy = importlib.import_module("cupy").asarray
+        if self.copy:  # torch copies on the stream that the games run on
+            return lambda: as_cupy(tensor.clone())
+        view = as_cupy(tensor)
         return lambda: view
 
-    def _info(self) -> dict[str, Any]:
-        info = {"action_mask": self._mask(), "illegal_action": self._refused()}
+    def _info(self, **more: Any) -> dict[str, Any]:
+        info = {"action_mask": self._mask(), "illegal_action": self._refused(), **more}
         info["_action_mask"] = info["_illegal_action"] = self._everywhere()
-        if not self._own_keys:
+        if not self._batch.view.has_info:
             return info
         states = self._batch.games._words.clone()
-        return LazyInfo(info, self._own_keys, partial(self._own_info, states))
+        return LazyDict.of(info, partial(self._own_info, states))
 
     def _own_info(self, states: Tensor) -> dict[str, Any]:
         info: dict[str, Any] = {}
         for lane, state in enumerate(states.cpu().numpy()):
             self._add_info(info, self._batch.view(state).info(), lane)
         return info
-
-
-class LazyInfo(dict[str, Any]):
-    """An environment's own `info` runs Python for each game, so it waits until a key is read."""
-
-    def __init__(
-        self, ready: dict[str, Any], keys: Sequence[str], compute: Callable[[], dict[str, Any]]
-    ) -> None:
-        super().__init__(ready)
-        self._keys, self._compute = {*keys, *(f"_{key}" for key in keys)}, compute
-
-    def __missing__(self, key: str) -> Any:
-        if key not in self._keys:
-            raise KeyError(key)
-        self._keys = set()
-        self.update(self._compute())
-        return self[key]
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._keys or super().__contains__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def __reduce__(self) -> Any:
-        """A copy is a plain dictionary with everything in it."""
-        return dict, ({**(self._compute() if self._keys else {}), **self},)
 
 
 def make(env: str | type, num_envs: int = 1, seed: int | None = None, **rest: Any) -> VectorEnv:

@@ -53,6 +53,7 @@ def test_importing_registers_every_builtin_and_loads_nothing_heavy():
 def test_builtin_passes_the_checker_and_plays_the_game_of_its_seed(name):
     env = gymnasium.make(f"raydqn:{NAMES[name]}", render_mode="ansi")
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", ".*value is -?infinity")
         check_env(env.unwrapped)
     game = raydqn.play(envs.create(name), 77)
     observation, info = env.reset(seed=77)
@@ -130,8 +131,17 @@ def test_reset_takes_a_seed_for_each_game_and_a_mask():
     assert "lit" in dict(copy.deepcopy(games.step([4, 4, 4])[4]))
 
 
-def test_tensors_are_the_games_own_memory(device):
+def test_tensors_outlive_the_next_step(device):
     games = raydqn.make(Lamps, 4, 0, device=device.type, arrays="torch")
+    first, info = games.reset()
+    rewards = games.step(torch.full((4,), 7, device=device))[1]
+    games.step(torch.full((4,), 8, device=device))
+    assert not first.any() and info["action_mask"].all()
+    assert rewards.tolist() == [7] * 4
+
+
+def test_tensors_are_the_games_own_memory_when_asked(device):
+    games = raydqn.make(Lamps, 4, 0, device=device.type, arrays="torch", copy=False)
     first, _ = games.reset()
     second, rewards, *_ = games.step(torch.full((4,), 7, device=device))
     assert (second.device, second.data_ptr()) == (device, first.data_ptr())
@@ -140,13 +150,14 @@ def test_tensors_are_the_games_own_memory(device):
 
 
 @pytest.mark.gpu
-def test_cupy_arrays_are_the_games_own_memory():
+@pytest.mark.parametrize("copy", [True, False])
+def test_cupy_arrays_are_copies_or_the_games_own_memory(copy):
     import cupy
 
-    games = raydqn.make(Lamps, 4, 0, device="cuda", arrays="cupy")
+    games = raydqn.make(Lamps, 4, 0, device="cuda", arrays="cupy", copy=copy)
     first, _ = games.reset()
     second, rewards, *_ = games.step(cupy.full(4, 7))
-    assert second.data.ptr == first.data.ptr
+    assert second[:, 7].all() and bool(first.any()) != copy
     assert rewards.tolist() == [7] * 4
     games.step(cupy.full(4, 10))
     torch.cuda.synchronize()
@@ -162,6 +173,55 @@ def test_gymnasiums_vector_wrappers_apply():
         games.step(np.ones(8, int))
     assert list(games.return_queue) == list(games.length_queue)
     assert 8 <= min(games.return_queue) <= max(games.return_queue) <= 11
+
+
+def test_a_wrapper_cannot_take_a_scale_for_a_bound():
+    env = gymnasium.make("raydqn/CartPole-v0")
+    assert not env.observation_space.is_bounded("above")
+    with pytest.raises((AssertionError, ValueError)):
+        gymnasium.wrappers.RescaleObservation(env, np.float32(-1), np.float32(1))
+
+
+class LateNews(Lamps):
+    def info(self):
+        return {"score": self.steps} if self.steps else {}
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        dict,
+        lambda info: {**info},
+        lambda info: info.copy(),
+        lambda info: {} | info,
+        lambda info: info | {},
+        lambda info: dict(info.items()),
+        lambda info: {"score": info.pop("score")},
+        lambda info: {"score": info.get("score")},
+        lambda info: {"score": info["score"]} if len(info) == 6 else {},
+    ],
+)
+def test_info_is_a_whole_dictionary_however_it_is_read(read):
+    games = raydqn.make(LateNews, 2, 0)
+    games.reset()
+    assert read(games.step([5, 6])[4])["score"].tolist() == [1, 1]
+
+
+def test_wrappers_that_rebuild_info_keep_its_keys():
+    listed = gymnasium.wrappers.vector.DictInfoToList(raydqn.make(Lamps, 2, 7))
+    assert [info["episode"] for info in listed.reset()[1]] == [7, 8]
+    pytest.importorskip("array_api_compat")
+    converted = gymnasium.wrappers.vector.NumpyToTorch(raydqn.make(Lamps, 2, 7))
+    converted.reset()
+    assert torch.equal(converted.step(torch.tensor([1, 2]))[4]["episode"], torch.tensor([7, 8]))
+
+
+def test_action_masks_are_there_for_sb3_contrib():
+    env, games = gymnasium.Wrapper(Env(Lamps)), raydqn.make(Lamps, 1, 0)
+    env.reset(seed=0), games.reset(), env.step(3), games.step([3])
+    wanted = np.arange(10) != 3
+    np.testing.assert_array_equal(env.get_wrapper_attr("action_masks")(), wanted, strict=True)
+    np.testing.assert_array_equal(games.action_masks(), [wanted], strict=True)
 
 
 def test_bad_input_is_named():
