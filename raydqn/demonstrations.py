@@ -12,6 +12,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic
 from raydqn.base.seeds import TRAINING_SEEDS
 from raydqn.envs.lookup import make_batch
+from raydqn.envs.parts import action_indices, own_actions
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act
 from raydqn.kernels.episodes import summarize
@@ -55,7 +56,7 @@ def record(
         write_arrays(
             draft,
             observations=np.concatenate(observations)[by_episode],
-            actions=torch.cat(actions).numpy()[by_episode] + envs.spaces.first_action,
+            actions=own_actions(envs.spaces, torch.cat(actions)).numpy()[by_episode],
             episode_returns=envs.episodes.total("return").numpy(),
             episode_lengths=envs.episodes.total("length").long().numpy(),
         )
@@ -80,9 +81,12 @@ def _seat(
         if envs.mask is not None:
             legal = _as_users_see(envs.mask.numpy(), Flags(envs.spaces.actions)).view(bool)
         actions = np.asarray(policy(shown, legal))
-        if actions.shape != (lanes,) or actions.dtype.kind not in "iu":
+        if (
+            actions.shape != (lanes, *envs.spaces.action_part.shape)
+            or actions.dtype.kind not in "iu"
+        ):
             raise RaydqnError("the function must give one integer action for each observation")
-        return torch.from_numpy(actions.astype(np.int64) - envs.spaces.first_action)
+        return torch.from_numpy(action_indices(envs.spaces, actions))
 
     return envs, player
 

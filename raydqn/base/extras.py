@@ -8,6 +8,7 @@ from raydqn.base.errors import RaydqnError
 
 # extra -> (the modules that it must provide, the packages that do)
 EXTRAS = {
+    "atari": (("ale_py", "cv2"), ("ale-py", "opencv-python-headless")),
     "onnx": (("onnx", "onnxscript", "onnxruntime"), ("onnx", "onnxscript", "onnxruntime")),
     "tensorboard": (("tensorboard",), ("tensorboard",)),
     "tune": (("pandas", "pyarrow", "fsspec"), ("ray[tune]",)),

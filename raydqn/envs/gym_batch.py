@@ -1,79 +1,47 @@
-"""Any Gymnasium environment with discrete actions, as a batch on the CPU."""
+"""Any Gymnasium environment with discrete actions, as a batch that Python steps on the CPU."""
 
+import inspect
+import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
-from gymnasium import spaces as gym_spaces
 
-from raydqn.base.coercion import guess
 from raydqn.base.errors import RaydqnError
-from raydqn.base.imports import search_working_folder
-from raydqn.envs.parts import join, pick
+from raydqn.base.seeds import TRAINING_SEEDS
+from raydqn.envs.audit import describe
+from raydqn.envs.gym_make import Env, make_envs
+from raydqn.envs.gym_options import GymOptions, Masks
+from raydqn.envs.gym_reader import Reader, given_mask, mask_method, started, stepped
+from raydqn.envs.gym_spaces import spaces_of
+from raydqn.envs.parts import MASK_KEY, own_actions
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
-from raydqn.kernels.spaces import Categories, Observation, Part, Spaces, Values, rescaled
+from raydqn.kernels.spaces import Spaces, rescaled
 
-PREFIX = "gym:"
-MASK_KEY = "action_mask"
-_DEFAULT_LIMIT = 10_000  # steps, where none is registered: a greedy policy may never finish
-_WIDEST_BOUNDS = 1e4  # wider ones stand for "unbounded", and say nothing about the scale
-_MOST_FEATURES = 2**22
-_NARROW = {"bool": "uint8", "uint8": "uint8", "int8": "int8", "int16": "int16"}
-
-
-def make_env(name: str, options: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
-    """`gym:ID` with its options, and always with a time limit."""
-    given = {key: guess(value) for key, value in options.items() if key not in Values.OPTIONS}
-    search_working_folder()
-    try:
-        env = gymnasium.make(name.removeprefix(PREFIX), **given, disable_env_checker=True)
-    except (gymnasium.error.Error, ImportError, TypeError, ValueError, LookupError) as error:
-        raise RaydqnError(f"cannot make {name}: {error}") from error
-    if env.spec and env.spec.max_episode_steps:
-        return env
-    return gymnasium.wrappers.TimeLimit(env, _DEFAULT_LIMIT)
-
-
-def mask_of(observation: Any, info: Mapping[str, Any]) -> Any:
-    """The mask in `info`, or else in a Dict observation, or None."""
-    return info.get(MASK_KEY, observation.get(MASK_KEY) if isinstance(observation, dict) else None)
-
-
-def spaces_of(env: gymnasium.Env[Any, Any]) -> Spaces:
-    actions = env.action_space
-    if not isinstance(actions, gym_spaces.Discrete) or actions.n < 2:
-        raise RaydqnError(
-            f"the action space {actions} is not supported; it must be Discrete, with 2 or more"
-        )
-    leaves = dict(_leaves(env.observation_space, ()))
-    mask = mask_of(*env.reset(seed=0))
-    if mask is not None and np.shape(mask) != (actions.n,):
-        raise RaydqnError(f"{MASK_KEY} must have shape ({actions.n},), not {np.shape(mask)}")
-    return Spaces(
-        _observation(leaves),
-        int(actions.n),
-        masked=mask is not None,
-        parts=tuple(leaves),
-        first_action=int(actions.start),
-    )
+_PROBE_STEPS, _PROBE_SECONDS = 256, 0.2  # of play, to find a mask that `reset` does not give
+_SIGNED_SEEDS = range(2**31 - 2**29, 2**31)  # no evaluation reaches these
 
 
 class GymBatch(Batch):
     """Steps its environments one after another. More actors bring more cores."""
 
     def __init__(self, name: str, options: Mapping[str, Any], lanes: int) -> None:
-        self.envs = [make_env(name, options) for _ in range(lanes)]
+        self._options = own = GymOptions.of(options)
+        self.envs = make_envs(name, own, lanes)
         weakref.finalize(self, _close, self.envs)
-        spaces = spaces_of(self.envs[0])
-        super().__init__(spaces.showing(rescaled(spaces.observation, options)), lanes, "cpu")
+        spaces = played_spaces(self.envs[0], options)
+        super().__init__(spaces, lanes, "cpu")
         self._episodes = self.episodes.for_plain_python()
         self._lengths = [0] * lanes
         self._observations: list[Any] = [None] * lanes  # as the environments gave them
-        self._everything = np.ones(spaces.actions, bool)
+        self._actions = action_table(self.envs[0], spaces)
+        self._reader = Reader(spaces, lanes, self.envs[0], own.leave_out)
+        self._mask_methods = [mask_method(env) for env in self.envs]
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
         self.episodes.schedule(seeds, episodes)
@@ -84,22 +52,22 @@ class GymBatch(Batch):
         chosen = actions.tolist()
         rewards, terminations = self.reward.numpy(), self.terminated.numpy()
         truncations = self.truncated.numpy()
-        shown, ended = [], []
+        ended = []
         for lane in playing:
             if chosen[lane] < 0:
                 raise RaydqnError(f"the {MASK_KEY} left no legal action before the episode's end")
-            observation, reward, terminated, truncated, info = self.envs[lane].step(
-                chosen[lane] + self.spaces.first_action
-            )
-            shown.append((observation, info))
+            action = self._actions[chosen[lane]]
+            result = self.envs[lane].step(action.copy() if self.spaces.choices else action)
+            observation, reward, terminated, truncated, info = stepped(result)
+            self._take(lane, observation, info, terminated)
             rewards[lane], terminations[lane] = reward, terminated
             truncations[lane] = truncated and not terminated
-            episodes.returns[lane] += float(reward)
+            episodes.returns[lane] += reward
             self._lengths[lane] += 1
             if terminated or truncated:
                 episodes.finish(lane, self._lengths[lane])
                 ended.append(lane)
-        self._show(playing, shown)
+        self._show(playing)
         self.next_obs.copy_(self.obs)
         if self.spaces.masked:
             self.next_mask.copy_(self.mask)
@@ -116,67 +84,97 @@ class GymBatch(Batch):
         return picture if isinstance(picture, str) else np.array(picture)
 
     def _begin(self, lanes: list[int]) -> None:
-        shown = []
         for lane in lanes:
-            shown.append(self.envs[lane].reset(seed=int(self._episodes.begin(lane))))
+            seed = _signed(int(self._episodes.begin(lane)))
+            self._take(lane, *started(self.envs[lane].reset(seed=seed)))
             self._lengths[lane] = 0
-        self._show(lanes, shown)
+        self._show(lanes)
 
-    def _show(self, lanes: list[int], shown: list[tuple[Any, dict[str, Any]]]) -> None:
-        if not lanes:
-            return
-        observations = [observation for observation, _ in shown]
-        for lane, observation in zip(lanes, observations, strict=True):
-            self._observations[lane] = observation
-        arrays = [torch.from_numpy(np.array(pick(p, observations))) for p in self.spaces.parts]
-        self.obs.numpy()[lanes] = join(self.spaces, arrays).numpy()
+    def _take(
+        self, lane: int, observation: Any, info: Mapping[str, Any], is_last: bool = False
+    ) -> None:
+        self._observations[lane] = observation
+        self._reader.take(lane, observation, is_last)
+        mask = given_mask(observation, info)
         if self.spaces.masked:
-            masks = [self._everything if (m := mask_of(*one)) is None else m for one in shown]
-            self.mask.numpy()[lanes] = np.packbits(np.array(masks, bool), 1, bitorder="little")
+            if mask is None and not is_last and (method := self._mask_methods[lane]):
+                mask = method()
+            self._reader.take_mask(lane, mask)
+        elif mask is not None and self._options.masks == "auto":
+            raise RaydqnError(
+                f"an {MASK_KEY} came only after many steps without one; pass --options.masks always"
+            )
+
+    def _show(self, lanes: list[int]) -> None:
+        if lanes:
+            self.obs.numpy()[lanes] = self._reader.observations(lanes)
+        if lanes and self.spaces.masked:
+            self.mask.numpy()[lanes] = self._reader.masks(lanes)
 
 
-def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[Part, Any]]:
-    if isinstance(space, gym_spaces.Dict | gym_spaces.Tuple) and len(space):
-        items = space.items() if isinstance(space, gym_spaces.Dict) else enumerate(space)
-        for key, inner in items:
-            yield from _leaves(inner, (*path, key))
-    elif isinstance(space, gym_spaces.Discrete | gym_spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, gym_spaces.Discrete) else space.nvec
-        starts, counts = (tuple(np.ravel(numbers).tolist()) for numbers in (space.start, counts))
-        yield Part(path, space.shape or (), starts, counts), space
-    elif isinstance(space, gym_spaces.Box | gym_spaces.MultiBinary):
-        yield Part(path, space.shape), space
-    else:
+def played_spaces(env: Env, options: Mapping[str, Any]) -> Spaces:
+    """The spaces, after a short trial that finds masks, and breaches of Gymnasium's interface."""
+    own = GymOptions.of(options)
+    spaces = spaces_of(env, own.leave_out)
+    try:
+        masked = _has_masks(env, action_table(env, spaces), own.masks)
+    except RaydqnError:
+        raise
+    except Exception as error:
+        _check_interface(env.unwrapped)
+        raise RaydqnError(describe(error)) from error
+    return replace(spaces, masked=masked, observation=rescaled(spaces.observation, options))
+
+
+def action_table(env: Env, spaces: Spaces) -> Any:
+    """Each action in the environment's own form, by its index."""
+    if not spaces.choices:
+        return range(spaces.first_action, spaces.first_action + spaces.actions)
+    return own_actions(spaces, torch.arange(spaces.actions)).numpy().astype(env.action_space.dtype)
+
+
+def _has_masks(env: Env, actions: Any, masks: Masks) -> bool:
+    in_reset = given_mask(*started(env.reset(seed=0))) is not None
+    if masks != "auto":
+        return masks == "always" or (masks == "reset" and in_reset)
+    if in_reset or mask_method(env):
+        return True
+    deadline = time.perf_counter() + _PROBE_SECONDS
+    for step, index in enumerate(
+        np.random.default_rng(0).integers(len(actions), size=_PROBE_STEPS)
+    ):
+        observation, _, terminated, truncated, info = stepped(env.step(actions[index]))
+        if given_mask(observation, info) is not None:
+            return True
+        if time.perf_counter() > deadline:
+            break
+        if terminated or truncated:
+            env.reset(seed=step)
+    return False
+
+
+def _check_interface(env: Env) -> None:
+    """A wrapper trips over the old Gym's interface, with an error that does not name the cause."""
+    try:
+        inspect.signature(env.reset).bind(seed=0, options=None)
+    except TypeError as error:
         raise RaydqnError(
-            f"the space of {Part(path, ()).name} is {type(space).__name__}, which is not supported;"
-            " use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or a Tuple"
-        )
+            f"{type(env).__name__}.reset must take a seed and options, as in "
+            "reset(self, *, seed=None, options=None)"
+        ) from error
+    try:
+        first, second = env.reset(seed=0), env.step(env.action_space.sample())
+    except Exception:
+        return  # the fault is another, which the caller reports
+    started(first)
+    stepped(second)
 
 
-def _observation(leaves: Mapping[Part, Any]) -> Observation:
-    features = sum(sum(part.counts) or part.size for part in leaves)
-    if features > _MOST_FEATURES:
-        raise RaydqnError(
-            f"the observations have {features} features; the most is {_MOST_FEATURES}"
-        )
-    if all(part.counts for part in leaves):
-        return Categories([count for part in leaves for count in part.counts])
-    boxes: list[Any] = [gym_spaces.flatten_space(space) for space in leaves.values()]
-    low = np.concatenate([box.low for box in boxes]).astype(float)
-    high = np.concatenate([box.high for box in boxes]).astype(float)
-    shape: tuple[int, ...] = (features,)
-    dtype = "float32"
-    if len(leaves) == 1:
-        [(part, space)] = leaves.items()
-        shape, dtype = part.shape or shape, _NARROW.get(space.dtype.name, dtype)
-    if not np.all(high <= low + _WIDEST_BOUNDS) or not np.isfinite(low).all():
-        return Values(shape, dtype=dtype)
-    high = np.where(high > low, high, low + 1)
-    if np.ptp(low) == np.ptp(high) == 0:
-        low, high = low[0], high[0]
-    return Values(shape, low, high, dtype)
+def _signed(seed: int) -> int:
+    """Many simulators take their seed as a C int, and the seeds of training are larger."""
+    return _SIGNED_SEEDS[seed % len(_SIGNED_SEEDS)] if seed in TRAINING_SEEDS else seed
 
 
-def _close(envs: list[gymnasium.Env[Any, Any]]) -> None:
+def _close(envs: list[Env]) -> None:
     for env in envs:
         env.close()

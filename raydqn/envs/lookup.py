@@ -7,15 +7,14 @@ from typing import Any
 import torch
 
 from raydqn.base.errors import CompileError
-from raydqn.envs.gym_batch import PREFIX, GymBatch
+from raydqn.envs.gym_batch import GymBatch
+from raydqn.envs.gym_make import is_gym
 from raydqn.kernels import envs
 from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces
 
-
-def is_gym(name: str) -> bool:
-    return name.startswith(PREFIX)
+__all__ = ["checked_spaces", "is_gym", "make_batch"]
 
 
 def make_batch(

@@ -134,6 +134,11 @@ class Part:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Part":
+        fields: dict[str, Any] = {name: tuple(items) for name, items in stored.items()}
+        return Part(**fields)
+
 
 @dataclass(frozen=True)
 class Spaces:
@@ -145,6 +150,17 @@ class Spaces:
     observation_is_mask: bool = False
     parts: tuple[Part, ...] = ()  # of a Gymnasium environment, which `observation` joins
     first_action: int = 0
+    choices: Part | None = None  # that a Gymnasium action is made of; `actions` combines them
+
+    @property
+    def action_part(self) -> Part:
+        """An action as the environment takes it."""
+        return self.choices or Part((), (), (self.first_action,), (self.actions,))
+
+    @property
+    def mask_size(self) -> int:
+        """The flags in a mask as users give it: one for each value of each choice."""
+        return sum(self.action_part.counts)
 
     def showing(self, observation: Observation) -> "Spaces":
         return replace(self, observation=observation)
@@ -157,14 +173,16 @@ class Spaces:
     def to_json(self) -> dict[str, Any]:
         fields = {k: v for k, v in vars(self.observation).items() if k != "has_range"}
         observation = {"kind": type(self.observation).__name__, **fields}
-        return {**vars(self), "observation": observation, "parts": list(map(asdict, self.parts))}
+        parts, choices = list(map(asdict, self.parts)), self.choices and asdict(self.choices)
+        return {**vars(self), "observation": observation, "parts": parts, "choices": choices}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":
         fields = dict(stored["observation"])
         observation = _KINDS[fields.pop("kind")](**fields)
-        parts = [Part(**{k: tuple(v) for k, v in p.items()}) for p in stored.get("parts", ())]
-        return Spaces(**{**stored, "observation": observation, "parts": tuple(parts)})
+        parts = tuple(map(Part.from_json, stored.get("parts", ())))
+        choices = Part.from_json(stored["choices"]) if stored.get("choices") else None
+        return Spaces(**{**stored, "observation": observation, "parts": parts, "choices": choices})
 
 
 def rescaled(observation: Observation, options: Mapping[str, Any]) -> Observation:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.base.errors import RaydqnError
-from raydqn.envs.parts import join, pick
+from raydqn.envs.parts import join, joint_masks, own_actions, pick
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.spaces import Categories, Observation, Spaces
@@ -75,11 +75,12 @@ class Policy(nn.Module):
         scores = self.scores(observations)
         if mask is None and self.spaces.observation_is_mask:
             mask = observations
-        return scores if mask is None else scores.masked_fill(mask == 0, -torch.inf)
+        if mask is None:
+            return scores
+        return scores.masked_fill(joint_masks(self.spaces, mask) == 0, -torch.inf)
 
     def forward(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
-        actions = self.legal_scores(observations, mask).argmax(1)
-        return actions + self.spaces.first_action if self.spaces.first_action else actions
+        return own_actions(self.spaces, self.legal_scores(observations, mask).argmax(1))
 
     def act(self, observations: Any, mask: Any = None) -> Any:
         """The best legal action for each raw observation: a tensor for a tensor, else an array."""
@@ -103,8 +104,8 @@ class Policy(nn.Module):
         if mask is None and self.spaces.observation_is_mask:
             mask = batch
         if mask is not None:
-            mask = self._batch("mask", mask, (self.spaces.actions,))
-            if len(mask) != len(batch) or not mask.any(1).all():
+            mask = self._batch("mask", mask, (self.spaces.mask_size,))
+            if len(mask) != len(batch) or not joint_masks(self.spaces, mask).any(1).all():
                 raise RaydqnError("the mask needs a row with a legal action for each observation")
         actions = in_chunks(self, _CPU_ROWS if batch.is_cpu else len(batch), batch, mask)
         if isinstance(observations, Tensor):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
 from raydqn.base.files import atomic
-from raydqn.envs.parts import join
+from raydqn.envs.parts import join, own_actions
 from raydqn.kernels.spaces import Categories, Flags, Part, Spaces
 from raydqn.learner.policy import Policy
 from raydqn.runs.evaluation import open_policy
@@ -31,7 +31,7 @@ class _Graph(nn.Module):
         mask = inputs[-1] if spaces.mask_bytes else None
         observations = join(spaces, inputs[: len(spaces.parts)]) if spaces.parts else inputs[0]
         scores = self.policy.legal_scores(observations, mask)
-        return scores.argmax(1) + spaces.first_action, scores
+        return own_actions(spaces, scores.argmax(1)), scores
 
 
 def export(policy: str | Path, path: Path) -> dict[str, str]:
@@ -89,7 +89,7 @@ def example_inputs(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
             array = generator.uniform(low, high, size).astype(np.float32)
         inputs[part.name] = array.reshape(rows, *part.shape)
     if spaces.mask_bytes:
-        inputs["mask"] = generator.random((rows, spaces.actions)) < 0.8
+        inputs["mask"] = generator.random((rows, spaces.mask_size)) < 0.8
     return inputs
 
 

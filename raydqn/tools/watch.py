@@ -12,8 +12,10 @@ from rich.text import Text
 
 from raydqn.base.seeds import ALL_SEEDS
 from raydqn.config.schema import Config
-from raydqn.envs.gym_batch import make_env
+from raydqn.envs.gym_make import make_envs
+from raydqn.envs.gym_options import GymOptions
 from raydqn.envs.lookup import is_gym, make_batch
+from raydqn.envs.parts import own_actions
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import SEARCH_WIDTH
@@ -42,7 +44,7 @@ def episode(
         if step == 1:
             yield _picture(envs, f"seed {seed}")
         envs.step(actions := player())
-        action, total = actions.item() + envs.spaces.first_action, envs.episodes.returns.item()
+        action, total = own_actions(envs.spaces, actions)[0].tolist(), envs.episodes.returns.item()
         caption = (
             f"step {step}  action {action}  reward {envs.reward.item():.6g}  return {total:.7g}"
         )
@@ -72,7 +74,7 @@ def _render_mode(config: Config, pixels: bool) -> dict[str, str]:
     """The option that makes a Gymnasium environment draw itself, if it can."""
     if not is_gym(config.env):
         return {}
-    with make_env(config.env, config.options) as probe:
+    with make_envs(config.env, GymOptions.of(config.options))[0] as probe:
         offered = probe.metadata.get("render_modes", ())
     if pixels and "rgb_array" in offered:
         return {"render_mode": "rgb_array"}

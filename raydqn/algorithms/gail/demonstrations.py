@@ -7,6 +7,7 @@ import numpy as np
 
 from raydqn.base.archives import read_arrays
 from raydqn.base.errors import RaydqnError
+from raydqn.envs.parts import action_indices
 from raydqn.kernels.spaces import Categories, Flags, Spaces
 
 
@@ -33,14 +34,14 @@ def read_demonstrations(path: str | Path, spaces: Spaces, with_actions: bool) ->
         limits: Any = (np.finfo if np.dtype(space.dtype).kind == "f" else np.iinfo)(space.dtype)
         stored = _checked(name, rows, space.dtype, limits.min, limits.max)
 
-    first = spaces.first_action
-    actions = arrays["actions"] if with_actions else np.full(len(shown), first)
-    if actions.shape != (len(shown),):
-        raise RaydqnError(
-            f"`actions` in {path} must have shape ({len(shown)},), not {actions.shape}"
-        )
-    actions = _checked(f"`actions` in {path}", actions, "int64", first, first + spaces.actions - 1)
-    return Demonstrations(stored, actions - first)
+    if not with_actions:
+        return Demonstrations(stored, np.zeros(len(shown), np.int64))
+    actions, part = arrays["actions"], spaces.action_part
+    if actions.shape != (shape := (len(shown), *part.shape)):
+        raise RaydqnError(f"`actions` in {path} must have shape {shape}, not {actions.shape}")
+    low, high = part.starts, np.add(part.starts, part.counts) - 1
+    actions = _checked(f"`actions` in {path}", actions.reshape(len(shown), -1), "int64", low, high)
+    return Demonstrations(stored, action_indices(spaces, actions))
 
 
 def _checked(name: str, array: np.ndarray, dtype: str, low: Any, high: Any) -> np.ndarray:
