@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parse = getattr(command, "parse", Parser.parse_args)
         args = parse(parser, rest)
         if argv is None and name in _TRAINERS and hasattr(args, "settings"):  # the process is ours
-            head_start(args.settings)
+            head_start(args, INTERRUPTED)
         return int(command.run(args) or 0)
     except RaydqnError as error:
         print("raydqn: error:", *str(error).split(), file=sys.stderr)

@@ -1,43 +1,48 @@
 """Shortens the launch of a process that exists to train. Importing torch is most of that time."""
 
+import argparse
 import atexit
 import ctypes
 import gc
-import importlib
+import os
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from threading import Thread
-from typing import Any
+from typing import Any, NoReturn
 
-_BRIEF_TURN = 1e-4  # seconds; at Python's usual 5 ms, a helper thread mostly waits for its turn
+from raydqn.base.devices import card_index
+from raydqn.base.imports_ahead import cuda_driver, import_ahead
+from raydqn.base.signals import handling
+from raydqn.layouts.ray.start import start_early, uses_own_ray
 
 
-def head_start(settings: Mapping[str, Any]) -> None:
-    """Import torch, while threads do those slow steps of a GPU's start that need no Python.
+def head_start(args: argparse.Namespace, interrupted_status: int) -> None:
+    """Import torch, while Ray and the GPU get ready in other processes and threads.
 
     It only does early what would be done anyway, so whatever fails here is reported later.
     """
+
+    def leave(*_: Any) -> NoReturn:
+        """There is nothing to save yet, and torch can crash if an exception cuts its import."""
+        print("raydqn: interrupted", file=sys.stderr, flush=True)
+        os._exit(interrupted_status)
+
+    settings = args.settings
+    device, inline = str(settings.get("device", "auto")), settings.get("layout") == "inline"
+    # A resumed run and a config file can name another layout or device than the flags do.
+    by_flags = getattr(args, "env", None) and not getattr(args, "config", None)
+    private_ray = by_flags and not inline and uses_own_ray(settings.get("address", ""))
     atexit.register(gc.freeze)  # or Python would search all of torch for garbage before it exits
-    usual_turn = sys.getswitchinterval()
-    sys.setswitchinterval(_BRIEF_TURN)
-    gc.disable()
-    try:
-        if settings.get("layout") == "inline" and settings.get("device") != "cpu":
-            with suppress(OSError, ImportError):
-                Thread(target=_create_context, args=[ctypes.CDLL("libcuda.so.1")]).start()
-                # Before it opens its cache, Triton takes a checksum of its 400 MB library.
-                from triton.runtime.cache import triton_key
-
-                Thread(target=triton_key).start()
-        importlib.import_module("raydqn.runs.training")
-    finally:
-        gc.freeze()
-        gc.enable()
-        sys.setswitchinterval(usual_turn)
+    with handling(leave):
+        if private_ray:
+            with suppress(ValueError):
+                start_early(2 + int(settings.get("actors", 1)), card_index(device))
+        if (inline or private_ray) and device != "cpu" and (driver := cuda_driver()):
+            Thread(target=_create_context, args=[driver, card_index(device) or 0]).start()
+        import_ahead("raydqn.runs.training", for_gpu=inline and device != "cpu")
 
 
-def _create_context(driver: ctypes.CDLL) -> None:
-    """The first GPU's primary context, which torch, CuPy and Triton all share."""
+def _create_context(driver: ctypes.CDLL, card: int) -> None:
+    """The GPU's primary context, which torch, CuPy and Triton all share."""
     driver.cuInit(0)
-    driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
+    driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), card)

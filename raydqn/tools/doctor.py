@@ -12,7 +12,7 @@ from importlib import metadata
 from typing import Literal
 
 from raydqn.base.extras import EXTRAS, missing, pip_install
-from raydqn.layouts.threads import usable_cores
+from raydqn.base.limits import usable_cores
 
 _REQUIRED = ("torch", "llvmlite", "ray")
 

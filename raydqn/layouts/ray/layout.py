@@ -13,6 +13,7 @@ import ray
 from ray.exceptions import RayError
 
 from raydqn.algorithms.base import Algorithm
+from raydqn.base.devices import card_index
 from raydqn.base.errors import RaydqnError
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.layouts.ray.blueprint import Blueprint
@@ -30,8 +31,11 @@ _LOOK_SECONDS = 0.25
 @contextmanager
 def ray_layout(algorithm: Algorithm, start: Start) -> Iterator["RayLayout"]:
     """Giving up the placement ends every role."""
-    config = algorithm.config
-    with connected(config.address), placed(seats_of(algorithm), config.cluster) as placement:
+    config, seats = algorithm.config, seats_of(algorithm)
+    with (
+        connected(config.address, len(seats), card_index(config.device)),
+        placed(seats, config.cluster) as placement,
+    ):
         yield RayLayout(algorithm, start, placement)
 
 
@@ -59,7 +63,7 @@ class RayLayout:
         self.supervisor = Supervisor(processes, placement, self._blueprint, start, self._restarts)
         self.snapshot()  # starts the learners
         while not self.supervisor.ready:
-            time.sleep(0.05)
+            time.sleep(0.02)
             self.supervisor.look()
 
     def train(self, elapsed: float, seconds: float) -> Report:

@@ -1,42 +1,82 @@
 """Every use of what Ray does not promise to keep. Check each against Ray's source at an upgrade."""
 
-import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-PRIVATE_ENVIRONMENT = {
+_PRIVATE_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the node's address becomes 127.0.0.1, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would ship the working directory
     "RAY_enable_metrics_collection": "0",
 }
+_PRESTART_FLAG = "--num_prestart_python_workers="
 
 
-def start_on_loopback() -> list[int]:
-    """Start Ray, and return its process groups."""
-    import ray
-    from ray._private import node, ray_constants, services
+def head_environment(token: str, workers: int) -> dict[str, str]:
+    """For the process that calls `start_head`."""
+    prepared = {
+        "RAY_preload_python_modules": "raydqn.layouts.ray.preload",
+        "RAY_num_workers_soft_limit": str(workers),  # or Ray would end idle ones beyond its cores
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"),  # Ray sets it too late for that
+    }
+    return {**_PRIVATE_ENVIRONMENT, "RAY_AUTH_TOKEN": token, **(prepared if workers else {})}
 
-    groups, popen = [], services.ConsolePopen
 
-    def in_own_group(*arguments: Any, **options: Any) -> Any:
-        """`timeout` signals a whole group, and Ray must live until the run is saved."""
-        process = popen(*arguments, **options, process_group=0)
-        groups.append(process.pid)
-        return process
+def start_head(folder: str, cores: int, workers: int) -> Any:
+    """A node that ends with this process. `workers` start with it; 0 means one for each core."""
+    from ray._private import node, parameter, services, utils
 
+    popen = services.ConsolePopen
+
+    def with_few_workers(command: list[str], **options: Any) -> Any:
+        flag = f"{_PRESTART_FLAG}{workers or cores}"
+        return popen([flag if _PRESTART_FLAG in word else word for word in command], **options)
+
+    settings = parameter.RayParams(
+        temp_dir=folder, num_cpus=cores, include_dashboard=False, no_monitor=True
+    )
     # With the dashboard off, Ray still starts its process for the sake of one module, which asks
     # three cloud metadata services who they are. No setting stops that, so it is never started.
+    # Its agent must run, and is ready sooner if it believes that the dashboard is not installed.
     with (
-        mock.patch.dict(os.environ, PRIVATE_ENVIRONMENT),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(services, "ConsolePopen", in_own_group),
+        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
+        mock.patch.object(services, "ConsolePopen", with_few_workers),
     ):
-        ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
-    return groups
+        return node.Node(settings, head=True, shutdown_at_exit=False, ray_init_cluster=True)
+
+
+@contextmanager
+def on_loopback(token: str) -> Iterator[None]:
+    """Lets this process join such a node. Ray reads its settings and its token only once."""
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader
+
+    settings = {**_PRIVATE_ENVIRONMENT, "RAY_AUTH_TOKEN": token}
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    AuthenticationTokenLoader.instance().reset_cache()
+    try:
+        with (
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        ):
+            yield
+    finally:
+        for name in settings:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+        AuthenticationTokenLoader.instance().reset_cache()
+
+
+def most_resources() -> dict[str, int]:
+    """What the cluster's autoscaler may start in all. It is empty if Ray does not know."""
+    from ray._private import state
+
+    return state.state.get_max_resources_from_cluster_config() or {}
 
 
 def put_value(namespace: str, key: str, value: Any) -> None:
