@@ -9,8 +9,9 @@ import time
 
 import torch
 
+from raydqn.kernels.availability import choose_device
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import choose_device, finish
+from raydqn.kernels.device import finish
 from raydqn.kernels.envs.drop7.chance import WORD, dealt_disc, reveal_key, revealed_disc
 from raydqn.kernels.envs.drop7.rules import MOVES_PER_RISE, first_board, is_open, is_over, move
 

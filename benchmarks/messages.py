@@ -11,7 +11,8 @@ import torch
 
 from raydqn.actors.transport.frames import Frame
 from raydqn.actors.transport.parcels import Outbox, gpu_of, open_parcel
-from raydqn.kernels.device import choose_device, finish, upload
+from raydqn.kernels.availability import choose_device
+from raydqn.kernels.device import finish, upload
 from raydqn.layouts.ray.start import connected
 
 SIZES = (2**10, 2**20, 2**24)

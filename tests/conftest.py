@@ -28,6 +28,12 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """So that what a command prints does not depend on how busy the machine is."""
+    monkeypatch.setattr("raydqn.base.progress.QUIET_SECONDS", float("inf"))
+
+
 @pytest.fixture(scope="session")
 def built_for_gpu():
     return set()

@@ -8,6 +8,7 @@ import torch
 from raydqn.actors.replay.base import Replay
 from raydqn.actors.replay.prioritized import check_fits
 from raydqn.actors.rollout import Identity, Rollout
+from raydqn.base.devices import card_index, device_type
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Batch
@@ -78,7 +79,8 @@ class Algorithm:
     def device(self, role: str = "learner") -> torch.device:
         name = "auto" if role == "learner" else getattr(self.config, role).device
         name = self.config.device if name == "auto" else name
-        return torch.device("cuda", 0) if name == "cuda" else torch.device("cpu")
+        card = card_index(self.config.device) or 0
+        return torch.device("cuda", card) if device_type(name) == "cuda" else torch.device("cpu")
 
     def envs(self) -> Batch:
         config = self.config

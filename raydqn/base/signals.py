@@ -1,12 +1,17 @@
-"""Handlers for Ctrl-C and SIGTERM that last for a block of code."""
+"""Signal handlers that last for a block of code."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+Check = Callable[[FrameType], BaseException | None]
+_WATCH_SECONDS = 0.25
+_checks: list[Check] = []
 
 
 def in_main_thread() -> bool:
@@ -41,3 +46,35 @@ def uninterrupted() -> Iterator[None]:
     finally:
         if heard:
             signal.raise_signal(heard[0])
+
+
+@contextmanager
+def watched(check: Check) -> Iterator[None]:
+    """Break into the block with any exception that `check` returns for the frame that it is in.
+
+    A second thread asks a few times a second. The main thread asks again before it raises.
+    """
+    if not in_main_thread():
+        yield
+        return
+    main, done = threading.get_ident(), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_WATCH_SECONDS):
+            if check(sys._current_frames()[main]):
+                signal.pthread_kill(main, signal.SIGURG)  # unlike most, it is harmless when late
+
+    with handling(_raise_trouble, [signal.SIGURG]):
+        _checks.append(check)
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            _checks.remove(check)
+
+
+def _raise_trouble(_: int, frame: FrameType) -> None:
+    for check in _checks:
+        if trouble := check(frame):
+            raise trouble

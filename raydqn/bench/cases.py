@@ -21,7 +21,8 @@ import raydqn
 from raydqn.bench.timing import seconds_each
 from raydqn.checkpoints import Checkpoint
 from raydqn.cli import main
-from raydqn.kernels.device import choose_device, finish
+from raydqn.kernels.availability import choose_device
+from raydqn.kernels.device import finish
 from raydqn.kernels.envs import BUILTIN
 from raydqn.runs.training import resolve
 

@@ -12,7 +12,7 @@ from scipy.integrate import solve_ivp
 
 from raydqn.base.errors import RaydqnError
 from raydqn.bench.ode_problems import Problem
-from raydqn.kernels.device import choose_device
+from raydqn.kernels.availability import choose_device
 from raydqn.ode import PI, Rule, solve_batch
 
 RTOLS = 10.0 ** -np.arange(3, 9.01, 0.25)

@@ -94,7 +94,7 @@ def measure(
     algo: str, envs: int | None, given: Settings, out: str | None = None, take_turns: bool = False
 ) -> dict[str, Any]:
     """Train, and report the speed beside each figure that could hide a shortcut."""
-    from raydqn.kernels.device import choose_device
+    from raydqn.kernels.availability import choose_device
     from raydqn.runs.evaluation import load
     from raydqn.runs.training import train
 

@@ -28,7 +28,8 @@ def measure(device_name: str, capacity: int, batch: int | None = None) -> dict[s
     from raydqn.algorithms.dqn.records import dqn_insertion
     from raydqn.base.errors import RaydqnError
     from raydqn.kernels import envs
-    from raydqn.kernels.device import choose_device, finish
+    from raydqn.kernels.availability import choose_device
+    from raydqn.kernels.device import finish
     from raydqn.kernels.environment import spaces_of
     from raydqn.kernels.records import Records
 

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     from raydqn.algorithms.dqn.records import dqn_insertion
     from raydqn.base.errors import RaydqnError
     from raydqn.kernels import envs
-    from raydqn.kernels.device import choose_device
+    from raydqn.kernels.availability import choose_device
     from raydqn.kernels.environment import spaces_of
     from raydqn.layouts.ray.start import connected
 

@@ -10,10 +10,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from raydqn import __version__
+from raydqn.base.devices import check_system
 from raydqn.base.errors import RaydqnError, unknown
+from raydqn.base.progress import narrated
 from raydqn.cli.startup import head_start
 
 _TRAINERS = ("train", "resume", "bench")
+_NARRATED = ("train", "resume", "eval", "record", "export")  # the others show their own progress
 COMMANDS = {
     "train": "train a policy",
     "resume": "go on from a run's latest checkpoint",
@@ -50,9 +53,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(parser)
         parse = getattr(command, "parse", Parser.parse_args)
         args = parse(parser, rest)
-        if argv is None and name in _TRAINERS and hasattr(args, "settings"):  # the process is ours
-            head_start(args, INTERRUPTED)
-        return int(command.run(args) or 0)
+        check_system(sys.platform)
+        with narrated(name in _NARRATED):
+            if argv is None and name in _TRAINERS and hasattr(args, "settings"):  # our own process
+                head_start(args, INTERRUPTED)
+            return int(command.run(args) or 0)
     except RaydqnError as error:
         print("raydqn: error:", *str(error).split(), file=sys.stderr)
         return FAILED

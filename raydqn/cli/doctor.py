@@ -13,6 +13,6 @@ def run(args: argparse.Namespace) -> int:
     for found in diagnose():
         print(f"{found.status:8}{found.subject:13}{found.detail}", flush=True)
         if found.remedy:
-            print(f"{'':21}run: {found.remedy}")
+            print(f"{'':21}{found.remedy}")
         broken |= found.status == "broken"
     return FAILED if broken else 0

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seed", type=int, default=0, metavar="K", help="another K, other games [0]"
     )
     add_search_flags(parser)
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="[auto]")
+    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:1 [auto]")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 

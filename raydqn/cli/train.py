@@ -32,7 +32,7 @@ def conclude(finished: "Run") -> int:
     if summary["status"] == "interrupted":
         print(f"Saved. To go on: raydqn resume {path}")
         return INTERRUPTED
-    print(
-        f"Best greedy return {summary['best']['return_mean']:.6g}. To score it: raydqn eval {path}"
-    )
+    best = summary["best"]
+    cut = f" in the first {best['cut_after_steps']:,} steps" if "cut_after_steps" in best else ""
+    print(f"Best greedy return {best['return_mean']:.6g}{cut}. To score it: raydqn eval {path}")
     return 0

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from raydqn import algorithms
+from raydqn.base.devices import device_type
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, layer, read_toml
 
@@ -14,7 +15,7 @@ def with_presets(given: Settings, device: str) -> Settings:
     config, settings = build(Config, given), Settings()
     for name in ("default", config.env):
         for algo in config.algorithm_class.sections:
-            settings = layer(settings, read_preset(algo, name, device))
+            settings = layer(settings, read_preset(algo, name, device_type(device)))
     return {**layer(settings, given), "device": device}
 
 

@@ -10,6 +10,7 @@ from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.gail.config import GAILConfig
 from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.tabular.config import TabularConfig
+from raydqn.base.devices import check_device_name
 from raydqn.base.errors import unknown
 from raydqn.base.options import option
 from raydqn.base.seeds import ALL_SEEDS, VALIDATION_SEEDS
@@ -41,7 +42,7 @@ class EvalConfig:
 class Config:
     env: str = option("", "a built-in name, file.py:Name, module:Name or gym:ID", names="code")
     algo: str = option("dqn", "the algorithm")
-    device: Literal["auto", "cpu", "cuda"] = option("auto", "where the learner runs")
+    device: str = option("auto", "where the learner runs: auto, cpu, cuda, or cuda:1 for one card")
     layout: Literal["ray", "inline"] = option("ray", "Ray actors, or one process without Ray")
     actors: int = option(1, "rollout actors", 1, 4096)
     seconds: float | None = option(None, "training time, start-up not counted", 0.001)
@@ -69,6 +70,7 @@ class Config:
     def __post_init__(self) -> None:
         if self.algo not in ALGORITHMS:
             raise unknown("algo", self.algo, ALGORITHMS)
+        check_device_name(self.device)
 
     @property
     def algorithm_class(self) -> "type[Algorithm]":

@@ -17,7 +17,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import ALL_SEEDS
 from raydqn.envs.lazy_dict import LazyDict
 from raydqn.gym_env import RENDER_MODES, driven_batch, observation_space
-from raydqn.kernels.device import choose_device
+from raydqn.kernels.availability import choose_device
 
 Arrays = Literal["numpy", "torch", "cupy"]
 _MOST_ENVS = 2**24
@@ -46,10 +46,10 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         self.num_envs = coerce("num_envs", num_envs, int)
         if not 0 < self.num_envs <= _MOST_ENVS:
             raise RaydqnError(f"num_envs must be from 1 to {_MOST_ENVS}, not {num_envs}")
-        device = choose_device(coerce("device", str(device), Literal["auto", "cpu", "cuda"]))
-        native = "torch" if device == "cuda" else "numpy"
+        device = choose_device(str(device))
+        native = "numpy" if device == "cpu" else "torch"
         self.arrays = coerce("arrays", arrays or native, Arrays)
-        if self.arrays == "cupy" and device != "cuda":
+        if self.arrays == "cupy" and device == "cpu":
             raise RaydqnError('CuPy arrays need device="cuda"')
         mode = getattr(autoreset_mode, "value", autoreset_mode)
         same_step = coerce("autoreset_mode", mode, Literal["NextStep", "SameStep"]) == "SameStep"

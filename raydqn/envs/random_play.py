@@ -1,5 +1,7 @@
 """Random legal play of a batch on the CPU, and what it saw."""
 
+import math
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +23,11 @@ class RandomPlay:
     high: np.ndarray
     mean: np.ndarray
     variance: np.ndarray
+    steps_per_s: float  # of the environments alone
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.rewards) < _STEPS
 
 
 def random_actions(
@@ -34,8 +41,8 @@ def random_actions(
     return torch.from_numpy(np.where(legal.any(1), waits.argmin(1), -1))
 
 
-def play_randomly(envs: Batch, biased: bool = False) -> RandomPlay:
-    """Always the same games, from the seeds of training.
+def play_randomly(envs: Batch, biased: bool = False, seconds: float = math.inf) -> RandomPlay:
+    """Always the same games, from the seeds of training, though `seconds` may cut them short.
 
     When `biased`, each lane has its own liking for each action, so that some play better.
     """
@@ -45,8 +52,11 @@ def play_randomly(envs: Batch, biased: bool = False) -> RandomPlay:
     low = high = mean = envs.obs.numpy().astype(float)
     squares = np.zeros_like(mean)
     rewards, ended = np.zeros((_STEPS, envs.lanes)), np.zeros((_STEPS, envs.lanes), bool)
+    deadline, durations = math.inf, []
     for step in range(_STEPS):
-        envs.step(random_actions(envs, generator, preferences))
+        actions, began = random_actions(envs, generator, preferences), time.perf_counter()
+        envs.step(actions)
+        durations.append(time.perf_counter() - began)
         rewards[step], ended[step] = envs.reward.numpy(), (envs.terminated | envs.truncated).numpy()
         seen = envs.obs.numpy()
         if not all(np.isfinite(x).all() for x in (seen, envs.next_obs.numpy(), rewards[step])):
@@ -54,4 +64,8 @@ def play_randomly(envs: Batch, biased: bool = False) -> RandomPlay:
         low, high, change = np.minimum(low, seen), np.maximum(high, seen), seen - mean
         mean = mean + change / (step + 2)
         squares += change * (seen - mean)
-    return RandomPlay(rewards, ended, low, high, mean, squares / (_STEPS + 1))
+        if (now := time.perf_counter()) > (deadline := min(deadline, now + seconds)):
+            break  # the clock starts after the first step, which may compile
+    played, speed = len(durations), envs.lanes / float(np.mean(durations[1:]))
+    variance = squares / (played + 1)
+    return RandomPlay(rewards[:played], ended[:played], low, high, mean, variance, speed)

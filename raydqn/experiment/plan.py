@@ -19,8 +19,8 @@ from raydqn.config.settings import Settings, build, flatten, layer, read_toml, t
 from raydqn.experiment.config import ExperimentConfig
 from raydqn.experiment.gate import checked_floors
 from raydqn.kernels import envs
+from raydqn.kernels.availability import choose_device
 from raydqn.kernels.batch import CompiledBatch
-from raydqn.kernels.device import choose_device
 from raydqn.kernels.environment import declared_state, spaces_of
 from raydqn.kernels.starts import Restartable
 from raydqn.learner.play import Greedy, Player

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import ALL_SEEDS
+from raydqn.kernels.availability import choose_device
 from raydqn.kernels.batch import CompiledBatch, is_legal
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import as_tensor, choose_device, finish, upload
+from raydqn.kernels.device import as_tensor, finish, upload
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.envs import create
 from raydqn.kernels.episodes import Seeds

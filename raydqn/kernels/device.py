@@ -1,47 +1,24 @@
 """The few things that differ between a CPU and a GPU at run time."""
 
 import gc
-import importlib.util
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
-from raydqn.base.errors import RaydqnError
+from raydqn.base.limits import available_memory
 from raydqn.kernels.compiler import check_faults, kernel
 
 _PIECE_BYTES = 2**22
 _pinners = ThreadPoolExecutor(3)  # one core copies far more slowly than the link to a GPU
 
 
-def choose_device(requested: str) -> str:
-    """Resolve "auto" on this machine. A GPU that cannot be used is an error, never ignored."""
-    if requested == "cpu":
-        return "cpu"
-    if not torch.cuda.is_available():
-        if requested == "cuda":
-            raise RaydqnError("device cuda was asked for, but torch sees no GPU; see raydqn doctor")
-        return "cpu"
-    if importlib.util.find_spec("cupy") is None:
-        major = str(torch.version.cuda).partition(".")[0]
-        raise RaydqnError(
-            f"there is a GPU but no CuPy; run `pip install cupy-cuda{major}x`, or pass --device cpu"
-        )
-    return "cuda"
-
-
 def free_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    limit = Path("/sys/fs/cgroup/memory.max")  # a container's, which psutil does not see
-    stated = limit.read_text().strip() if limit.exists() else "max"
-    return int(min(psutil.virtual_memory().available, float("inf" if stated == "max" else stated)))
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_memory()
 
 
 def finish(device: torch.device) -> None:

@@ -1,10 +1,13 @@
 """What the driver asks of a layout. Between two calls, the learner stands still."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+
+from raydqn.learner.play import Score
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -30,7 +33,9 @@ class Layout(Protocol):
         """Go on from `elapsed` seconds of training for about `seconds`, or to the budget's end."""
         ...
 
-    def evaluate(self) -> dict[str, float]: ...
+    def evaluate(self, seconds: float = math.inf) -> Score:
+        """Score the greedy policy, in at most about `seconds`."""
+        ...
 
     def snapshot(self) -> tuple[Tensors, dict[str, float]]:
         """The learner's tensors, and the totals that go with them."""

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import cycle
 
 import torch
@@ -17,11 +17,16 @@ from raydqn.layouts.trainer import Trainer
 
 @contextmanager
 def inline_layout(algorithm: Algorithm, start: Start) -> Iterator["InlineLayout"]:
-    """The caller's thread count and random numbers are theirs again afterwards."""
+    """The caller's thread count, current GPU and random numbers are theirs again afterwards."""
     threads = torch.get_num_threads()
     torch.set_num_threads(learner_threads(algorithm.config, other_roles=0))
+    devices = {algorithm.device(role) for role in ("learner", "replay", "rollout")}
+    card = next((device for device in devices if device.type == "cuda"), None)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with (
+            torch.random.fork_rng(devices=[card] if card else []),
+            torch.cuda.device(card) if card else nullcontext(),
+        ):
             yield InlineLayout(algorithm, start)
     finally:
         torch.set_num_threads(threads)

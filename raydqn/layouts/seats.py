@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from raydqn.algorithms.base import Algorithm
+from raydqn.base.devices import device_type
 from raydqn.base.errors import RaydqnError
 from raydqn.config.schema import Config
 
@@ -34,6 +35,7 @@ def seats_of(algorithm: Algorithm) -> list[Seat]:
 
 
 def config_for(seat: Seat, config: Config) -> Config:
+    config = replace(config, device=device_type(config.device))  # a role sees only its own GPU
     if seat.role == "rollout":
         return replace(config, rollout=replace(config.rollout, device=seat.device))  # type: ignore[arg-type]
     if seat.role == "learner":
@@ -66,7 +68,7 @@ def check_seats(config: Config) -> None:
             cluster.has_team and not algorithm.data_parallel
         ),
         "cluster.backend nccl needs --device cuda": (
-            cluster.backend == "nccl" and config.device != "cuda"
+            cluster.backend == "nccl" and device_type(config.device) != "cuda"
         ),
         f"cluster.cpu_actors ({cluster.cpu_actors}) exceeds actors ({config.actors})": (
             cluster.cpu_actors > config.actors

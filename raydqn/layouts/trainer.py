@@ -1,5 +1,6 @@
 """The learner with its counters and its evaluator: the part of a run that both layouts share."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from raydqn.kernels.device import finish
 from raydqn.kernels.episodes import Seeds
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.learner.base import GradientLearner
-from raydqn.learner.play import Evaluator, evaluation_lanes
+from raydqn.learner.play import Evaluator, Score, evaluation_lanes
 
 if TYPE_CHECKING:  # the inline layout does without Ray
     from raydqn.layouts.ray.team import Team
@@ -25,7 +26,9 @@ class Trainer:
         self.team = team
         self.config = config = algorithm.config
         self.device = algorithm.device()
-        torch.manual_seed(config.seed)
+        torch.default_generator.manual_seed(config.seed)  # `torch.manual_seed` seeds every GPU too
+        if "cuda" in (self.device.type, algorithm.device("rollout").type):
+            torch.cuda.manual_seed(config.seed)
         self.learner = algorithm.learner()
         if team:
             assert isinstance(self.learner, GradientLearner)
@@ -79,9 +82,10 @@ class Trainer:
         header = Header("learner", learner.updates, learner.updates)
         return pack(header, feedback) if feedback else None
 
-    def evaluate(self) -> dict[str, float]:
+    def evaluate(self, seconds: float = math.inf) -> Score:
         self._evaluator.policy.take(self.learner.weights.networks[0]["scores"].state_dict())
-        return self._evaluator(Seeds(self.config.eval.first_seed), self.config.eval.episodes)
+        judged = self.config.eval
+        return self._evaluator.score(Seeds(judged.first_seed), judged.episodes, seconds)
 
     def snapshot(self) -> tuple[Tensors, dict[str, float]]:
         return self.learner.state(), dict(self.totals)

@@ -1,11 +1,15 @@
 """Plays episodes to their end with a fixed player: to score it, to record it or to watch it."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from raydqn.base.errors import RaydqnError
+from raydqn.base.progress import doing
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.device import captured, finish
 from raydqn.kernels.episodes import Seeds, summarize
@@ -58,6 +62,33 @@ def evaluation_lanes(episodes: int, device: torch.device) -> int:
     return min(episodes, _MOST_LANES[device.type])
 
 
+@dataclass(frozen=True)
+class Score:
+    """If time ran out, episodes under way count as they stood, and `cut_after_steps` says when."""
+
+    figures: dict[str, float]  # empty for a policy that has not been scored
+    returns_so_far: list[float]  # the mean return as it stood after 1, 2, 4, 8, ... looks
+
+    @property
+    def is_cut(self) -> bool:
+        return "cut_after_steps" in self.figures
+
+    def reaches(self, target: float | None) -> bool:
+        return target is not None and not self.is_cut and self.figures["return_mean"] >= target
+
+    def matches(self, other: "Score") -> bool:
+        """Whether it is at least as good, over the steps that both evaluations had time for."""
+        if not other.figures:
+            return True
+        lengths = [len(score.returns_so_far) for score in (self, other) if score.is_cut]
+        return self._return_by(min(lengths, default=0)) >= other._return_by(min(lengths, default=0))
+
+    def _return_by(self, length: int) -> float:
+        """The final return, unless `returns_so_far` reaches that length."""
+        reached = 0 < length <= len(self.returns_so_far)
+        return self.returns_so_far[length - 1] if reached else self.figures["return_mean"]
+
+
 class Evaluator:
     """Scores a policy. On a GPU, the steps between two looks at the games are one graph."""
 
@@ -70,9 +101,38 @@ class Evaluator:
         self._play = captured(self._steps, envs.device, not policy.searches)
 
     def __call__(self, seeds: Seeds, episodes: int) -> dict[str, float]:
-        for _ in until_played(self.envs, seeds, episodes):
-            self._play()
-        return summarize(self.envs.take_totals())
+        return self.score(seeds, episodes).figures
+
+    def score(self, seeds: Seeds, episodes: int, seconds: float = math.inf) -> Score:
+        """Play for at most about `seconds`."""
+        envs, deadline = self.envs, time.monotonic() + seconds
+        between_looks, looks, so_far = _STEPS_BETWEEN_LOOKS[envs.device.type], 0, list[float]()
+        with doing(lambda: f"evaluating, at step {looks * between_looks:,}"):
+            for playing in until_played(envs, seeds, episodes):
+                if looks.bit_count() == 1:
+                    earned = envs.episodes.total("return").sum()
+                    so_far.append(float(earned + envs.episodes.returns[playing].sum()) / episodes)
+                if looks and time.monotonic() > deadline:
+                    return Score(self._cut(playing, looks * between_looks), so_far)
+                self._play()
+                looks += 1
+        return Score(summarize(envs.take_totals()), so_far)
+
+    def _cut(self, playing: Tensor, steps: int) -> dict[str, float]:
+        """The figures, as if the episodes of these lanes had ended now."""
+        episodes = self.envs.episodes
+        lengths = steps - episodes.total("length")[playing]
+        returns = episodes.returns[playing][lengths > 0]
+        under_way = {
+            "episodes": len(returns),
+            "return": float(returns.sum()),
+            "return_squared": float(returns.square().sum()),
+            "length": float(lengths.sum()),
+        }
+        ended = self.envs.take_totals()
+        everything = {name: ended[name] + total for name, total in under_way.items()}
+        # Tracked figures are read at an episode's end, so they are of those that ended.
+        return {**summarize(ended), **summarize(everything), "cut_after_steps": steps}
 
     def _steps(self) -> None:
         for _ in range(_STEPS_BETWEEN_LOOKS[self.envs.device.type]):

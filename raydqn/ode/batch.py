@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from raydqn.base.errors import RaydqnError
+from raydqn.kernels.availability import choose_device
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import choose_device, finish
+from raydqn.kernels.device import finish
 from raydqn.kernels.envs.ode.control import FEATURES
 from raydqn.kernels.envs.ode.stepper import Stepper
 from raydqn.kernels.envs.ode.tableau import STAGES

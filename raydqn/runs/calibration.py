@@ -1,12 +1,17 @@
-"""Defaults for an environment that has no preset, measured in a short spell of random play.
+"""Defaults that suit the machine, and an environment that is measured in a spell of random play.
 
 They become ordinary settings. The run's config therefore records them, and a resumed or repeated
 run measures nothing again.
 """
 
-import numpy as np
+import math
 
-from raydqn.algorithms.dqn.records import dqn_transition
+import numpy as np
+import torch
+
+from raydqn.base.devices import card_index
+from raydqn.base.limits import total_memory
+from raydqn.base.progress import doing
 from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.migrations import migrated
 from raydqn.config.presets import with_presets
@@ -14,38 +19,40 @@ from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build
 from raydqn.envs.lookup import is_gym, make_batch
 from raydqn.envs.random_play import RandomPlay, play_randomly
+from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.envs import BUILTIN
-from raydqn.kernels.spaces import Spaces, Values
+from raydqn.kernels.spaces import Values
 from raydqn.learner.networks.convolution import ConvNet, is_image
+from raydqn.runs.sizing import sizes_for_memory, sizes_for_pace
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
 _DEVIATIONS = 3.0  # on each side of the mean, that the policy maps to -1..1
 _LARGEST_INPUT = 8.0  # where an element rarely moves, its range widens to keep within this
 _MOST_RANGES = 1024  # larger observations share one range
-_REPLAY_BYTES = {"cpu": 2**30, "cuda": 2**33}
-_FRAME_BYTES = 2**27
+# Random play may take a share of a budget in seconds, within these bounds.
+_TIME_SHARE, _LEAST_SECONDS, _MOST_SECONDS = 0.1, 1.5, 30.0
 _RANGE_KEYS = tuple(f"options.{name}" for name in Values.OPTIONS)
 
 
-def calibrated(given: Settings, device: str) -> Settings:
-    """`given`, over the settings that suit its environment."""
+def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
+    """`given`, over the settings that suit its environment. `local`: it runs on this machine."""
     asked = build(Config, given)
-    if asked.env in BUILTIN:
-        return given
-    preset = "gym" if is_gym(asked.env) else "own"
+    builtin = asked.env in BUILTIN
+    preset = asked.env if builtin else "gym" if is_gym(asked.env) else "own"
     settings = {**with_presets({**given, "env": preset}, device), "env": asked.env}
     config = build(Config, settings)
-    spaces = make_batch(asked.env, asked.options, 1, "meta").spaces
-    found = _sizes_that_fit(config, spaces)
+    spaces = make_batch(asked.env, config.options, 1, "meta").spaces
+    found = sizes_for_memory(config, spaces, _memory(device, local), tuned=builtin)
+    if builtin:
+        return {**found, **given}
     if is_image(spaces.observation) and not config.network.module:
         found["network.module"] = f"{ConvNet.__module__}:{ConvNet.__name__}"
 
     algorithm = config.algorithm_class
     scale_key = f"{algorithm.sections[0]}.reward_scale"
     needs_range = isinstance(spaces.observation, Values) and not spaces.observation.has_range
-    if algorithm.return_size and (needs_range or scale_key not in given):
-        lanes = _GYM_LANES if is_gym(asked.env) else _COMPILED_LANES
-        sample = play_randomly(make_batch(asked.env, asked.options, lanes, "cpu"), biased=True)
+    if algorithm.return_size and (needs_range or not {scale_key, "rollout.envs"} <= given.keys()):
+        sample = _sample(config)
         returns = _discounted_returns(sample, algorithm.learning(config).gamma)
         # Bad play can run far from where a policy will be, so only the better lanes count.
         better = returns.mean(0) >= np.quantile(returns.mean(0), 0.75)
@@ -53,7 +60,27 @@ def calibrated(given: Settings, device: str) -> Settings:
         found[scale_key] = _reward_scale(scored, algorithm.return_size)
         if needs_range:
             found |= _inherited_ranges(config) or _ranges(sample, better)
+        plays_on_cpu = is_gym(asked.env) or "cpu" in (device, config.rollout.device)
+        if sample.is_cut and plays_on_cpu and config.seconds:
+            sized = build(Config, {**settings, **found, **given})
+            found |= sizes_for_pace(sized, sample, config.seconds)
     return {**settings, **found, **given}
+
+
+def _memory(device: str, local: bool) -> dict[str, float]:
+    """A cluster does not tell how much memory its GPUs have."""
+    memory = {"cpu": total_memory() if local else math.inf, "cuda": math.inf}
+    if local and device != "cpu":
+        memory["cuda"] = torch.cuda.get_device_properties(card_index(device) or 0).total_memory
+    return memory
+
+
+def _sample(config: Config) -> RandomPlay:
+    lanes = _GYM_LANES if is_gym(config.env) else _COMPILED_LANES
+    share = _TIME_SHARE * (config.seconds or math.inf)
+    with doing("measuring the environment"), calls_limited(config.cluster.hang_seconds):
+        envs = make_batch(config.env, config.options, lanes, "cpu")
+        return play_randomly(envs, True, min(max(share, _LEAST_SECONDS), _MOST_SECONDS))
 
 
 def _discounted_returns(sample: RandomPlay, gamma: float) -> np.ndarray:
@@ -90,13 +117,3 @@ def _inherited_ranges(config: Config) -> Settings:
         return {}
     stored = migrated(Checkpoint.read(find_policy(config.init)).config)
     return {key: stored[key] for key in _RANGE_KEYS if key in stored}
-
-
-def _sizes_that_fit(config: Config, spaces: Spaces) -> Settings:
-    """The presets count transitions, and assume small ones."""
-    size = dqn_transition(spaces).itemsize
-    envs = min(config.rollout.envs, max(_FRAME_BYTES // (size * config.rollout.steps), 1))
-    device = config.device if config.replay.device == "auto" else config.replay.device
-    capacity = min(config.replay.capacity, _REPLAY_BYTES[device] // size)
-    warmup = min(config.replay.warmup, capacity)
-    return {"rollout.envs": envs, "replay.capacity": capacity, "replay.warmup": warmup}

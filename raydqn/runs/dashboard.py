@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from raydqn.base.formatting import amount
+from raydqn.base.progress import shown
 from raydqn.config.schema import Config
 from raydqn.runs.folder import Run
 
@@ -36,6 +37,7 @@ def dashboard(run: Run, config: Config, quiet: bool) -> Iterator[Callable[[dict[
             yield lambda record: live.update(view.panel(record), refresh=True)
     else:
         print(f"{title}, in {run.location}", file=sys.stderr, flush=True)
+        shown()
         yield view.print_line
 
 
@@ -48,25 +50,35 @@ class _View:
         self.printed_at = -_LINE_SECONDS
 
     def _figures(self, record: dict[str, Any]) -> dict[str, str]:
+        if "eval_return_mean" in record:
+            self.latest.pop("eval_cut_after_steps", None)
         self.latest |= record
         latest = self.latest
         if "return_mean" in record:
             self.returns.append(record["return_mean"])
         returns = {"return": "return_mean", "greedy return": "eval_return_mean"}
-        return {
-            "time": f"{latest['train_seconds']:.1f} s",
+        figures = {"time": f"{latest['train_seconds']:.1f} s"}
+        if not latest["steps_per_s"]:
+            return {**figures, "playing": "the first batch"}
+        figures |= {
             "steps": amount(latest["env_steps"]),
             "steps/s": amount(latest["steps_per_s"]),
             **{label: f"{latest[k]:.5g}" if k in latest else "-" for label, k in returns.items()},
             "replay ratio": f"{latest['replay_ratio']:.2f}",
             "policy lag": f"{latest['policy_lag']:.0f}",
         }
+        if "eval_cut_after_steps" in latest:
+            figures["greedy return"] += f" in {latest['eval_cut_after_steps']:,} steps"
+        if dropped := sum(count for name, count in latest.items() if name.startswith("dropped_")):
+            figures["dropped frames"] = amount(dropped)
+        return figures
 
     def print_line(self, record: dict[str, Any]) -> None:
         figures = ", ".join(f"{label} {text}" for label, text in self._figures(record).items())
         if record["progress"] >= 1 or record["train_seconds"] >= self.printed_at + _LINE_SECONDS:
             self.printed_at = record["train_seconds"]
             print(f"{record['progress']:4.0%}  {figures}", file=sys.stderr, flush=True)
+            shown()
 
     def panel(self, record: dict[str, Any]) -> "Panel":
         from rich.panel import Panel
@@ -74,6 +86,7 @@ class _View:
         from rich.table import Table
         from rich.text import Text
 
+        shown()
         table = Table.grid(padding=(0, 2))
         table.add_column(style="dim")
         table.add_column(justify="right", style="bold", min_width=10)
@@ -89,6 +102,6 @@ class _View:
 
     def _curve(self) -> str:
         stride = max(math.ceil(len(self.returns) / _CURVE_WIDTH), 1)
-        shown = self.returns[::stride]
-        low, span = min(shown, default=0), max(shown, default=0) - min(shown, default=0)
-        return "".join(_BARS[round((value - low) / (span or 1) * 7)] for value in shown)
+        points = self.returns[::stride]
+        low, span = min(points, default=0), max(points, default=0) - min(points, default=0)
+        return "".join(_BARS[round((value - low) / (span or 1) * 7)] for value in points)

@@ -1,25 +1,32 @@
 """Supervises a run in slices of time: logs, evaluates, saves, and decides when to stop."""
 
+import logging
 import math
 import shutil
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from raydqn.algorithms.base import Algorithm
 from raydqn.base.errors import RaydqnError
+from raydqn.base.progress import doing
 from raydqn.checkpoints import Checkpoint
 from raydqn.config.migrations import stored_form
-from raydqn.kernels.episodes import summarize
-from raydqn.layouts.base import Layout, Report, Tensors
+from raydqn.envs.watchdog import calls_limited
+from raydqn.layouts.base import Layout, Tensors
+from raydqn.learner.play import Score
 from raydqn.runs.folder import Run
 from raydqn.runs.interrupts import Stop
+from raydqn.runs.meter import Meter
 
 Callback = Callable[[dict[str, Any]], None]
 _SLICE_SECONDS = 0.5
 _CHECKPOINTS_PER_REPLAY = 10  # the replay is large, and an older one serves nearly as well
+# An evaluation may always take this long. A budget of steps should not depend on the machine.
+_LEAST_EVALUATION_SECONDS, _LEAST_WITHOUT_CLOCK = 1.0, 10.0
+_SNAPSHOT_GRACE_SECONDS = 10.0
+_log = logging.getLogger("raydqn")
 
 
 class Driver:
@@ -36,13 +43,16 @@ class Driver:
         self.config = algorithm.config
         self.callbacks = callbacks
         self.stop = stop
-        self.totals: Counter[str] = Counter(counters.get("totals", {}))
-        self.seconds = float(self.totals["train_seconds"])
+        self.meter = Meter(self.config, counters.get("totals", {}))
         self.starts = counters.get("starts", 0) + 1
         # The best checkpoint can be newer than the latest one, so it speaks for itself.
         best = run.checkpoint("best")
-        self.best = Checkpoint.read(best).counters["evaluation"] if best.exists() else {}
-        self.evaluation: dict[str, float] = {}
+        stored = Checkpoint.read(best).counters if best.exists() else {}
+        self.best = Score(stored.get("evaluation", {}), stored.get("returns_so_far", []))
+        # Both hold until the learner learns more.
+        self._score: Score | None = None
+        self._state: tuple[Tensors, dict[str, float]] | None = None
+        self._told_of_cut = False
 
     def drive(
         self, starting: AbstractContextManager[Layout], on_ready: Callable[[], None] | None = None
@@ -51,115 +61,139 @@ class Driver:
         outcome = {"status": "interrupted"}
         try:
             self._summarize(status="running")
-            with starting as layout:
-                self.stop.defer()
-                status = self._train(layout, on_ready)
-                self._save(layout)
-                outcome = {"status": status}
-                self._summarize(**outcome)  # before the replay, which a stopped job may not finish
-                self._save_replay(layout)
+            with calls_limited(self.config.cluster.hang_seconds), starting as layout:
+                self.stop.deferred = True
+                status = self._train_until_stopped(layout, on_ready)
+                with doing("saving"):
+                    self._save(layout)
+                    if not self.run.checkpoint("best").exists():
+                        self._write("best", layout)  # unscored, so that there is a policy to load
+                    outcome = {"status": status}
+                    self._summarize(**outcome)  # before the replay, which a stopped job may not end
+                    self._save_replay(layout)
         except Exception as error:
+            if self.stop.requested and not self.stop.deferred:  # a library's echo of the interrupt
+                raise KeyboardInterrupt from error
             outcome = {"status": "failed", "error": str(error)}
             raise
         finally:
-            with suppress(RaydqnError) if "error" in outcome else nullcontext():
+            with doing("saving"), suppress(RaydqnError) if "error" in outcome else nullcontext():
                 self._summarize(**outcome)
 
-    def _train(self, layout: Layout, on_ready: Callable[[], None] | None) -> str:
-        config = self.config
+    def _train_until_stopped(self, layout: Layout, on_ready: Callable[[], None] | None) -> str:
         if self.starts == 1:
             self._save(layout)  # so that there is always something to resume
             self.run.publish(wait=False)
         if on_ready:
             on_ready()
-        origin = time.perf_counter() - self.seconds
-        next_evaluation = self.seconds + config.eval.every_seconds
-        next_save, saves = self.seconds + config.checkpoint_seconds, 0
+        try:
+            with doing("training"):
+                return self._train(layout)
+        except KeyboardInterrupt:
+            if not self.stop.requested:
+                raise
+            return "interrupted"
+
+    def _train(self, layout: Layout) -> str:
+        config, meter = self.config, self.meter
+        began, steps_before = meter.seconds, meter.totals["env_steps"]
+        origin = time.perf_counter() - began
+        next_evaluation = began + config.eval.every_seconds
+        next_save, saves = began + config.checkpoint_seconds, 0
         while True:
-            now = time.perf_counter() - origin
-            report = layout.train(now, min(_SLICE_SECONDS, max(next_evaluation - now, 0.001)))
-            now = time.perf_counter() - origin
-            record = self._record(report, now)
-            done = record["progress"] >= 1
-            self.evaluation = {}
+            record = self._slice(layout, origin, next_evaluation)
+            now, done, reached = meter.seconds, meter.progress >= 1, False
+            learned = meter.totals["env_steps"] > steps_before
+            if done and not learned and (not steps_before or now - began > 2 * _SLICE_SECONDS):
+                raise RaydqnError(self._nothing_learned(now - began))
             if self.stop.requested:
                 self._save(layout)  # `ray job stop` waits only 3 s by default
-            if done or now >= next_evaluation or (self.stop.requested and not self.best):
-                self._evaluate(layout)
+            due = now >= next_evaluation
+            if done or (not self.best.figures if self.stop.requested else due and learned):
+                score = self._evaluate(layout)
                 cost = time.perf_counter() - origin - now
                 next_evaluation = now + max(config.eval.every_seconds, cost / config.eval.max_share)
-                record |= {f"eval_{name}": value for name, value in self.evaluation.items()}
+                record |= {f"eval_{name}": value for name, value in score.figures.items()}
+                reached = score.reaches(config.eval.target_return)
+            elif due:
+                next_evaluation = now + _SLICE_SECONDS
             self.run.append_metrics(record)
             for callback in self.callbacks:
                 callback(record)
 
-            target = math.inf if config.eval.target_return is None else config.eval.target_return
-            if done or self.evaluation.get("return_mean", -math.inf) >= target:
+            if done or reached:
                 return "finished"
             if self.stop.requested:
                 return "interrupted"
             if now >= next_save:
                 next_save, saves = now + config.checkpoint_seconds, saves + 1
-                self._save(layout)
-                if saves % _CHECKPOINTS_PER_REPLAY == 0:
-                    self._save_replay(layout)
-                self._summarize(status="running")
+                with doing("saving"):
+                    self._save(layout)
+                    if saves % _CHECKPOINTS_PER_REPLAY == 0:
+                        self._save_replay(layout)
+                    self._summarize(status="running")
 
-    def _record(self, report: Report, now: float) -> dict[str, Any]:
-        """One line of metrics. Returns, speed and lag are those of the last slice."""
-        recent = Counter(report.totals)
-        recent.subtract(self.totals)
-        episodes = {k.removeprefix("episode_"): v for k, v in recent.items() if "episode_" in k}
-        record = {"steps_per_s": recent["env_steps"] / (now - self.seconds)}
-        if recent["frames"]:
-            record["policy_lag"] = recent["lag"] / recent["frames"]
-        self.totals, self.seconds = Counter(report.totals), now
-        progress = min(self.config.progress(now, self.totals["env_steps"]), 1.0)
-        return {
-            **self._overall(),
-            "progress": progress,
-            **record,
-            **summarize(episodes),
-            **report.metrics,
-        }
+    def _slice(self, layout: Layout, origin: float, until: float) -> dict[str, Any]:
+        """Train for a moment, and return its record."""
+        now, score, self._score, self._state = time.perf_counter() - origin, self._score, None, None
+        with self.stop.cutting_short():
+            report = layout.train(now, min(_SLICE_SECONDS, max(until - now, 0.001)))
+        if report.totals.get("learner_samples", 0) == self.meter.totals["learner_samples"]:
+            self._score = score
+        return self.meter.record(report, time.perf_counter() - origin)
 
-    def _overall(self) -> dict[str, float]:
-        totals = self.totals
-        return {
-            "train_seconds": self.seconds,
-            **{name: totals[name] for name in ("env_steps", "learner_samples", "updates")},
-            "steps_per_s": totals["env_steps"] / (self.seconds or 1),
-            "replay_ratio": totals["learner_samples"] / (totals["env_steps"] or 1),
-            "policy_lag": totals["lag"] / (totals["frames"] or 1),
-            "stale_priority_share": totals["stale_priorities"] / (totals["priorities"] or 1),
-            **{name: n for name, n in totals.items() if name.startswith(("dropped_", "restarts_"))},
-            **{
-                name: n / (self.seconds or 1)
-                for name, n in totals.items()
-                if name.startswith("busy_")
-            },
-        }
+    def _nothing_learned(self, seconds: float) -> str:
+        sizes = "rollout.envs, rollout.steps"
+        if self.config.algorithm_class.shardable:
+            sizes += ", replay.warmup"
+        return (
+            f"no step was trained in {seconds:.1f} s, since the first batch was not complete by "
+            f"then; give it more --seconds, or lower one of {sizes}"
+        )
 
-    def _evaluate(self, layout: Layout) -> None:
-        self.evaluation = layout.evaluate()
-        # Of two equal scores, the later has learned for longer.
-        if self.evaluation["return_mean"] >= self.best.get("return_mean", -math.inf):
-            tensors, totals = layout.snapshot()
-            if totals.get("restarts_learner", 0) > self.totals["restarts_learner"]:
-                self.totals["restarts_learner"] = int(totals["restarts_learner"])
-                self._evaluate(layout)  # these may not be the weights that were scored
-            else:
-                self._write("best", tensors, totals)
-                self.best = self.evaluation
+    def _evaluate(self, layout: Layout) -> Score:
+        if self._score is None:
+            self._snapshot(layout)  # a learner that is lost meanwhile starts again from these
+            with doing("evaluating"), self.stop.cutting_short():
+                self._score = layout.evaluate(self._evaluation_seconds())
+            if self._score.is_cut and not self._told_of_cut:
+                self._told_of_cut = True
+                _log.warning(
+                    "evaluations run out of time, so greedy returns count only the first %d steps "
+                    "or so of each episode; raydqn eval plays whole ones",
+                    self._score.figures["cut_after_steps"],
+                )
+            if self._score.matches(self.best):  # of two equal scores, the later has learned more
+                self._write("best", layout)
+                self.best = self._score
+        return self._score
+
+    def _evaluation_seconds(self) -> float:
+        """One evaluation may take all of the budget's share for evaluating."""
+        config, meter = self.config, self.meter
+        if self.stop.requested:
+            return _LEAST_EVALUATION_SECONDS
+        budget = meter.seconds / meter.progress if meter.progress else math.inf
+        least = _LEAST_EVALUATION_SECONDS if config.seconds else _LEAST_WITHOUT_CLOCK
+        return max(config.eval.max_share * budget, least)
+
+    def _snapshot(self, layout: Layout) -> tuple[Tensors, dict[str, float]]:
+        if self._state is None:
+            with self.stop.cutting_short(_SNAPSHOT_GRACE_SECONDS):
+                self._state = layout.snapshot()
+        return self._state
 
     def _save(self, layout: Layout) -> None:
-        self._write("latest", *layout.snapshot())
+        self._write("latest", layout)
 
-    def _write(self, name: str, tensors: Tensors, totals: Mapping[str, float]) -> None:
+    def _write(self, name: str, layout: Layout) -> None:
+        tensors, totals = self._snapshot(layout)
+        score = self._score or Score({}, [])
         counters = {
-            "totals": {**totals, "train_seconds": self.seconds},
+            "totals": {**totals, "train_seconds": self.meter.seconds},
             "starts": self.starts,
-            "evaluation": self.evaluation,
+            "evaluation": score.figures,
+            "returns_so_far": score.returns_so_far,
         }
         spaces = self.algorithm.spaces.to_json()
         Checkpoint(tensors, stored_form(self.config), spaces, counters).save(
@@ -174,5 +208,5 @@ class Driver:
             Checkpoint(tensors, counters=counters).save(self.run.checkpoint("replay"))
 
     def _summarize(self, **outcome: str) -> None:
-        self.run.write_summary({**outcome, **self._overall(), "best": self.best})
+        self.run.write_summary({**outcome, **self.meter.overall(), "best": self.best.figures})
         self.run.publish(wait=outcome["status"] != "running")

@@ -11,8 +11,8 @@ from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.migrations import acting_config
 from raydqn.config.schema import Config
 from raydqn.envs.lookup import is_gym, make_batch
+from raydqn.kernels.availability import choose_device
 from raydqn.kernels.batch import Batch
-from raydqn.kernels.device import choose_device
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import SEARCH_WIDTH

@@ -1,43 +1,54 @@
 """Turns Ctrl-C and SIGTERM into a request to save and stop."""
 
-import signal
-import threading
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from raydqn.base.signals import handling, watched
+
+GRACE_SECONDS = 2.0
+_ECHO_SECONDS = 0.3  # `timeout` and `uv run` pass on a signal that this process has heard itself
 
 
 class Stop:
     """During start-up, and at a second signal, it raises KeyboardInterrupt instead."""
 
     def __init__(self) -> None:
-        self.requested = False
-        self._deferred = False
+        self.deferred = False
+        self._requested_at = math.inf
+        self._waiting: tuple[float, float] | None = None  # since when, and with what grace
+
+    @property
+    def requested(self) -> bool:
+        return self._requested_at < math.inf
 
     def __call__(self, *_: Any) -> None:
-        if self.requested or not self._deferred:
+        now, again = time.monotonic(), self.requested
+        if again and now - self._requested_at < _ECHO_SECONDS:
+            return
+        self._requested_at = min(now, self._requested_at)
+        if again or not self.deferred:
             raise KeyboardInterrupt
-        self.requested = True
 
-    def defer(self) -> None:
-        self._deferred = True
-        _handle(dict.fromkeys(_SIGNALS, self))  # again, because `ray.init` takes SIGTERM
+    @contextmanager
+    def cutting_short(self, grace: float = GRACE_SECONDS) -> Iterator[None]:
+        """For work that may not end: once a stop is requested, it has `grace` seconds more."""
+        self._waiting = (time.monotonic(), grace)
+        try:
+            yield
+        finally:
+            self._waiting = None
 
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+    def overdue(self, _: object) -> KeyboardInterrupt | None:
+        since, grace = self._waiting or (math.inf, 0)
+        late = time.monotonic() > max(since, self._requested_at) + grace
+        return KeyboardInterrupt() if late else None
 
 
 @contextmanager
 def interruptible() -> Iterator[Stop]:
     stop = Stop()
-    before = _handle(dict.fromkeys(_SIGNALS, stop))
-    try:
+    with handling(stop), watched(stop.overdue):
         yield stop
-    finally:
-        _handle(before)
-
-
-def _handle(handlers: dict[signal.Signals, Any]) -> dict[signal.Signals, Any]:
-    if threading.current_thread() is not threading.main_thread():
-        return {}  # only the main thread receives signals
-    return {number: signal.signal(number, handler) for number, handler in handlers.items()}

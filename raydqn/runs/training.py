@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,10 @@ from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config, algorithm_for
 from raydqn.config.settings import build, flatten, layer, read_toml, to_dict
 from raydqn.envs.lookup import checked_spaces
-from raydqn.kernels.device import choose_device
 from raydqn.kernels.random import derive
 from raydqn.layouts.base import Layout, Start
 from raydqn.layouts.inline import inline_layout
-from raydqn.layouts.ray.start import connected, job_folder, uses_own_ray
+from raydqn.layouts.ray.start import job_folder
 from raydqn.layouts.seats import check_seats
 from raydqn.runs.calibration import calibrated
 from raydqn.runs.dashboard import dashboard
@@ -31,6 +30,7 @@ from raydqn.runs.driver import Callback, Driver
 from raydqn.runs.folder import Run
 from raydqn.runs.interrupts import interruptible
 from raydqn.runs.network_check import check_network
+from raydqn.runs.surroundings import attended, device_for, is_local, users_cluster
 from raydqn.runs.tensorboard_log import tensorboard_log
 
 _log = logging.getLogger("raydqn")
@@ -54,7 +54,7 @@ def train(
     """
     env = reference_to(env) if isinstance(env, type) else env
     given = layer(migrated(read_toml(config)) if config else {}, flatten({**settings, "env": env}))
-    with users_cluster(given):
+    with attended(quiet), users_cluster(given):
         algorithm = checked_algorithm(resolve(given))
         start = _first_start(algorithm)
         run = Run.create(out, algorithm.config)
@@ -76,7 +76,7 @@ def resume(
     `settings` change its config from here on, as in `device="cpu"`.
     """
     folder = Run.open(run)
-    with folder.locked(), ExitStack() as stack:
+    with attended(quiet), folder.locked(), ExitStack() as stack:
         path = folder.checkpoint("latest")
         began = path.exists() or folder.metrics  # a run that failed in start-up starts again
         latest = Checkpoint.read(path) if began else Checkpoint({})
@@ -113,12 +113,8 @@ def resolve(given: Mapping[str, Any]) -> Config:
     asked = build(Config, dict(given))
     if not asked.env:
         raise RaydqnError("name an environment, or give a config file that does")
-    local = _is_local(asked)
-    device = choose_device(asked.device) if local else _cluster_device(asked)
-    config = build(Config, with_presets(calibrated(dict(given), device), device))
-    for role in (config.rollout, config.replay):
-        if local and role.device == "cuda":
-            choose_device(role.device)
+    device = device_for(asked)
+    config = build(Config, with_presets(calibrated(dict(given), device, is_local(asked)), device))
     return move_files(config, _anchored)
 
 
@@ -133,7 +129,7 @@ def checked_algorithm(config: Config) -> Algorithm:
         require("tensorboard", "--tensorboard")
     check_seats(config)
     check_network(algorithm)
-    algorithm.check(_is_local(config))
+    algorithm.check(is_local(config))
     return algorithm
 
 
@@ -162,26 +158,6 @@ def _layout(algorithm: Algorithm, start: Start) -> AbstractContextManager[Layout
     from raydqn.layouts.ray.layout import ray_layout
 
     return ray_layout(algorithm, start)
-
-
-def _is_local(config: Config) -> bool:
-    return config.layout == "inline" or uses_own_ray(config.address)
-
-
-def users_cluster(given: Mapping[str, Any]) -> AbstractContextManager[None]:
-    """A connection to the user's cluster, if any. A private Ray starts after the checks."""
-    asked = build(Config, dict(given))
-    return nullcontext() if _is_local(asked) else connected(asked.address)
-
-
-def _cluster_device(asked: Config) -> str:
-    """The driver's own machine need not have a GPU."""
-    if asked.device != "auto":
-        return asked.device
-    import ray
-
-    with connected(asked.address):
-        return "cuda" if ray.cluster_resources().get("GPU") else "cpu"
 
 
 def _anchored(path: Path) -> Path:

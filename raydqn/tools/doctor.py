@@ -3,16 +3,20 @@
 import importlib
 import importlib.util
 import platform
-import re
+import shlex
 import shutil
-import subprocess
+import sys
+import sysconfig
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Literal
 
+from raydqn.base import cards
+from raydqn.base.caches import cache_folder
 from raydqn.base.extras import EXTRAS, missing, pip_install
-from raydqn.base.limits import usable_cores
+from raydqn.base.limits import total_memory, usable_cores
 
 _REQUIRED = ("torch", "llvmlite", "ray")
 
@@ -26,7 +30,7 @@ class Diagnosis:
 
 
 def diagnose() -> Iterator[Diagnosis]:
-    yield Diagnosis("ok", "Python", f"{platform.python_version()}, {usable_cores()} cores")
+    yield from _machine()
     usable = True
     for name in _REQUIRED:
         package = "ray[default]" if name == "ray" else name
@@ -39,65 +43,67 @@ def diagnose() -> Iterator[Diagnosis]:
         yield from _gpu()
     for extra, (_, packages) in EXTRAS.items():
         if names := missing(extra):
-            yield Diagnosis("absent", extra, f"no {', '.join(names)}", pip_install(*packages))
+            yield Diagnosis(
+                "absent", extra, f"no {', '.join(names)}", f"run: {pip_install(*packages)}"
+            )
         else:
             yield Diagnosis("ok", extra, "installed")
 
 
-def driver_cuda() -> int | None:
-    """The newest major version of CUDA that the NVIDIA driver runs, if there is a GPU."""
-    if not shutil.which("nvidia-smi"):
-        return None
-    shown = subprocess.run(["nvidia-smi"], capture_output=True, text=True).stdout
-    found = re.search(r"CUDA (?:UMD )?Version: *(\d+)", shown)
-    return int(found[1]) if found else None
+def _machine() -> Iterator[Diagnosis]:
+    memory = total_memory() / 2**30
+    yield Diagnosis("ok", "Python", platform.python_version())
+    yield Diagnosis("ok", "machine", f"{usable_cores()} cores and {memory:.1f} GiB may be used")
+    yield Diagnosis("ok", "cache", str(cache_folder()))
 
 
 def _gpu() -> Iterator[Diagnosis]:
     import torch
 
-    built_for = int(torch.version.cuda.split(".")[0]) if torch.version.cuda else None
+    from raydqn.kernels import availability
+
+    if obstacle := availability.torch_obstacle():
+        yield Diagnosis("broken", "GPU", obstacle.cause, obstacle.remedy)
+        return
     if not torch.cuda.is_available():
-        yield _no_gpu(driver_cuda(), built_for)
+        hidden = availability.gpus_are_hidden()
+        cause = "CUDA_VISIBLE_DEVICES hides any GPU" if hidden else "no NVIDIA GPU was found"
+        yield Diagnosis("absent", "GPU", f"{cause}; training uses the CPU")
         return
-    properties = torch.cuda.get_device_properties(0)
-    yield Diagnosis("ok", "GPU", f"{properties.name}, {properties.total_memory / 2**30:.0f} GiB")
-    wanted = f"cupy-cuda{built_for}x"
-    install = pip_install(f"{wanted}>=14,<15")
-    if importlib.util.find_spec("cupy") is None:
-        yield Diagnosis("broken", "CuPy", "there is a GPU, but no CuPy to run games on it", install)
+    for index in range(torch.cuda.device_count()):
+        card = torch.cuda.get_device_properties(index)
+        yield Diagnosis(
+            "ok", "GPU", f"cuda:{index}, {card.name}, {card.total_memory / 2**30:.0f} GiB"
+        )
+    if any(listed.exclusive for listed in cards.cards()):
+        detail = "a card in exclusive-process mode admits one process, and Ray needs four"
+        yield Diagnosis("absent", "GPU sharing", detail, availability.EXCLUSIVE_REMEDY)
+    if obstacle := availability.cupy_obstacle():
+        yield Diagnosis("broken", "CuPy", obstacle.cause, obstacle.remedy)
         return
+    install = availability.cupy_install()
+    wanted = availability.cupy_package()
     if others := [n for n in metadata.packages_distributions().get("cupy", ()) if n != wanted]:
         install = (
-            f"{pip_install().replace(' install', ' uninstall')} -y {' '.join(others)} && {install}"
+            f"{shlex.join([sys.executable, '-m', 'pip', 'uninstall', '-y', *others])} && {install}"
         )
     yield _attempt("CuPy", _version_of("cupy"), install)
     yield _attempt("GPU kernels", lambda: _play_on("cuda"), install)
-    yield _attempt("Triton", _version_of("triton"), pip_install("--force-reinstall", "torch"))
-    if not (shutil.which("gcc") or shutil.which("clang")):
-        detail = "Triton needs one to launch the fused networks"
-        yield Diagnosis("broken", "C compiler", detail, "apt-get install gcc")
+    build = cards.build_for_this_machine()
+    same_torch = pip_install("--force-reinstall", *(build.pip_arguments if build else ["torch"]))
+    yield _attempt("Triton", _version_of("triton"), same_torch)
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    if not ((shutil.which("gcc") or shutil.which("clang")) and headers.exists()):
+        detail = "Triton needs one, and Python's headers, to launch the fastest networks"
+        yield Diagnosis("broken", "C compiler", detail, "run: apt-get install gcc python3-dev")
 
 
-def _no_gpu(driver: int | None, built_for: int | None) -> Diagnosis:
-    if driver is None:
-        return Diagnosis("absent", "GPU", "no NVIDIA GPU was found; training uses the CPU")
-    if built_for is not None and built_for <= driver:
-        detail = "the driver has a GPU, but torch is not shown it"
-        return Diagnosis("broken", "GPU", detail, "unset CUDA_VISIBLE_DEVICES")
-    build = f"for CUDA {built_for}" if built_for else "for the CPU only"
-    index = f"https://download.pytorch.org/whl/{'cu130' if driver >= 13 else 'cu126'}"
-    remedy = pip_install("--force-reinstall", "torch", "--index-url", index)
-    detail = f"the driver runs CUDA {driver}, but this torch is built {build}"
-    return Diagnosis("broken", "GPU", detail, remedy)
-
-
-def _attempt(subject: str, action: Callable[[], str], remedy: str) -> Diagnosis:
+def _attempt(subject: str, action: Callable[[], str], command: str) -> Diagnosis:
     try:
         return Diagnosis("ok", subject, action())
     except Exception as error:  # a damaged installation can raise anything
         detail = " ".join(f"{type(error).__name__}: {error}".split())
-        return Diagnosis("broken", subject, detail[:300], remedy)
+        return Diagnosis("broken", subject, detail[:300], f"run: {command}")
 
 
 def _version_of(module: str) -> Callable[[], str]:

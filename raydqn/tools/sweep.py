@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from raydqn.base.devices import card_index
 from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
 from raydqn.base.files import atomic
@@ -23,7 +24,8 @@ from raydqn.config.settings import Settings, layer, leaf_fields
 from raydqn.layouts.ray.start import connected
 from raydqn.runs.folder import Run
 from raydqn.runs.grid import checked_folder, claimed, complete, grid_points, grid_size
-from raydqn.runs.training import checked_algorithm, resolve, users_cluster
+from raydqn.runs.surroundings import users_cluster
+from raydqn.runs.training import checked_algorithm, resolve
 
 MAX_TRIALS = 4096
 _WHOLE_NUMBERS = {key for key, _, kind in leaf_fields(Config) if kind in (int, int | None)}
@@ -70,6 +72,8 @@ def sweep(
     require("tune", "raydqn sweep")
     if given.get("layout", "inline") != "inline" or {"layout", "address"} & set(space.grid):
         raise RaydqnError("the trials of a sweep use the inline layout")
+    if card_index(str(given.get("device"))) is not None:
+        raise RaydqnError("a sweep uses every GPU that it sees; set CUDA_VISIBLE_DEVICES instead")
     out = checked_folder(out, None)
     points = space.points()
     folders = [out / f"{index:04}" for index in range(len(points))]

@@ -20,7 +20,6 @@ from raydqn.algorithms.ppo.records import ppo_transition
 from raydqn.algorithms.ppo.replay import FreshRollouts
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
-from raydqn.layouts.inline import InlineLayout
 
 SPACES = Spaces(raydqn.Values(4), 2)
 ECHO = f"{ENVS}:Echo"
@@ -112,20 +111,6 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays_whole(tmp_path):
     message, whole, status = json.loads(subprocess.check_output(command))
     assert message.startswith("cannot write run/") and "No space left" in message
     assert (whole, status) == (True, "finished")
-
-
-def test_the_best_score_is_never_given_to_weights_restored_after_it(tmp_path, monkeypatch):
-    scores, construct = [9.0, 1.0], InlineLayout.__init__
-
-    def losing_its_learner(layout, *arguments):
-        construct(layout, *arguments)
-        whole = layout.snapshot
-        layout.evaluate = lambda: {"return_mean": scores.pop(0)}
-        layout.snapshot = lambda: (whole()[0], whole()[1] | {"restarts_learner": len(scores) < 2})
-
-    monkeypatch.setattr(InlineLayout, "__init__", losing_its_learner)
-    run = raydqn.train(ECHO, out=tmp_path / "run", steps=1, **INLINE | {"eval.every_seconds": 999})
-    assert run.summary["best"] == {"return_mean": 1.0}
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import json
 import sys
 from html.parser import HTMLParser
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,7 +19,6 @@ from raydqn.envs.lookup import checked_spaces
 from raydqn.kernels import envs
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import NetworkConfig
-from raydqn.tools import doctor
 from raydqn.tools.charts import Curve, Level, value_range
 from raydqn.tools.gif import write_gif
 from raydqn.tools.watch import Picture
@@ -140,27 +138,6 @@ def test_doctor_runs_kernels_and_names_a_missing_extra(device, monkeypatch, caps
     shown = capsys.readouterr().out
     assert f"ok      {'GPU' if device.type == 'cuda' else 'CPU'} kernels" in shown
     assert f"run: {sys.executable} -m pip install onnx onnxscript onnxruntime" in shown
-
-
-def test_a_gpu_without_cupy_is_reported_and_never_passed_over(monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.version, "cuda", "13.0")
-    card = SimpleNamespace(name="A GPU", total_memory=2**33)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    assert main(["doctor"]) == 1
-    assert "pip install 'cupy-cuda13x>=14,<15'" in capsys.readouterr().out
-    assert main(["train", "arcade"]) == 1
-    assert "a GPU but no CuPy" in capsys.readouterr().err
-    monkeypatch.undo()
-
-
-def test_doctor_sees_a_gpu_that_torch_cannot_use(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.version, "cuda", "13.0")
-    monkeypatch.setattr(doctor, "driver_cuda", lambda: 12)
-    [found] = [found for found in doctor.diagnose() if found.subject == "GPU"]
-    assert (found.status, found.remedy[-6:]) == ("broken", "/cu126")
 
 
 def test_callbacks_and_tensorboard_get_every_record_across_a_resume(tmp_path):

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite
-import platformdirs
 from llvmlite import binding
 
+from raydqn.base.caches import cache_folder
 from raydqn.kernels.compiler import llvm
 from raydqn.kernels.compiler.cores import SharedLaunch
 
@@ -34,7 +34,7 @@ _linker = binding.create_lljit_compiler(use_jit_link=True)
 def build(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> Callable[..., None]:
     """A function of (count, *arguments) that calls `entry(index, *arguments)` for each index."""
     name = hashlib.sha256(repr((definitions, entry, types, _TOOLS)).encode()).hexdigest()[:24]
-    path = platformdirs.user_cache_path("raydqn", ensure_exists=True) / f"kernel_{name}.bin"
+    path = cache_folder() / f"kernel_{name}.bin"
     code = _cached(path, lambda: _machine_code(llvm.source(definitions, entry, types)))
     builder = binding.JITLibraryBuilder().add_object_img(code)
     builder.add_current_process().export_symbol("launch")

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from raydqn.algorithms.base import Algorithm
+from raydqn.base.caches import cache_folder
 from raydqn.base.files import atomic
 from raydqn.config.files import move_files
 from raydqn.config.schema import Config, algorithm_for
-from raydqn.kernels.device import choose_device
+from raydqn.kernels.availability import choose_device
 from raydqn.kernels.spaces import Spaces
 from raydqn.layouts.seats import Seat, config_for
 
@@ -46,7 +45,7 @@ class Blueprint:
         if all(path.is_file() and path.read_bytes() == held for path, held in self.files.items()):
             return self.config
         digest = hashlib.sha256(b"".join(self.files.values())).hexdigest()[:16]
-        root = platformdirs.user_cache_path("raydqn") / "shipped" / digest
+        root = cache_folder() / "shipped" / digest
 
         def copy_of(path: Path) -> Path:
             return root / path.relative_to(path.anchor) if path in self.files else path

@@ -24,6 +24,7 @@ from raydqn.layouts.ray.start import connected
 from raydqn.layouts.ray.supervisor import Supervisor
 from raydqn.layouts.ray.team import Meeting
 from raydqn.layouts.seats import seats_of
+from raydqn.learner.play import Score
 
 _LOOK_SECONDS = 0.25
 
@@ -44,7 +45,7 @@ class _LearnersLost(Exception):
 
 
 class RayLayout:
-    """If one learner fails, all start again from the last snapshot, which is the last checkpoint.
+    """If one learner fails, all start again from the last snapshot: a checkpoint or evaluation.
 
     Only `updates` goes back with them. The other counters say what was spent, so they stay.
     """
@@ -85,8 +86,8 @@ class RayLayout:
             self._slowest = max(self._slowest or 0, time.monotonic() - began - seconds)
         return Report(self._totals, reports[0].metrics)
 
-    def evaluate(self) -> dict[str, float]:
-        return self._ask(lambda: [self.learners[0].actor.evaluate.remote()])[0]
+    def evaluate(self, seconds: float = math.inf) -> Score:
+        return self._ask(lambda: [self.learners[0].actor.evaluate.remote(seconds)])[0]
 
     def snapshot(self) -> tuple[Tensors, dict[str, float]]:
         tensors = self._ask(lambda: [self.learners[0].actor.snapshot.remote()])[0]

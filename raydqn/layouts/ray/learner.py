@@ -15,6 +15,7 @@ from raydqn.actors.replay.shards import Merger
 from raydqn.actors.transport.frames import BadFrame, Frame
 from raydqn.actors.transport.parcels import Outbox, Parcel, gpu_of, open_parcel
 from raydqn.actors.transport.sharing import SharedWeights
+from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.compiler import check_faults
 from raydqn.kernels.device import mark
 from raydqn.layouts.base import Report, Start, Tensors
@@ -25,6 +26,7 @@ from raydqn.layouts.ray.team import Meeting, Team
 from raydqn.layouts.seats import Seat
 from raydqn.layouts.threads import learner_threads
 from raydqn.layouts.trainer import Trainer
+from raydqn.learner.play import Score
 
 _WAIT_SECONDS = 0.1  # the longest that a learner looks away from its clock
 _LENT_BURSTS = 1024  # by then, no actor holds those weights any more
@@ -89,7 +91,8 @@ class LearnerActor:
         algorithm, config = blueprint.algorithm(seat), blueprint.config
         torch.set_num_threads(learner_threads(config, config.actors if algorithm.has_actors else 0))
         team = Team(meeting, seat.index) if config.cluster.has_team else None
-        self.trainer = trainer = Trainer(algorithm, start, team)
+        with calls_limited(config.cluster.hang_seconds):
+            self.trainer = trainer = Trainer(algorithm, start, team)
         self._alone = not algorithm.has_actors
         self._rank, self._term = seat.index, term
         self._feeds: list[_Feed] = []
@@ -169,8 +172,9 @@ class LearnerActor:
             release_record(self._stored.popleft())
         return reference
 
-    def evaluate(self) -> dict[str, float]:
-        return self.trainer.evaluate()
+    def evaluate(self, seconds: float) -> Score:
+        with calls_limited(self.trainer.config.cluster.hang_seconds):
+            return self.trainer.evaluate(seconds)
 
     def snapshot(self) -> Tensors:
         return self.trainer.learner.state()

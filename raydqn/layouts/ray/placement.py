@@ -14,6 +14,8 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from raydqn.base.errors import RaydqnError
+from raydqn.base.progress import doing
+from raydqn.base.signals import uninterrupted
 from raydqn.config.cluster import ClusterConfig
 from raydqn.layouts.seats import Seat
 
@@ -74,8 +76,9 @@ def placed(seats: Sequence[Seat], cluster: ClusterConfig) -> Iterator["Placement
             ready = group.wait(PATIENCE_SECONDS / len(_ROLES_PER_CPU))
             if cluster.wait and not ready:
                 _log.warning("waiting for a cluster with %(GPU)g GPU and %(CPU)g CPU", wanted.needs)
-                while not (ready := group.wait(1)):
-                    pass
+                with doing("waiting for the cluster"):
+                    while not (ready := group.wait(1)):
+                        pass
             if ready:
                 yield Placement(group, wanted, cluster.wait)
                 return
@@ -107,6 +110,7 @@ class Placement:
         self._homeless_since: dict[Seat, float] = {}
         self._shunned_until: dict[str, float] = {}
 
+    @uninterrupted()
     def spawn(self, kind: Any, seat: Seat) -> Any:
         return kind.options(
             num_cpus=0,

@@ -53,7 +53,7 @@ def start_head(folder: str, cores: int, workers: int) -> Any:
 def on_loopback(token: str) -> Iterator[None]:
     """Lets this process join such a node. Ray reads its settings and its token only once."""
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     settings = {**_PRIVATE_ENVIRONMENT, "RAY_AUTH_TOKEN": token}
     before = {name: os.environ[name] for name in settings if name in os.environ}

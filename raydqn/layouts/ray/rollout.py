@@ -17,6 +17,7 @@ from raydqn.actors.rollout import Identity
 from raydqn.actors.transport.frames import BadFrame, with_version
 from raydqn.actors.transport.parcels import DeviceBlock, Outbox, Parcel
 from raydqn.actors.transport.sharing import Lender, Loan, read_shared_weights
+from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.compiler import check_faults
 from raydqn.kernels.device import as_tensor, mark
 from raydqn.kernels.random import derive
@@ -32,7 +33,9 @@ class RolloutActor:
         torch.manual_seed(derive(key, seat.index))
         config = blueprint.config
         rollout = blueprint.algorithm(seat).rollout(Identity(seat.index, config.actors, key))
-        rollout.prepare()
+        self._hang_seconds = config.cluster.hang_seconds
+        with calls_limited(self._hang_seconds):
+            rollout.prepare()
         self.rollout, envs = rollout, rollout.envs
         self._inspector = Inspector(rollout.records.dtype, envs.spaces.actions, envs.device)
         self._in_flight = config.rollout.in_flight
@@ -55,7 +58,11 @@ class RolloutActor:
             return insert(parcel, rollout.sender, self._seconds)
 
         # A second thread waits for the GPU, so that one turn on it can serve several frames.
-        with ThreadPoolExecutor(1) as sender, suppress(*PEER_LOST):
+        with (
+            ThreadPoolExecutor(1) as sender,
+            suppress(*PEER_LOST),
+            calls_limited(self._hang_seconds),
+        ):
             hello = partial(insert, None, rollout.sender, self._seconds)
             replies = deque(sender.submit(hello) for _ in range(self._in_flight))
             while True:

@@ -182,6 +182,6 @@ def test_each_option_learns(device, settings):
     layout = InlineLayout(algorithm(device, **settings), Start(key=0))
     first = layout.snapshot()[0]
     layout.train(0, float("inf"))
-    assert layout.evaluate()["return_mean"] == 1
+    assert layout.evaluate().figures["return_mean"] == 1
     last = layout.snapshot()[0]
     assert [n for n in first if n.startswith("online.") and (first[n] == last[n]).all()] == []

@@ -129,7 +129,7 @@ def test_a_launch_goes_on_alone_once_the_pool_has_shut_down(monkeypatch):
 
 
 def test_machine_code_is_read_from_disk_unless_it_is_damaged(tmp_path, monkeypatch):
-    monkeypatch.setattr(cpu.platformdirs, "user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr(cpu, "cache_folder", lambda: tmp_path)
     monkeypatch.setattr(cpu, "build", cpu.build.__wrapped__)
     out = torch.ones(1)
     kernel(doubled.function)(1, out, out)

@@ -79,7 +79,7 @@ def test_an_environment_that_always_raises_ends_the_run_with_its_error(cluster, 
 
 
 def test_it_learns_over_three_nodes(cluster, layout):
-    train_until(layout, lambda totals: layout.evaluate()["return_mean"] == 4)
+    train_until(layout, lambda totals: layout.evaluate().figures["return_mean"] == 4)
     assert len({whereabouts(process)[1] for process in roles(layout)}) == 3
     shipped = [path for path in ask(layout.learners[0], lambda _: sys.path) if "py_modules" in path]
     assert any(Path(path, "raydqn", "runs", "training.py").exists() for path in shipped)
@@ -205,7 +205,7 @@ def test_the_roles_of_a_lost_node_move_in_with_the_others(cluster, layout):
     train_until(layout, lambda _: all(process.starts > n for process, n in starts.items()))
     trains_on(layout)
     assert len({whereabouts(process)[1] for process in roles(layout)}) == 2
-    assert layout.evaluate()["return_mean"] == 4
+    assert layout.evaluate().figures["return_mean"] == 4
 
 
 def test_a_run_that_waits_is_placed_when_a_gpu_node_joins(cluster, caplog, monkeypatch):

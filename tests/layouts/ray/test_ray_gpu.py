@@ -19,7 +19,7 @@ pytestmark = pytest.mark.gpu
 def learned(settings):
     given = {"env": f"{ENVS}:Echo", "device": "cuda", "steps": 10**12, **LIGHT, **settings}
     with ray_layout(checked_algorithm(resolve(given)), Start(key=1)) as layout:
-        train_until(layout, lambda _: layout.evaluate()["return_mean"] == 4)
+        train_until(layout, lambda _: layout.evaluate().figures["return_mean"] == 4)
         yield layout
 
 
@@ -45,4 +45,4 @@ def test_each_role_outlives_a_peer_whose_device_memory_it_has_mapped():
             train_until(layout, lambda _, process=process: process.starts == 2)
             trains_on(layout)
             assert sum(process.starts for process in everyone) == len(everyone) + killed
-        assert layout.evaluate()["return_mean"] == 4
+        assert layout.evaluate().figures["return_mean"] == 4

@@ -1,0 +1,70 @@
+"""Lowers a preset's sizes where they would not fit the memory, or the time that a run has.
+
+Presets count transitions, and assume small ones, a quick environment and a large machine.
+"""
+
+import math
+
+from raydqn.algorithms.dqn.records import dqn_transition
+from raydqn.base.devices import device_type
+from raydqn.config.schema import Config
+from raydqn.config.settings import Settings
+from raydqn.envs.random_play import RandomPlay
+from raydqn.kernels.spaces import Spaces
+
+# Shares of a device's memory. Some ten frames and a few bursts are on their way at any time.
+_REPLAY_SHARE, _FRAME_SHARE, _BURST_SHARE = 1 / 4, 1 / 64, 1 / 32
+# Bytes, however large the machine is. A built-in problem's preset knows better.
+_MOST_REPLAY = {"cpu": 2**30, "cuda": 2**33}
+_MOST_FRAME, _MOST_BURST = 2**27, 2**29
+_FRAMES_IN_A_RUN, _WARMUP_SHARE = 24, 0.1
+_FEWEST_ENVS, _FEWEST_STEPS, _FEWEST_EPISODES = 4, 4, 2
+
+
+def sizes_for_memory(
+    config: Config, spaces: Spaces, memory: dict[str, float], tuned: bool
+) -> Settings:
+    """`memory` has each device's bytes. `tuned`: the preset was made for this very environment."""
+    size = dqn_transition(spaces).itemsize
+
+    def fitting(device: str, share: float, most: float) -> int:
+        room = min(memory[device] * share, math.inf if tuned else most, 2**62)
+        return max(int(room // size), 1)
+
+    learner = device_type(config.device)
+    replay = learner if config.replay.device == "auto" else config.replay.device
+    frame = fitting(learner, _FRAME_SHARE, _MOST_FRAME)
+    burst = fitting(learner, _BURST_SHARE, _MOST_BURST)
+    capacity = min(config.replay.capacity, fitting(replay, _REPLAY_SHARE, _MOST_REPLAY[replay]))
+    sizes = {
+        "rollout.envs": min(config.rollout.envs, max(frame // config.rollout.steps, 1)),
+        "replay.capacity": capacity,
+        "replay.warmup": min(config.replay.warmup, capacity),
+        "eval.episodes": min(config.eval.episodes, burst),
+    }
+    learning, section = config.algorithm_class.learning(config), config.algorithm_class.sections[0]
+    if hasattr(learning, "burst") and learning.burst * learning.batch_size > burst:
+        sizes[f"{section}.burst"] = max(burst // learning.batch_size, 1)
+        sizes[f"{section}.batch_size"] = min(learning.batch_size, 2 ** (burst.bit_length() - 1))
+    return sizes
+
+
+def sizes_for_pace(config: Config, sample: RandomPlay, seconds: float) -> Settings:
+    """For an environment so slow that a run of `seconds` would learn from few batches, or none."""
+    steps_in_all = sample.steps_per_s * seconds
+    frame = steps_in_all / _FRAMES_IN_A_RUN
+    envs = min(config.rollout.envs, max(int(frame / config.rollout.steps), _FEWEST_ENVS))
+    steps = min(config.rollout.steps, max(int(frame / envs), _FEWEST_STEPS))
+    episode_length = sample.ended.size / max(sample.ended.sum(), 1)
+    episodes = int(config.eval.max_share * steps_in_all / 2 / episode_length)
+    sizes = {
+        "rollout.envs": envs,
+        "rollout.steps": steps,
+        "replay.warmup": min(config.replay.warmup, int(_WARMUP_SHARE * steps_in_all)),
+        "eval.episodes": min(config.eval.episodes, max(episodes, _FEWEST_EPISODES)),
+    }
+    learning, section = config.algorithm_class.learning(config), config.algorithm_class.sections[0]
+    if hasattr(learning, "burst"):  # each burst waits for the steps that pay for it
+        paid_for = int(envs * steps * config.replay.ratio / learning.batch_size)
+        sizes[f"{section}.burst"] = min(learning.burst, max(paid_for, 1))
+    return sizes
