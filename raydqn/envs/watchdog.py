@@ -24,11 +24,12 @@ def calls_limited(seconds: float) -> AbstractContextManager[None]:
         nonlocal seen, since
         frames = _called_by_raydqn(innermost)
         debugged = any(Path(frame.f_code.co_filename).stem in _DEBUGGERS for frame in frames)
-        if not frames or frames[-1] is not seen or debugged:
-            seen, since = frames[-1] if frames else None, time.monotonic()
+        name = frames[-1].f_code.co_name if frames else ""
+        call = frames[-1] if name in _PATIENCE and not debugged else None
+        if call is None or call is not seen:
+            seen, since = call, time.monotonic()
             return None
-        name = seen.f_code.co_name
-        if name not in _PATIENCE or time.monotonic() - since < (limit := _PATIENCE[name] * seconds):
+        if time.monotonic() - since < (limit := _PATIENCE[name] * seconds):
             return None
         users = (f for f in frames if not f.f_code.co_filename.startswith(_LIBRARIES))
         stuck = next(users, innermost)

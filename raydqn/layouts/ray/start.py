@@ -1,5 +1,6 @@
 """Connects to the user's Ray, or starts a private one that contacts nothing."""
 
+import gc
 import logging
 import os
 import re
@@ -91,7 +92,7 @@ def connected(address: str, roles: int = 0, card: int | None = None) -> Iterator
             if private:
                 address = private.address()
                 stack.enter_context(on_loopback(private.token))
-            stack.callback(uninterrupted()(ray.shutdown))
+            stack.callback(_leave)
             _join(address or os.environ["RAY_ADDRESS"], bool(private))
         yield
 
@@ -121,6 +122,20 @@ def _join(address: str, private: bool) -> None:
             ray.init(address, runtime_env=package, logging_level=logging.ERROR)
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
         raise RaydqnError(f"cannot connect to Ray at {address}: {_cause(error)}") from error
+
+
+@uninterrupted()
+def _leave() -> None:
+    """Ray ends the process if another thread collects one of its objects in the meantime."""
+    import ray
+
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _cause(error: Exception) -> str:
