@@ -11,7 +11,8 @@ from raydqn.base.errors import KernelFault, RaydqnError
 from raydqn.envs.plain_play import advance, look, observation_of
 from raydqn.envs.random_play import random_actions
 from raydqn.kernels.driven import DrivenBatch
-from raydqn.kernels.environment import Environment, declared_state, play
+from raydqn.kernels.environment import Environment, play
+from raydqn.kernels.fields import declared_state
 from raydqn.kernels.spaces import Categories
 
 _MOST_ACTIONS_SHOWN = 40

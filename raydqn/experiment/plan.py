@@ -21,7 +21,8 @@ from raydqn.experiment.gate import checked_floors
 from raydqn.kernels import envs
 from raydqn.kernels.availability import choose_device
 from raydqn.kernels.batch import CompiledBatch
-from raydqn.kernels.environment import declared_state, spaces_of
+from raydqn.kernels.environment import spaces_of
+from raydqn.kernels.fields import declared_state
 from raydqn.kernels.starts import Restartable
 from raydqn.learner.play import Greedy, Player
 from raydqn.runs.evaluation import open_policy

@@ -8,8 +8,9 @@ import torch
 
 from raydqn.base.errors import unknown
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.environment import Act, Environment, declared_state, spaces_of
+from raydqn.kernels.environment import Act, Environment, needs_clearing, spaces_of
 from raydqn.kernels.episodes import Episodes, Seeds
+from raydqn.kernels.fields import declared_state
 from raydqn.kernels.intrinsics import attributes
 from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.spaces import Spaces, get_flag
@@ -83,6 +84,7 @@ class CompiledBatch(Batch):
             if name not in declared_state(env):
                 raise unknown("state attribute in `tracked`:", name, declared_state(env))
         self._tracked = tuple(env.tracked.values())
+        self._clears = needs_clearing(env.observe)
         self._masks_apart = self.spaces.mask_bytes > 0
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
@@ -152,6 +154,8 @@ class CompiledBatch(Batch):
     def show(self, lane: int) -> None:
         """Write the lane's observation and mask."""
         game = self.games[lane]
+        if self._clears:
+            self.obs[lane] = 0
         game.observe(self.obs[lane])
         if self._masks_apart:
             for byte in range(len(self.mask[lane])):

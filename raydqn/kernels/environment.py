@@ -1,48 +1,20 @@
 """The contract that an environment fulfils: plain Python for one game, compiled for thousands."""
 
-import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from raydqn.base.errors import RaydqnError
+from raydqn.kernels.fields import SEPARATOR, state, state_values
+from raydqn.kernels.plain import Mould
 from raydqn.kernels.random import uniform
 from raydqn.kernels.spaces import Flags, Observation, Spaces
 
 Act = Callable[..., np.ndarray]  # `Policy.act`
-
-
-@dataclass(frozen=True)
-class State:
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-    def widened(self, stored: np.ndarray) -> np.ndarray:
-        """A copy for plain Python. Kernels compute in 64 bits, however narrow their storage."""
-        wide: np.ndarray = stored.astype({"b": bool, "f": float}.get(self.dtype.kind, int))
-        return wide.view(_Singles) if self.dtype == np.float32 else wide
-
-
-class _Singles(np.ndarray):
-    """Doubles that round what is stored in them, as a kernel's float32 array does."""
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        super().__setitem__(index, np.float32(value))
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
-
-
-def state(dtype: DTypeLike, *shape: int) -> Any:
-    """Declares an attribute that each game has for itself: a number, or an array of `shape`."""
-    stored, sizes = np.dtype(dtype), tuple(np.ravel(shape).tolist())
-    if stored.kind not in "biuf" or not all(isinstance(n, int) and n > 0 for n in sizes):
-        raise ValueError(f"state needs a type of number and positive sizes, not {stored} {sizes}")
-    return State(stored, sizes)
+_MOST_ACTIONS, _MOST_OBSERVED, _MOST_STEPS, _MOST_ITEMS = 2**20, 2**24, 2**62, 2**15
+_FEW_TRIALS = 32  # for which `binomial` adds up the distribution
 
 
 class Environment:
@@ -57,6 +29,7 @@ class Environment:
     max_steps: int = 1000  # the step that is truncated, unless it ends the game
     observation_is_mask = False  # for `Flags` with one for each action; `legal` is then unused
     tracked: dict[str, str] = {}  # metric name -> state attribute, averaged over episodes' ends
+    max_items = 256  # in a local list or array whose bound the compiler cannot infer
     evaluation_episodes = 2048  # that `raydqn eval` plays unless told otherwise
 
     seed: int = state(int)  # of this episode; the same seed and actions play the same game
@@ -71,7 +44,7 @@ class Environment:
         raise NotImplementedError("an environment needs a step method")
 
     def observe(self, out: Any) -> None:
-        """Write all of the observation into the flat array `out`."""
+        """Write the observation into the flat array `out`, which starts at zero."""
         raise NotImplementedError("an environment needs an observe method")
 
     def legal(self, action: int) -> bool:
@@ -80,8 +53,10 @@ class Environment:
 
     def render(self) -> str:
         """The game as text. Plain Python."""
-        shown = (name for name in declared_state(self) if not name.startswith("_"))
-        return "\n".join(f"{name}: {getattr(self, name)}" for name in shown)
+        shown = ((name.split(SEPARATOR), value) for name, value in state_values(self).items())
+        return "\n".join(
+            f"{'.'.join(path)}: {value}" for path, value in shown if path[-1][0] != "_"
+        )
 
     def info(self) -> dict[str, Any]:
         """Items for Gymnasium's `info`. Plain Python."""
@@ -117,25 +92,104 @@ class Environment:
             count, elapsed = count + 1, elapsed + self.exponential()
         return count
 
+    # These call one another through the class, since `gamma` is a common name for an option.
 
-def declared_state(env: Environment) -> dict[str, State]:
-    scopes = [*map(vars, reversed(type(env).__mro__)), vars(env)]
-    found = {name: item for scope in scopes for name, item in scope.items() if type(item) is State}
-    return vars(env).get("_declared", found)
+    def gamma(self, shape: float, scale: float = 1.0) -> float:
+        """By Marsaglia and Tsang's method. The mean is `shape * scale`."""
+        if not (shape >= 0 and scale >= 0):
+            raise ValueError("gamma needs a shape and a scale of 0 or more")
+        if shape == 0:
+            return 0.0
+        boost = 1.0 if shape >= 1 else (1 - self.random()) ** (1 / shape)
+        centre = float(shape) + (shape < 1) - 1 / 3
+        while True:
+            noise = Environment.normal(self)
+            root = 1 + noise / math.sqrt(9 * centre)
+            cube, chance = root * root * root, 1 - self.random()
+            if root > 0 and math.log(chance) < noise * noise / 2 + centre * (
+                1 - cube + math.log(cube)
+            ):
+                return float(centre * cube * boost * scale)
+
+    def binomial(self, n: int, p: float) -> int:
+        """The successes in `n` trials that each succeed with probability `p`."""
+        if not (n >= 0 and 0 <= p <= 1):
+            raise ValueError("binomial needs an n of 0 or more, and a p from 0 to 1")
+        trials, chance, successes = int(n), float(p), 0
+        while trials > _FEW_TRIALS:  # the middle one of their uniform draws settles half of them
+            half = (trials + 1) // 2
+            below, above = Environment.gamma(self, half), Environment.gamma(self, trials + 1 - half)
+            middle = below / (below + above)
+            if middle <= chance:
+                successes, trials = successes + half, trials - half
+                chance = (chance - middle) / (1 - middle)
+            else:
+                trials, chance = half - 1, chance / middle
+        rarer, count = min(chance, 1 - chance), 0
+        mass, left = (1 - rarer) ** trials, self.random()
+        while left >= mass and count < trials:
+            left, count = left - mass, count + 1
+            mass *= rarer / (1 - rarer) * (trials + 1 - count) / count
+        return successes + (count if chance <= 0.5 else trials - count)
+
+    def choice(self, items: Any, p: Any = None) -> Any:
+        """One of `items`, or of `range(items)`. `p` gives their chances, in any proportion."""
+        count = int(items) if isinstance(items, int | np.integer) else len(items)
+        if count < 1:
+            raise ValueError("there is nothing to choose from")
+        place = int(self.random() * count) if p is None else _weighted(self.random(), count, p)
+        return place if isinstance(items, int | np.integer) else items[place]
+
+    def shuffle(self, items: Any) -> None:
+        """Put a list, or an array's rows, in random order."""
+        for last in range(len(items) - 1, 0, -1):
+            other = int(self.random() * (last + 1))
+            if isinstance(items, np.ndarray) and items.ndim > 1:
+                items[last], items[other] = items[other], items[last].copy()
+            else:
+                items[last], items[other] = items[other], items[last]
+
+
+def _weighted(draw: float, count: int, chances: Any) -> int:
+    if len(chances) != count:
+        raise ValueError("choice needs one chance for each item")
+    total, chosen = 0.0, 0
+    for chance in chances:
+        if not chance >= 0:
+            raise ValueError("a chance is negative, or is a NaN")
+        total += float(chance)
+    if not 0 < total < math.inf:
+        raise ValueError("the chances must have a positive and finite sum")
+    left = draw * total
+    for place, chance in enumerate(chances):
+        if left >= 0 and chance > 0:
+            chosen, left = place, left - float(chance)
+    return chosen
 
 
 def spaces_of(env: Environment) -> Spaces:
     name = type(env).__name__
     if not isinstance(getattr(env, "observation", None), Observation):
         raise RaydqnError(f"{name}.observation must be a Values, a Categories or a Flags")
-    if not isinstance(getattr(env, "actions", None), int | np.integer) or env.actions < 2:
-        raise RaydqnError(f"{name}.actions must be the number of actions, 2 or more")
-    if not isinstance(env.max_steps, int | np.integer) or env.max_steps < 1:
-        raise RaydqnError(f"{name}.max_steps must be a whole number, 1 or more")
+    if env.observation.features > _MOST_OBSERVED:
+        raise RaydqnError(f"{name}.observation has more than {_MOST_OBSERVED:,} values")
+    for setting, least, most in (
+        ("actions", 2, _MOST_ACTIONS),
+        ("max_steps", 1, _MOST_STEPS),
+        ("max_items", 1, _MOST_ITEMS),
+    ):
+        given = getattr(env, setting, None)
+        if not (isinstance(given, int | np.integer) and least <= given <= most):
+            raise RaydqnError(f"{name}.{setting} must be a whole number from {least} to {most:,}")
     if env.observation_is_mask and env.observation != Flags(env.actions):
         raise RaydqnError(f"{name}.observation must be Flags({env.actions}) to serve as the mask")
     masked = env.observation_is_mask or type(env).legal is not Environment.legal
     return Spaces(env.observation, int(env.actions), masked, env.observation_is_mask)
+
+
+def needs_clearing(observe: Callable[..., None]) -> bool:
+    """Whether `out` must be zeroed for this method. The built-in ones write all of it."""
+    return not observe.__module__.startswith("raydqn.kernels.envs.")
 
 
 E = TypeVar("E", bound=Environment)
@@ -154,10 +208,5 @@ def play(env: E, seed: int = 0) -> E:
 
 def blank(env: E) -> E:
     """A copy for ordinary Python, with all of its state at zero."""
-    game = copy.copy(env)
-    declared = declared_state(env)
-    for name, field in declared.items():
-        wide = field.widened(np.zeros(field.shape))
-        setattr(game, name, wide if field.shape else wide.item())
-    vars(game).update(_declared=declared)
+    game: E = Mould(env)()
     return game

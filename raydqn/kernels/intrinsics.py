@@ -1,6 +1,15 @@
 """Operations that compile to machine instructions. The bodies here are their plain-Python form."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def float32(function: F) -> F:
+    """Makes a compiled function compute its floats in 32 bits. What it calls keeps 64."""
+    function.in_float32 = True  # type: ignore[attr-defined]
+    return function
 
 
 def wrapping_mul(a: int, b: int) -> int:

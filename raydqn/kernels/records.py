@@ -75,8 +75,8 @@ def torch_dtype(dtype: Any) -> torch.dtype:
 
 
 def copy_array(target: Any, source: Any) -> None:
-    for index in range(min(len(target), len(source))):
-        target[index] = source[index]
+    count = min(len(target), len(source))
+    target[:count] = source[:count]
 
 
 def _round_up(number: int, multiple: int) -> int:

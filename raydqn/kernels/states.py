@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from raydqn.kernels.compiler import Table
-from raydqn.kernels.environment import Environment, declared_state
+from raydqn.kernels.environment import Environment
+from raydqn.kernels.fields import declared_state, helpers_of
+from raydqn.kernels.plain import Mould
 from raydqn.kernels.records import torch_dtype
 
 
@@ -16,7 +18,8 @@ class GameStates(Table):
 
     def __init__(self, env: Environment, lanes: int, device: torch.device | str) -> None:
         self._prototype = env
-        fields = declared_state(env)
+        self._fields = fields = declared_state(env)
+        self._helpers = helpers_of(env)
         sizes = [
             -(-field.dtype.itemsize * math.prod(field.shape) // 8) for field in fields.values()
         ]
@@ -40,11 +43,8 @@ class Viewer:
     def __init__(self, games: GameStates) -> None:
         env = games._prototype
         assert isinstance(env, Environment)
-        self._kind = type(env)
         self.has_info = type(env).info is not Environment.info
-        fields = declared_state(env)
-        self._constants = {**vars(env), "_declared": fields}
-        self._arrays = [(name, field) for name, field in fields.items() if field.shape]
+        self._mould, fields = Mould(env), games._fields
         start = games._words.data_ptr()
         layout: Any = {
             "names": list(fields),
@@ -55,10 +55,4 @@ class Viewer:
         self._record, self._names = np.dtype(layout), tuple(fields)
 
     def __call__(self, words: np.ndarray) -> Any:
-        game = object.__new__(self._kind)
-        attributes = vars(game)
-        attributes.update(self._constants)
-        attributes.update(zip(self._names, words.view(self._record).item(), strict=True))
-        for name, field in self._arrays:
-            attributes[name] = field.widened(attributes[name])
-        return game
+        return self._mould(dict(zip(self._names, words.view(self._record).item(), strict=True)))

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.integrate import RK45
 
-from raydqn.kernels.environment import State
 from raydqn.kernels.envs.ode.control import FEATURES, StepControl, allowance
 from raydqn.kernels.envs.ode.tableau import NODES, PAIRS, STAGES, VECTORS, WEIGHTS
+from raydqn.kernels.fields import State
 from raydqn.ode.network import chooser
 from raydqn.ode.rules import Rule
 

@@ -1,8 +1,8 @@
-"""Compiles a subset of Python for the CPU (LLVM) and the GPU (CuPy).
+"""Compiles Python for the CPU (LLVM) and the GPU (CuPy).
 
-Objects exist at compile time only. Lowering follows their attributes and methods, and leaves flat
-functions over 64-bit scalars and raw arrays, which `cpu` and `cuda` then build. Every check
-happens during lowering, so what compiles for one device compiles for the other.
+`lowering` runs a function on values that stand for those of run time, and leaves the typed
+instructions of `ir`. `llvm` and `cuda` print those. Every check happens before printing, so what
+compiles for one device compiles for the other.
 """
 
 from raydqn.kernels.compiler.launch import check_faults, kernel

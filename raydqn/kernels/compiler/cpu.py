@@ -12,38 +12,38 @@ import llvmlite
 from llvmlite import binding
 
 from raydqn.base.caches import cache_folder
-from raydqn.kernels.compiler import llvm
+from raydqn.kernels.compiler import ir, llvm
 from raydqn.kernels.compiler.cores import SharedLaunch
 
-_SCALARS: dict[str, Any] = {"int": ctypes.c_int64, "float": ctypes.c_double}
+_SCALARS: dict[ir.Type, Any] = {ir.INT: ctypes.c_int64, ir.FLOAT: ctypes.c_double}
 _PROCESSOR = (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
 # Beside the program, all that decides its machine code. Unlike machines may share a home folder.
-_TOOLS = (
-    llvmlite.__version__,
-    _PROCESSOR,
-    llvm.RUNTIME,
-    *(Path(file).read_text() for file in (__file__, llvm.__file__)),
-)
+_TOOLS = (llvmlite.__version__, _PROCESSOR, Path(__file__).read_text())
 
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
 _linker = binding.create_lljit_compiler(use_jit_link=True)
 
 
+def build(kernel: ir.Kernel) -> Callable[..., None]:
+    """A function of (count, *arguments) that runs the kernel once for each index."""
+    types = tuple(parameter.type for parameter in kernel.parameters)
+    return _linked(llvm.source(kernel), types, kernel.has_atomics)
+
+
 @cache
-def build(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> Callable[..., None]:
-    """A function of (count, *arguments) that calls `entry(index, *arguments)` for each index."""
-    name = hashlib.sha256(repr((definitions, entry, types, _TOOLS)).encode()).hexdigest()[:24]
+def _linked(source: str, types: tuple[ir.Type, ...], has_atomics: bool) -> Callable[..., None]:
+    name = hashlib.sha256(f"{source}{_TOOLS}".encode()).hexdigest()[:24]
     path = cache_folder() / f"kernel_{name}.bin"
-    code = _cached(path, lambda: _machine_code(llvm.source(definitions, entry, types)))
+    code = _cached(path, lambda: _machine_code(source))
     builder = binding.JITLibraryBuilder().add_object_img(code)
     builder.add_current_process().export_symbol("launch")
     library = builder.link(_linker, str(uuid.uuid4()))
-    arguments = (_SCALARS.get(kind, ctypes.c_void_p) for kind in ("int", "int", *types))
+    arguments = (_SCALARS.get(kind, ctypes.c_void_p) for kind in (ir.INT, ir.INT, *types))
     call: Any = ctypes.CFUNCTYPE(None, *arguments)(library["launch"])
     call.keep_alive = library
     # In one thread, sums of floats come in one order, and so repeat to the bit.
-    return partial(call, 0) if llvm.has_atomics(definitions) else SharedLaunch(call)
+    return partial(call, 0) if has_atomics else SharedLaunch(call)
 
 
 def _cached(path: Path, make: Callable[[], bytes]) -> bytes:

@@ -1,7 +1,8 @@
-"""Builds a lowered program with CuPy. Lowered code maps to CUDA line by line."""
+"""Prints a kernel in CUDA C, line by line, and builds it with CuPy."""
 
-import ast
-from collections.abc import Callable, Iterator
+import math
+import struct
+from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from types import SimpleNamespace
@@ -9,30 +10,50 @@ from typing import Any
 
 import torch
 
-from raydqn.kernels.compiler.program import annotation
+from raydqn.kernels.compiler import ir
+from raydqn.kernels.compiler.ir import BOOL, INT, POINTER, SINGLE, Operand, Type, Var
 
 _THREADS = 128
 _OPTIONS = ("--fmad=false",)  # fused multiply-adds would round differently from the CPU
-_TYPES = {"int": "int64", "float": "float64"}
-_CALLED = {ast.FloorDiv: "floor_divide", ast.Mod: "modulo", ast.LShift: "shift_left"}
-_SYMBOLS: dict[Any, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.RShift: ">>"},
-    **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.Not: "!", ast.USub: "-"},
-    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+_SYMBOLS = {
+    **{"add": "+", "sub": "-", "mul": "*", "quotient": "/", "rest": "%", "shift_right": ">>"},
+    **{"fadd": "+", "fsub": "-", "fmul": "*", "fdiv": "/", "offset": "+"},
+    **{"and": "&", "or": "|", "xor": "^", "both": "&", "either": "|", "differ": "!="},
+    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "feq": "==", "fne": "!=", "flt": "<"},
+    "fle": "<=",
+}
+_TEMPLATES = {
+    **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _SYMBOLS.items()},
+    **dict.fromkeys(("copy", "count", "real", "truncate", "narrow", "widen"), "{0}"),
+    "wrapping_add": "uint64({0}) + uint64({1})",
+    "wrapping_sub": "uint64({0}) - uint64({1})",
+    "wrapping_mul": "uint64({0}) * uint64({1})",
+    "shift_left": "uint64({0}) << {1}",
+    "below": "uint64({0}) < uint64({1})",
+    "min": "{1} < {0} ? {1} : {0}",
+    "max": "{1} > {0} ? {1} : {0}",
+    "bit_count": "__popcll({0})",
+    "leading_zeros": "__clzll({0})",
+    "fneg": "-{0}",
+    "not": "!{0}",
+    "select": "{0} ? {1} : {2}",
+    "address": "int64({0})",
+    "nanoseconds": "nanoseconds()",
 }
 
 
 @cache
-def build(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> Callable[..., None]:
+def build(code: str, entry: str, card: int) -> Callable[..., None]:
     """A function of (count, *arguments) that launches `count` threads on torch's stream."""
     import cupy
 
-    raw = cupy.RawKernel(source(definitions, entry, types), f"launch_{entry}", _OPTIONS)
-    raw.compile()
+    raw = cupy.RawKernel(code, f"launch_{entry}", _OPTIONS)
+    with cupy.cuda.Device(card):
+        raw.compile()
 
     def launch(count: int, *arguments: float) -> None:
         # CuPy passes a Python int as 64 bits, which serves for addresses too.
-        with cupy.cuda.Device(torch.cuda.current_device()), _stream(torch.cuda.current_stream()):
+        with cupy.cuda.Device(card), _stream(torch.cuda.current_stream(card)):
             raw((-(-count // _THREADS),), (_THREADS,), (count, *arguments))
 
     return launch
@@ -52,18 +73,26 @@ def compile_for(architecture: str, code: str) -> bytes:
         nvrtc.destroyProgram(program)
 
 
-def source(definitions: tuple[str, ...], entry: str, types: tuple[str, ...]) -> str:
-    lines = [resources.files(__package__).joinpath("runtime.cuh").read_text()]
-    for definition in definitions:
-        lines += _statement(ast.parse(definition).body[0])
-    declared = "".join(f", {_type(name)} a{index}" for index, name in enumerate(types))
-    passed = "".join(f", a{index}" for index in range(len(types)))
+def source(kernel: ir.Kernel) -> str:
+    names = {parameter: f"p{index}" for index, parameter in enumerate(kernel.parameters)}
+    lines = [_runtime()]
+    for function in kernel.functions:
+        lines += _Printer(function, dict(names)).lines
+    entry = kernel.functions[-1]
+    declared = "".join(f", {p.type.value} {names[p]}" for p in kernel.parameters)
+    passed = "".join(f", {names[p]}" for p in entry.parameters)
     return "\n".join(lines) + (
         f'\nextern "C" __global__ void __launch_bounds__({_THREADS})\n'
-        f"launch_{entry}(int64 count{declared}) {{\n"
+        f"launch_{entry.name}(int64 count{declared}) {{\n"
         "  int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;\n"
-        f"  if (index < count) {entry}(index{passed});\n}}\n"
+        f"  if (index < count) {entry.name}(index{passed});\n}}\n"
     )
+
+
+@cache
+def _runtime() -> str:
+    shifts = f"#define PLACE_SHIFT {ir.PLACE_SHIFT}\n#define SEED_SHIFT {ir.SEED_SHIFT}\n"
+    return shifts + resources.files(__package__).joinpath("runtime.cuh").read_text()
 
 
 @cache
@@ -74,69 +103,101 @@ def _stream(stream: torch.cuda.Stream) -> Any:
     return cupy.cuda.Stream.from_external(protocol)
 
 
-def _type(name: str) -> str:
-    return _TYPES.get(name, name)
+class _Printer:
+    """All variables are declared at the top, so that `goto` skips none. Results are references."""
 
+    def __init__(self, function: ir.Function, names: dict[Var, str]) -> None:
+        self._names = names
+        self._labels: dict[ir.Label, str] = {}
+        self._declared: list[str] = []
+        names.update({item: f"x{index}" for index, item in enumerate(function.inputs)})
+        taken = [f"{v.type.value} {names[v]}" for v in (*function.inputs, *function.parameters)]
+        taken += [f"{kind.value}& r{index}" for index, kind in enumerate(function.results)]
+        body = [self._instruction(instruction) for instruction in function.code]
+        header = f"{'INLINED' if function.inlined else 'APART'} void {function.name}"
+        self.lines = [f"{header}({', '.join(taken)}) {{", *self._declared, *body, "}"]
 
-def _block(header: str, statements: list[ast.stmt]) -> Iterator[str]:
-    yield f"{header} {{"
-    yield from (f"  {line}" for statement in statements for line in _statement(statement))
-    yield "}"
+    def _instruction(self, item: ir.Instruction) -> str:
+        match item:
+            case ir.Compute(target):
+                return f"{self._name(target)} = {self._compute(item)};"
+            case ir.Load(target, stored, pointer, index):
+                return f"{self._name(target)} = {self._element(stored, pointer, index)};"
+            case ir.Store(stored, pointer, index, value):
+                code = self._code(value, ir.STORED[stored][1])
+                return f"{self._element(stored, pointer, index)} = {code};"
+            case ir.Move(pairs):
+                reads = [
+                    f"{to.type.value} m{place} = {self._code(source, to.type)};"
+                    for place, (to, source) in enumerate(pairs)
+                ]
+                writes = [f"{self._name(to)} = m{place};" for place, (to, _) in enumerate(pairs)]
+                return f"{{ {' '.join(reads + writes)} }}"
+            case ir.Label():
+                return f"{self._label(item)}:;"
+            case ir.Jump(label):
+                return f"goto {self._label(label)};"
+            case ir.JumpUnless(condition, label):
+                return f"if (!{self._code(condition, BOOL)}) goto {self._label(label)};"
+            case ir.Check(False, fault):
+                return f"fail({self._fault(fault)}); __builtin_unreachable();"
+            case ir.Check(condition, fault):
+                return f"if (!{self._code(condition, BOOL)}) fail({self._fault(fault)});"
+            case ir.Position(target, index, length, fault):
+                passed = f"{self._code(index)}, {self._code(length)}, {self._fault(fault)}"
+                return f"{self._name(target)} = position({passed});"
+            case ir.Call(targets, callee):
+                pairs_ = zip(ir.reads(item), (*callee.inputs, *callee.parameters), strict=True)
+                codes = [self._code(argument, taken.type) for argument, taken in pairs_]
+                return f"{callee.name}({', '.join([*codes, *map(self._name, targets)])});"
+            case ir.Return(values):
+                results = (
+                    f"r{index} = {self._code(value)}; " for index, value in enumerate(values)
+                )
+                return f"{''.join(results)}return;"
+            case ir.Reserve(target, size):
+                name = self._name(target)
+                self._declared.append(f"int64 {name}_words[{size // 8}];")
+                return f"{name} = pointer({name}_words);"
+        assert isinstance(item, ir.Atomic)
+        store = item.store
+        element = self._element(store.stored, store.pointer, store.index)
+        code = f"{store.stored}({self._code(store.value, item.target.type)})"
+        return f"{self._name(item.target)} = {item.operation}(&{element}, {code});"
 
+    def _compute(self, item: ir.Compute) -> str:
+        name, takes = item.operation, ir.SIGNATURES[item.operation].takes
+        codes = [
+            self._code(a, to or item.type) for a, to in zip(item.arguments, takes, strict=True)
+        ]
+        if name in ir.C_MATH:
+            return f"{name}{'f' if item.type is SINGLE else ''}({', '.join(codes)})"
+        return _TEMPLATES[name].format(*codes)
 
-def _statement(node: ast.stmt) -> Iterator[str]:
-    match node:
-        case ast.FunctionDef(name, arguments, body, _, returns):
-            results = [_type(kind) for kind in annotation(returns).split()] or ["void"]
-            if len(results) > 1:
-                fields = " ".join(f"{kind} r{index};" for index, kind in enumerate(results))
-                yield f"struct {name}_result {{ {fields} }};"
-                results = [f"{name}_result"]
-            declared = (f"{_type(annotation(a.annotation))} {a.arg}" for a in arguments.args)
-            yield from _block(f"FUNCTION {results[0]} {name}({', '.join(declared)})", body)
-        case ast.AnnAssign(ast.Name(name), ast.Name(kind)):
-            yield f"{_type(kind)} {name} = 0;"
-        case ast.Assign([ast.Tuple(targets)], call):
-            copies = (f"{_expression(name)} = all.r{i};" for i, name in enumerate(targets))
-            yield f"{{ auto all = {_expression(call)}; {' '.join(copies)} }}"
-        case ast.Assign([target], value):
-            yield f"{_expression(target)} = {_expression(value)};"
-        case ast.If(test, then, otherwise):
-            yield from _block(f"if ({_expression(test)})", then)
-            if otherwise:
-                yield from _block("else", otherwise)
-        case ast.While(_, body):
-            yield from _block("while (true)", body)
-        case ast.For(ast.Name(index), ast.Call(_, bounds), body):
-            start, stop, step = map(_expression, bounds)
-            going = f"{index} {'>' if '-' in step else '<'} {stop}"
-            yield from _block(f"for (int64 {index} = {start}; {going}; {index} += {step})", body)
-        case ast.Return(result):
-            yield f"return {_expression(result)};" if result else "return;"
-        case ast.Expr(call):
-            yield f"{_expression(call)};"
-        case ast.Break() | ast.Continue():
-            yield f"{ast.unparse(node)};"
-        case _:
-            assert isinstance(node, ast.Pass)
+    def _element(self, stored: str, pointer: Operand, index: Operand) -> str:
+        kind = "uint8" if stored == "bool" else stored
+        return f"(({kind}*){self._code(pointer, POINTER)})[{self._code(index)}]"
 
+    def _fault(self, fault: ir.Fault) -> str:
+        return ", ".join(["p0", *map(self._code, fault)])
 
-def _expression(node: ast.expr) -> str:
-    match node:
-        case ast.Constant(bool(truth)):
-            return str(truth).lower()
-        case ast.Constant(int(number)):
-            return f"{number}LL"
-        case ast.BinOp(left, op, right) if type(op) in _CALLED:
-            return f"{_CALLED[type(op)]}({_expression(left)}, {_expression(right)})"
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-            return f"({_expression(left)} {_SYMBOLS[type(op)]} {_expression(right)})"
-        case ast.UnaryOp(sign, operand):
-            return f"({_SYMBOLS[type(sign)]}{_expression(operand)})"
-        case ast.Call(ast.Name(name), arguments):
-            return f"{name}({', '.join(map(_expression, arguments))})"
-        case ast.Subscript(ast.Name(name), index):
-            return f"{name}[{_expression(index)}]"
-        case ast.Tuple(items):
-            return f"{{{', '.join(map(_expression, items))}}}"
-    return ast.unparse(node)  # a name or a float
+    def _code(self, operand: Operand, kind: Type = INT) -> str:
+        if isinstance(operand, Var):
+            return self._name(operand)
+        if kind is INT:
+            return "(-9223372036854775807LL - 1)" if operand == ir.LEAST else f"({int(operand)}LL)"
+        if kind in (BOOL, POINTER):
+            return f"{kind.value}({int(operand)})"
+        if math.isfinite(operand):
+            return f"{kind.value}({float(operand)!r})"
+        bits = struct.unpack("q", struct.pack("d", operand))[0]
+        return f"{kind.value}(__longlong_as_double({bits}LL))"
+
+    def _name(self, variable: Var) -> str:
+        if variable not in self._names:
+            self._names[variable] = f"v{len(self._declared)}"
+            self._declared.append(f"{variable.type.value} {self._names[variable]};")
+        return self._names[variable]
+
+    def _label(self, label: ir.Label) -> str:
+        return self._labels.setdefault(label, f"b{len(self._labels)}")

@@ -12,17 +12,16 @@ from typing import Any
 import torch
 
 from raydqn.base.errors import KernelFault
-from raydqn.kernels.compiler import cuda
+from raydqn.kernels.compiler import cuda, ir
 from raydqn.kernels.compiler.cores import SharedLaunch
 from raydqn.kernels.compiler.program import Parameter, Program
-from raydqn.kernels.compiler.statements import lower
-from raydqn.kernels.compiler.values import Scalar, Table, Value, split
+from raydqn.kernels.compiler.values import Scalar, Table, Value
 
-_READERS: dict[str, Callable[[Any], float]] = {
-    "address": torch.Tensor.data_ptr,
+_READERS: dict[Any, Callable[[Any], float]] = {
     "length": methodcaller("size", 0),
-    "int": int,
-    "float": float,
+    ir.POINTER: torch.Tensor.data_ptr,
+    ir.INT: int,
+    ir.FLOAT: float,
 }
 _on_gpu: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
 _recordings: list[set[str]] = []
@@ -64,42 +63,43 @@ class Launcher:
     """One function, compiled for one layout of its arguments."""
 
     def __init__(self, function: Callable[..., None], owner: Any, rest: tuple[Any, ...]) -> None:
+        # Lowering is imported here, since some processes launch no kernel.
+        from raydqn.kernels.compiler.lowering.entry import lower
+
         program = Program()
         method = owner is not None
         self._names = list(inspect.signature(function).parameters)[1 + method :]
         values = [_lift(program, item, name) for name, item in zip(self._names, rest, strict=True)]
-        head: list[Value] = [program.lift(owner, "self")] if method else []
-        # Numbers and offsets are the function's own arguments, ahead of the program's parameters.
-        numbers = [part.code for part in split(tuple(values))[1]]
-        entry = lower(program, function, (*head, Scalar("", int), *values))
-        by_name = {name: parameter for parameter, name in program.parameters.items()}
-        by_name["0"] = Parameter("int", "zero", "")
-        parameters = [by_name[name] for name in (*numbers, *entry.parameters)]
+        lowered = lower(program, function, [program.lift(owner, "self")] * method, values)
+        by_variable = {variable: parameter for parameter, variable in program.parameters.items()}
+        parameters = [by_variable[variable] for variable in lowered.parameters]
 
         device = program.device or torch.device("cpu")
         self._gpu = device.type == "cuda"
-        self._messages = program.faults
+        self._messages, self._places = list(program.messages), list(program.places)
         self._fault = torch.zeros(1, dtype=torch.int64, pin_memory=self._gpu)
-        self._fault_code = self._fault.numpy()
-        self._constants = {
-            key: torch.tensor(table, device=device) for key, table in program.constants.items()
-        }
-        self._fixed: dict[str, int] = {}
-        # attrgetter gives a tuple only for two paths or more. The spare ones get no reader.
-        self._find = attrgetter(*map(self._path, parameters), "self", "self")
-        self._readers = [_READERS.get(p.source) or _READERS.get(p.type, int) for p in parameters]
-        built = (tuple(program.definitions), entry.name, tuple(p.type for p in parameters))
+        self._fault_word = self._fault.numpy()
+        self._own = SimpleNamespace(fault=self._fault)
+        if program.constants:
+            constants = torch.frombuffer(program.constants, dtype=torch.int64)
+            self._own.constants = constants.to(device, copy=True)
+        # attrgetter gives a tuple only for two paths or more. The spare one gets no reader.
+        self._find = attrgetter(*(p.path or f"launcher.{p.source}" for p in parameters), "self")
+        self._readers = [
+            _READERS.get(parameter.source) or _READERS[variable.type]
+            for parameter, variable in zip(parameters, lowered.parameters, strict=True)
+        ]
         for recording in _recordings:
-            recording.add(cuda.source(*built))
+            recording.add(cuda.source(lowered))
         if self._gpu:
-            self._call = cuda.build(*built)
+            self._call = cuda.build(cuda.source(lowered), lowered.functions[-1].name, device.index)
             _on_gpu.add(self)
         elif device.type == "meta":  # a dry run, which finds errors without compiling
             self._call = lambda *_: None
         else:
             from raydqn.kernels.compiler import cpu  # a run on a GPU need not load LLVM
 
-            self._call = cpu.build(*built)
+            self._call = cpu.build(lowered)
 
     def __call__(self, count: int, owner: Any, rest: tuple[Any, ...]) -> None:
         self._call(int(count), *self._arguments(owner, rest))
@@ -118,22 +118,17 @@ class Launcher:
         return launch
 
     def check(self) -> None:
-        if code := self._fault_code[0]:
-            self._fault_code[0] = 0
-            raise KernelFault(self._messages[code])
-
-    def _path(self, parameter: Parameter) -> str:
-        """Where `_arguments` finds a parameter. Those that never change get a place for it."""
-        if parameter.source not in ("zero", "fault", "constant"):
-            return parameter.key
-        address = self._constants.get(parameter.key, self._fault).data_ptr()
-        name = str(len(self._fixed))
-        self._fixed[name] = 0 if parameter.source == "zero" else address
-        return name
+        if word := self._fault_word[0]:
+            self._fault_word[0] = 0
+            seed, rest = divmod(int(word), 2**ir.SEED_SHIFT)
+            place, message = divmod(rest, 2**ir.PLACE_SHIFT)
+            file, line = self._places[place]
+            game = f" (in the game of seed {seed - 1})" if seed else ""
+            raise KernelFault(f"{file}:{line}: {self._messages[message]}{game}")
 
     def _arguments(self, owner: Any, rest: tuple[Any, ...]) -> Iterator[float]:
-        roots = SimpleNamespace(self=owner)
-        vars(roots).update(zip(self._names, rest, strict=True), **self._fixed)
+        roots = SimpleNamespace(self=owner, launcher=self._own)
+        vars(roots).update(zip(self._names, rest, strict=True))
         return map(call, self._readers, self._find(roots))
 
 
@@ -155,7 +150,7 @@ def recorded_cuda_sources() -> Iterator[set[str]]:
 
 def _lift(program: Program, item: Any, name: str) -> Value:
     if isinstance(item, int):
-        return Scalar(program.parameter(Parameter("int", "number", name)), int)
+        return Scalar(program.parameter(Parameter("number", name), ir.INT), int)
     return program.lift(item, name)
 
 

@@ -1,4 +1,4 @@
-// What lowered code calls on the GPU. runtime.ll has the same names for the CPU.
+// What printed code calls on the GPU.
 typedef signed char int8;
 typedef unsigned char uint8;
 typedef short int16;
@@ -9,55 +9,36 @@ typedef long long int64;
 typedef unsigned long long uint64;
 typedef float float32;
 typedef double float64;
+typedef char* pointer;
 
-#define INF __longlong_as_double(0x7ff0000000000000LL)
-#define NAN __longlong_as_double(0x7ff8000000000000LL)
-#define FUNCTION static __device__ __forceinline__
+#define INLINED static __device__ __forceinline__
+#define APART static __device__ __noinline__
 
-FUNCTION int64 checked(int64 index, int64 length, int64* fault, int64 code) {
+// The compiler is not told that the thread ends here, so the warp's other threads still rejoin.
+INLINED void fail(pointer word, int64 message, int64 place, int64 seed) {
+  int64 known = uint64(seed) < (1LL << (63 - SEED_SHIFT)) - 1 ? seed + 1 : 0;
+  if (!*(int64*)word) *(int64*)word = known << SEED_SHIFT | place << PLACE_SHIFT | message;
+  asm volatile("exit;");
+}
+
+INLINED int64 position(int64 index, int64 length, pointer word, int64 message, int64 place,
+                       int64 seed) {
   if (uint64(index) < uint64(length)) return index;
   if (-length <= index && index < 0) return index + length;
-  fault[0] = code;
+  fail(word, message, place, seed);
   return 0;
 }
 
-// Python rounds quotients down, where C rounds them towards zero.
-FUNCTION int64 modulo(int64 a, int64 b) {
-  if (b == 0) return 0;
-  int64 rest = a % b;
-  return rest != 0 && (rest ^ b) < 0 ? rest + b : rest;
-}
-FUNCTION float64 modulo(float64 a, float64 b) {
-  float64 rest = fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-FUNCTION int64 floor_divide(int64 a, int64 b) {
-  return b == 0 ? 0 : a / b - (a % b != 0 && (a ^ b) < 0);
-}
-FUNCTION float64 floor_divide(float64 a, float64 b) { return rint((a - modulo(a, b)) / b); }
-
-FUNCTION int64 integer_power(int64 base, int64 exponent) {
-  int64 result = exponent >= 0;
-  for (; exponent > 0; exponent >>= 1, base *= base)
-    if (exponent & 1) result *= base;
-  return result;
+INLINED int64 nanoseconds() {
+  int64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
+  return now;
 }
 
-template <class T> FUNCTION T smaller(T a, T b) { return b < a ? b : a; }
-template <class T> FUNCTION T larger(T a, T b) { return b > a ? b : a; }
-FUNCTION int64 magnitude(int64 a) { return a < 0 ? -a : a; }
-FUNCTION float64 magnitude(float64 a) { return fabs(a); }
-FUNCTION int64 shift_left(int64 a, int64 b) { return int64(uint64(a) << b); }
-FUNCTION int64 wrapping_mul(int64 a, int64 b) { return int64(uint64(a) * uint64(b)); }
-FUNCTION int64 bit_count(int64 a) { return __popcll(magnitude(a)); }
-FUNCTION int64 bit_length(int64 a) { return 64 - __clzll(magnitude(a)); }
-
-template <class T> FUNCTION void atomic_add(T* a, uint64 i, T v) { atomicAdd(a + i, v); }
-FUNCTION void atomic_add(int64* a, uint64 i, int64 v) { atomicAdd((uint64*)a + i, uint64(v)); }
-template <class T> FUNCTION void atomic_max(T* a, uint64 i, T v) {
-  if (a[i] < v) atomicMax(a + i, v);  // the plain read spares most threads the contention
+template <class T> INLINED T atomic_add(T* a, T v) { return atomicAdd(a, v); }
+INLINED int64 atomic_add(int64* a, int64 v) { return atomicAdd((uint64*)a, uint64(v)); }
+template <class T> INLINED T atomic_max(T* a, T v) {
+  return *a < v ? atomicMax(a, v) : v;  // the plain read spares most threads the contention
 }
-template <class T> FUNCTION T atomic_exchange(T* a, uint64 i, T v) { return atomicExch(a + i, v); }
-FUNCTION int64 atomic_exchange(int64* a, uint64 i, int64 v) {
-  return atomicExch((uint64*)a + i, uint64(v));
-}
+template <class T> INLINED T atomic_exchange(T* a, T v) { return atomicExch(a, v); }
+INLINED int64 atomic_exchange(int64* a, int64 v) { return atomicExch((uint64*)a, uint64(v)); }

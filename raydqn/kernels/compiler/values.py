@@ -1,18 +1,34 @@
-"""What an expression can be during lowering. Only a `Scalar` exists at run time."""
+"""What an expression can be during lowering.
 
-import math
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+A value is a tree. Its shape is known at compile time, and its leaves are operands.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-Kind: TypeAlias = type[bool] | type[int] | type[float]
-_WIDTH = {bool: 0, int: 1, float: 2}
+from raydqn.kernels.compiler import ir
+
+Shape = tuple[Any, ...]  # of operands
+LONGEST_TUPLE = 64  # a longer constant is a table, and is not taken apart
 
 
 class Unsupported(Exception):
     """Raised with the advice alone; lowering adds the file and the line."""
+
+
+class Refusal(Exception):
+    """An `Unsupported` that already has its file and line."""
+
+
+class Spoiled(Exception):
+    """The code depends on something that was refused, or on a guess that proved wrong."""
+
+
+class Dead(Exception):
+    """The present path has ended, in a jump or in a fault."""
 
 
 class Table:
@@ -23,6 +39,8 @@ class Table:
 
     _prototype: object = None
     _layout: Hashable  # equal for tables that the same compiled code can serve
+    _fields: Mapping[str, Any] = {}  # the `State` behind each column, in a table of games
+    _helpers: Mapping[str, object] = {}  # objects with state of their own, by their columns' prefix
 
     def __getitem__(self, index: Any) -> Any:
         raise TypeError("rows exist only inside kernels; index a column instead")
@@ -31,123 +49,227 @@ class Table:
         raise AttributeError(f"{type(self).__name__} has no column {name!r}")
 
 
-@dataclass(frozen=True)
-class Scalar:
-    code: str
-    kind: Kind
-
-    def to(self, kind: Kind) -> str:
-        """Code for this number as another kind."""
-        if kind is self.kind:
-            return self.code
-        if kind is bool:
-            return f"({self.code} != 0)"
-        return f"{kind.__name__}64({self.code})"
+class Single(float):
+    """The kind of every float in a function that is marked `float32`."""
 
 
-@dataclass(frozen=True)
-class Static:
+class Value:
+    """`PARTS` names the fields that hold operands, values, or tuples of those."""
+
+    __slots__ = ()
+    PARTS: ClassVar[tuple[str, ...]] = ()
+
+    def but(self, **changes: Any) -> Self:
+        return type(self)(**{**vars(self), **changes})
+
+
+class Static(Value):
     """An object known at compile time. `path` finds it again from a launch's arguments."""
 
-    object: Any = field(compare=False)
-    path: str | None = None
-    identity: int = 0
+    __slots__ = ("_identity", "object", "path")
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "identity", id(self.object))
-
-
-@dataclass(frozen=True)
-class View:
-    """Part of an array. A tensor's first length is the name of a parameter, not a number."""
-
-    array: str
-    dtype: str
-    shape: tuple[int | str, ...]
-    strides: tuple[int, ...]
-    offset: Scalar
-    writable: bool
+    def __init__(self, object: Any, path: str | None = None) -> None:
+        self.object, self.path = object, path
+        self._identity: Hashable = None
 
     @property
-    def kind(self) -> Kind:
-        return {"b": bool, "f": float}.get(np.dtype(self.dtype).kind, int)
+    def identity(self) -> Hashable:
+        self._identity = self._identity or (_identity(self.object), self.path)
+        return self._identity
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is Static and self.identity == other.identity
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
 
 
-@dataclass(frozen=True)
-class Row:
+def _identity(item: Any) -> Any:
+    if isinstance(item, int | str | bytes | np.integer | np.bool_ | np.dtype):
+        return type(item), item
+    if isinstance(item, float | np.floating | range | slice):
+        return type(item), repr(item)
+    if isinstance(item, tuple) and len(item) <= LONGEST_TUPLE:
+        return type(item), *map(_identity, item)
+    return id(item)
+
+
+NONE = Static(None)
+UNBOUND = Static(object())  # a variable that has not been assigned
+SPOILED = Static(object())  # a variable whose assignment was refused
+
+
+@dataclass(unsafe_hash=True)
+class Scalar(Value):
+    """A number of a Python or NumPy type. If `vague`, it has another such type on some paths."""
+
+    operand: Any
+    kind: type
+    vague: bool = False
+    PARTS = ("operand",)
+
+
+@dataclass(unsafe_hash=True)
+class Tuple(Value):
+    items: tuple[Value, ...]
+    kind: type = tuple  # or a named tuple
+    PARTS = ("items",)
+
+
+@dataclass(unsafe_hash=True)
+class View(Value):
+    """An array. `offset` and `strides` count elements, and `pointer` is its memory's start."""
+
+    pointer: Any
+    offset: Any
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    stored: str
+    kind: type  # that its elements compute in, which for state is wider than `stored`
+    origin: Hashable  # views with different origins never overlap; None may overlap any
+    frozen: frozenset[Any] | None = None  # if read-only: the sites that made it a constant
+    PARTS = ("pointer", "offset", "shape", "strides")
+
+
+@dataclass(unsafe_hash=True)
+class Row(Value):
+    """One row of a table, or a helper object of it: number `member` of its like in `group`."""
+
     table: Static
-    offset: Scalar
+    index: Any
+    group: tuple[str, ...] = ("",)  # the prefixes of their columns
+    member: Any = 0
+    PARTS = ("index", "member")
 
 
-@dataclass(frozen=True)
-class Method:
+@dataclass(unsafe_hash=True)
+class List(Value):
+    """A list, or a deque, a set or a tuple that is kept like one."""
+
+    pointer: Any
+    layout: Any
+    kind: type = list
+    maxlen: int | None = None
+    PARTS = ("pointer",)
+
+
+@dataclass(unsafe_hash=True)
+class Object(Value):
+    """An instance that compiled code made."""
+
+    pointer: Any
+    layout: Any
+    kind: type
+    PARTS = ("pointer",)
+
+
+@dataclass(unsafe_hash=True)
+class Range(Value):
+    start: Any
+    stop: Any
+    step: Any
+    PARTS = ("start", "stop", "step")
+
+
+@dataclass(unsafe_hash=True)
+class Slice(Value):
+    items: tuple[Value, ...]  # start, stop and step
+    PARTS = ("items",)
+
+
+@dataclass(unsafe_hash=True)
+class Method(Value):
     function: Callable[..., Any]
-    owner: "Value"
+    owner: Value
+    PARTS = ("owner",)
 
 
-Value: TypeAlias = Scalar | Static | View | Row | Method | tuple["Value", ...]
+@dataclass(unsafe_hash=True)
+class Super(Value):
+    after: type
+    owner: Value
+    PARTS = ("owner",)
 
 
-def widest(*kinds: Kind) -> Kind:
-    return max(kinds, key=_WIDTH.__getitem__)
+@dataclass(unsafe_hash=True)
+class Closure(Value):
+    """A nested function or a lambda, which sees the variables of `frame`."""
+
+    node: Any
+    frame: Any
+    defaults: tuple[Value, ...]  # of its last positional parameters, then of its keyword ones
+    PARTS = ("defaults",)
 
 
-def is_constant(value: Value) -> bool:
-    return isinstance(value, Static) and isinstance(
-        value.object, int | float | np.number | np.bool_
-    )
+@dataclass(unsafe_hash=True)
+class Union(Value):
+    """Option number `tag`: one of several things that no single form can hold."""
+
+    tag: Any
+    options: tuple[Value, ...]
+    PARTS = ("tag", "options")
 
 
-def scalar(value: Value) -> Scalar:
-    if isinstance(value, Scalar):
-        return value
-    if not (isinstance(value, Static) and is_constant(value)):
-        raise Unsupported(f"expected a number, not {describe(value)}")
-    number = value.object.item() if isinstance(value.object, np.generic) else value.object
-    if isinstance(number, bool):
-        return Scalar(str(number), bool)
-    if isinstance(number, int):
-        if not -(2**63) < number < 2**63:
-            raise Unsupported(f"{number} does not fit a signed 64-bit integer")
-        return Scalar(f"({int(number)})", int)
-    code = repr(number) if math.isfinite(number) else repr(number).upper()
-    return Scalar(f"({code})", float)
+Body = Callable[[Value], None]
+
+
+@dataclass(eq=False)
+class Iterator(Value):
+    """`run(body, changed)` lowers a loop. `changed` names the variables that `body` assigns."""
+
+    run: Callable[[Body, tuple[Any, ...]], None]
+    depth: int  # of the loops around the place where it was made
+    length: int | None = None
+    used: bool = field(default=False, init=False)
+
+
+PYTHON_KINDS = (bool, int, float)
+WIDE_KINDS = (*PYTHON_KINDS, np.bool_, np.int64, np.float64, Single)
+TYPES: dict[type, ir.Type] = {
+    **{np.dtype(name).type: kind for name, (_, kind) in ir.STORED.items() if name != "pointer"},
+    **{bool: ir.BOOL, int: ir.INT, float: ir.FLOAT, Single: ir.SINGLE, np.longlong: ir.INT},
+}
+
+
+def is_number(value: Value) -> bool:
+    if type(value) is Static:
+        return isinstance(value.object, int | float | np.integer | np.floating | np.bool_)
+    return type(value) is Scalar
+
+
+def is_static(value: Value) -> bool:
+    """Whether it is a constant, or one of several."""
+    if type(value) is Union:
+        return all(type(option) is Static for option in value.options)
+    return type(value) is Static
+
+
+def scalar(operand: Any, kind: type, vague: bool = False) -> Value:
+    return Scalar(operand, kind, vague) if type(operand) is ir.Var else Static(kind(operand))
+
+
+def tuple_of(items: Any, kind: type = tuple) -> Value:
+    items = tuple(items)
+    if all(type(item) is Static and not item.path and item is not SPOILED for item in items):
+        return Static(tuple.__new__(kind, [item.object for item in items]))
+    return Tuple(items, kind)
 
 
 def describe(value: Value) -> str:
-    if isinstance(value, Static):
-        return "None" if value.object is None else f"a {type(value.object).__name__}"
-    if isinstance(value, View):
-        return "an array (loop over its elements)"
-    if isinstance(value, tuple):
-        return f"a tuple of {len(value)}"
-    return "a number" if isinstance(value, Scalar) else "an object"
-
-
-def map_scalars(value: Value, change: Callable[[Scalar], Scalar]) -> Value:
-    """`value` with each of its run-time parts changed, in order."""
-    if isinstance(value, Scalar) or is_constant(value):
-        return change(scalar(value))
-    if isinstance(value, View | Row):
-        return replace(value, offset=change(value.offset))
-    if isinstance(value, Method):
-        return replace(value, owner=map_scalars(value.owner, change))
-    if isinstance(value, tuple):
-        return tuple(map_scalars(item, change) for item in value)
-    return value
-
-
-def split(value: Value) -> tuple[Value, list[Scalar]]:
-    """The compile-time form of a value, and the scalars that fill its holes."""
-    parts: list[Scalar] = []
-
-    def take(part: Scalar) -> Scalar:
-        parts.append(part)
-        return Scalar("", int)
-
-    return map_scalars(value, take), parts
-
-
-def join(form: Value, parts: list[Scalar]) -> Value:
-    remaining: Iterator[Scalar] = iter(parts)
-    return map_scalars(form, lambda _: next(remaining))
+    match value:
+        case Static() if value.object is None:
+            return "None"
+        case Static():
+            name = type(value.object).__name__
+        case Scalar(_, kind):
+            name = {ir.BOOL: "bool", ir.INT: "integer"}.get(TYPES[kind], "float")
+        case Tuple(items):
+            name = f"tuple of {len(items)}"
+        case List(kind=kind) | Object(kind=kind):
+            name = kind.__name__
+        case Union(_, options):
+            return " or ".join(dict.fromkeys(map(describe, options)))
+        case _:
+            names = {View: "array", Row: "object", Method: "method", Closure: "function"}
+            name = names.get(type(value), type(value).__name__.lower())
+    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"

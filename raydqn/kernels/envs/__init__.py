@@ -8,7 +8,8 @@ from typing import Any
 from raydqn.base.coercion import coerce, guess
 from raydqn.base.errors import RaydqnError, unknown
 from raydqn.base.imports import import_object
-from raydqn.kernels.environment import Environment, State, declared_state, spaces_of, state
+from raydqn.kernels.environment import Environment, spaces_of
+from raydqn.kernels.fields import check_untouched
 from raydqn.kernels.spaces import Values, rescaled
 
 BUILTIN = {
@@ -43,12 +44,7 @@ def create(name: str | type, options: Mapping[str, Any] | None = None) -> Enviro
         env = kind(**given)
     except (TypeError, ValueError) as error:
         raise RaydqnError(f"{kind.__name__}: {error}") from error
-    for attribute in declared_state(env):
-        if not isinstance(vars(env).get(attribute, state(int)), State):
-            raise RaydqnError(
-                f"{kind.__name__}.{attribute} is state, which every episode starts at zero; "
-                "set it in reset, not in __init__, or use another name"
-            )
+    check_untouched(env)
     env.observation = rescaled(spaces_of(env).observation, options or {})
     return env
 

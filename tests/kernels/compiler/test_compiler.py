@@ -60,7 +60,7 @@ def draws(a, b):
 
 @kernel
 def all_four(row, pairs, out):
-    a, b = pairs[row]
+    a, b = pairs[row].tolist()
     out[row][:] = integers(a, b), floats(a, b), control(a, b), draws(a, b)
 
 
@@ -74,7 +74,7 @@ def test_compiled_code_means_what_python_means(device):
 
 @kernel
 def at_the_edges(row, pairs, out):
-    a, b = pairs[row]
+    a, b = pairs[row].tolist()
     out[row][:] = a // b, a % b, a >> abs(b), a << abs(b), 3**b
 
 

@@ -1,0 +1,162 @@
+"""NumPy's products of vectors and matrices, and the small linear algebra that a step may need."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from raydqn.kernels.compiler.library.primitives import as_array, build, elementwise, need
+from raydqn.kernels.compiler.registry import implements
+
+
+def _inner(u: Any, v: Any) -> Any:
+    total = np.result_type(u, v).type(0)
+    for a, b in zip(u, v, strict=False):
+        total += a * b
+    return total
+
+
+@implements(np.matmul)
+def matmul(first: Any, second: Any) -> Any:
+    a, b = as_array(first), as_array(second)
+    need(a.ndim > 0 and b.ndim > 0, "ValueError: `@` needs arrays; use * for a number")
+    need(a.shape[-1] == b.shape[max(b.ndim - 2, 0)], "ValueError: the shapes do not fit for `@`")
+    if b.ndim == 1:
+        return build(a.shape[:-1], lambda *index: _inner(a[index], b))
+    columns = np.swapaxes(b, -1, -2)
+    if a.ndim == 1:
+        return build(columns.shape[:-1], lambda *index: _inner(a, columns[index]))
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    rows = np.broadcast_to(a, batch + a.shape[-2:])
+    columns = np.broadcast_to(columns, batch + columns.shape[-2:])
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    return build(shape, lambda *i: _inner(rows[i[:-1]], columns[(*i[:-2], i[-1])]))
+
+
+@implements(np.dot, np.ndarray.dot)
+def dot(a: Any, b: Any) -> Any:
+    need(np.ndim(b) <= 2, "dot() takes no second array of more than two axes; use `@`")
+    return np.multiply(a, b) if np.ndim(a) == 0 or np.ndim(b) == 0 else matmul(a, b)
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any) -> Any:
+    return dot(a, np.transpose(b))
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any) -> Any:
+    return matmul(np.ravel(a), np.ravel(b))
+
+
+@implements(np.ufunc.outer)
+def outer_by(function: Any, first: Any, second: Any) -> Any:
+    a, b = as_array(first), as_array(second)
+    return build(a.shape + b.shape, lambda *i: function(a[i[: a.ndim]], b[i[a.ndim :]]))
+
+
+@implements(np.outer)
+def outer(a: Any, b: Any) -> Any:
+    return outer_by(np.multiply, np.ravel(a), np.ravel(b))
+
+
+@implements(np.cross)
+def cross(first: Any, second: Any) -> Any:
+    a, b = as_array(first), as_array(second)
+    need(a.ndim == b.ndim == 1 and len(a) == len(b), "cross() takes two vectors of one length")
+    if len(a) == 2:
+        return a[0] * b[1] - a[1] * b[0]
+    (x, y, z), (u, v, w) = a, b
+    return np.array((y * w - z * v, z * u - x * w, x * v - y * u))
+
+
+@implements(np.trace, np.ndarray.trace)
+def trace(a: Any, offset: int = 0) -> Any:
+    return np.sum(np.diagonal(a, offset))
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    a = as_array(x) if np.result_type(x).kind == "f" else np.array(x, float)
+    if ord is None and axis is None and not keepdims:
+        return np.sqrt(_inner(np.ravel(a), np.ravel(a)))
+    if ord is None or (ord == 2 and (a.ndim == 1 or axis is not None)):
+        return np.sqrt(np.sum(a * a, axis, keepdims=keepdims))
+    need(a.ndim == 1 or isinstance(axis, int), "norm() takes an order only for vectors")
+    if ord == math.inf or ord == -math.inf:
+        return (np.max if ord > 0 else np.min)(np.abs(a), axis, keepdims=keepdims)
+    if ord == 0:
+        return np.sum(a != 0, axis, a.dtype, keepdims=keepdims)
+    return np.sum(np.abs(a) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _eliminate(a: Any, b: Any) -> float:
+    """Make `a` triangular, with the same steps on `b`. Gives the determinant."""
+    need(a.ndim == 2 and a.shape[0] == a.shape[1], "LinAlgError: the matrix must be square")
+    determinant = np.float64(1)
+    for column in range(len(a)):
+        pivot = column + np.argmax(np.abs(a[column:, column]))
+        if a[pivot, column] == 0:
+            return np.float64(0)
+        if pivot != column:
+            a[[column, pivot]], b[[column, pivot]] = a[[pivot, column]], b[[pivot, column]]
+            determinant = -determinant
+        determinant *= a[column, column]
+        for row in range(column + 1, len(a)):
+            factor = a[row, column] / a[column, column]
+            a[row] -= factor * a[column]
+            b[row] -= factor * b[column]
+    return determinant
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Any:
+    return _eliminate(np.array(a, float), np.zeros(len(a)))
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Any:
+    upper, x = np.array(a, float), np.array(b, float)
+    need(len(upper) == len(x), "ValueError: the shapes do not fit")
+    _eliminate(upper, x)
+    for row in reversed(range(len(x))):
+        need(upper[row, row] != 0, "LinAlgError: singular matrix")
+        for later in range(row + 1, len(x)):
+            x[row] -= upper[row, later] * x[later]
+        x[row] /= upper[row, row]
+    return x
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Any:
+    return solve(a, np.eye(len(a)))
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    terms = as_array(p)
+
+    def horner(point: Any) -> Any:
+        total = np.result_type(terms, point).type(0)
+        for term in terms:
+            total = total * point + term
+        return total
+
+    return elementwise(horner, x)
+
+
+@implements(np.convolve)
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    x, y = as_array(a), as_array(v)
+    longer, shorter = max(len(x), len(y)), min(len(x), len(y))
+    need(shorter > 0, "ValueError: an array is empty")
+    skipped = 0 if mode == "full" else (shorter - 1) // 2 if mode == "same" else shorter - 1
+    length = longer if mode == "same" else longer + shorter - 1 - 2 * skipped
+
+    def element(place: int) -> Any:
+        total, place = np.result_type(x, y).type(0), place + skipped
+        for first in range(max(place - len(y) + 1, 0), min(place + 1, len(x))):
+            total += x[first] * y[place - first]
+        return total
+
+    return build((length,), element)

@@ -1,0 +1,322 @@
+"""Python's functions over iterables, with those of `itertools`, `heapq` and `bisect`."""
+
+import bisect
+import functools
+import heapq
+import itertools
+import math
+import operator
+import statistics
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from raydqn.kernels.compiler.library.primitives import NOTHING, any_order, need
+from raydqn.kernels.compiler.registry import implements
+
+_SUM_COMPENSATES = sys.version_info >= (3, 12)
+
+
+def plain_sum(items: Any, start: Any = 0) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+@any_order
+def python_sum(items: Any, start: Any = 0) -> Any:
+    """From Python 3.12, `sum` keeps what rounding takes from Python's own floats."""
+    total, lost = start, 0.0
+    for item in items:
+        if _SUM_COMPENSATES and type(item) is float and isinstance(start, int | float):
+            lost += _lost(float(total), item)
+        total = total + item
+    if _SUM_COMPENSATES and type(total) is float and lost and math.isfinite(lost):
+        return total + lost
+    return total
+
+
+def _lost(total: float, item: float) -> float:
+    rounded = total + item
+    return (total - rounded) + item if abs(total) >= abs(item) else (item - rounded) + total
+
+
+@any_order
+@implements(math.fsum)
+def fsum(items: Any) -> float:
+    total = lost = 0.0
+    for item in items:
+        lost += _lost(total, float(item))
+        total += float(item)
+    return total + lost if math.isfinite(lost) else total
+
+
+@any_order
+@implements(math.prod)
+def prod(items: Any, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+@implements(getattr(math, "sumprod", NOTHING))
+def sumprod(p: Any, q: Any) -> Any:
+    return sum(a * b for a, b in zip(p, q, strict=True))
+
+
+@implements(statistics.mean, statistics.fmean)
+def mean(items: Any) -> float:
+    values = list(items)
+    return fsum(values) / len(values)
+
+
+@any_order
+@implements(any)
+def any_of(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+@any_order
+@implements(all)
+def all_of(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+@any_order
+def extreme(better: Any, items: Any, key: Any = None, default: Any = NOTHING) -> Any:
+    empty = True
+    for item in items:
+        rank = item if key is None else key(item)
+        if empty or better(rank, best_rank):  # type: ignore[has-type]  # noqa: F821
+            best, best_rank, empty = item, rank, False  # noqa: F841
+    if empty and default is not NOTHING:
+        return default
+    need(not empty, "ValueError: the sequence is empty, so it has no least or greatest item")
+    return best
+
+
+@any_order
+@implements(sorted)
+def ordered(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    made = list(items)
+    made.sort(key=key, reverse=reverse)
+    return made
+
+
+@implements(next)
+def first(items: Any, default: Any = NOTHING) -> Any:
+    for item in items:
+        return item
+    if default is NOTHING:
+        raise StopIteration("there is no item")
+    return default
+
+
+@implements(iter)
+def iterator(items: Any) -> Iterator[Any]:
+    yield from items
+
+
+def numbered(items: Any, number: int) -> Iterator[Any]:
+    for item in items:
+        yield number, item
+        number += 1
+
+
+@implements(map)
+def mapped(function: Any, items: Any, *others: Any) -> Iterator[Any]:
+    if others:
+        return (function(*arguments) for arguments in zip(items, *others, strict=False))
+    return (function(item) for item in items)
+
+
+@implements(filter)
+def filtered(test: Any, items: Any) -> Iterator[Any]:
+    return (item for item in items if (item if test is None else test(item)))
+
+
+@implements(functools.partial)
+def partial(function: Any, *given: Any, **named: Any) -> Any:
+    return lambda *more, **keywords: function(*given, *more, **named, **keywords)
+
+
+@implements(functools.reduce)
+def reduce(function: Any, items: Any, initial: Any = NOTHING) -> Any:
+    empty = initial is NOTHING
+    if not empty:
+        total = initial
+    for item in items:
+        total, empty = item if empty else function(total, item), False
+    need(not empty, "TypeError: reduce() of an empty sequence needs an initial value")
+    return total
+
+
+@implements(itertools.accumulate)
+def accumulate(items: Any, func: Any = operator.add, *, initial: Any = None) -> Iterator[Any]:
+    empty = initial is None
+    if not empty:
+        total = initial
+        yield total
+    for item in items:
+        total, empty = item if empty else func(total, item), False
+        yield total
+
+
+def product(*pools: Any) -> Iterator[Any]:
+    if not pools:
+        yield ()
+        return
+    for head in product(*pools[:-1]):
+        for item in pools[-1]:
+            yield (*head, item)
+
+
+@implements(itertools.combinations)
+def combinations(items: Any, r: int) -> Iterator[Any]:
+    return _combinations(list(items), r, 0)
+
+
+def _combinations(pool: Any, size: int, start: int) -> Iterator[Any]:
+    if size == 0:
+        yield ()
+        return
+    for place in range(start, len(pool)):
+        for rest in _combinations(pool, size - 1, place + 1):
+            yield (pool[place], *rest)
+
+
+@implements(itertools.permutations)
+def permutations(items: Any, r: Any = None) -> Iterator[Any]:
+    pool = list(items)
+    return _permutations(pool, len(pool) if r is None else r, ())
+
+
+def _permutations(pool: Any, size: int, taken: Any) -> Iterator[Any]:
+    if size == 0:
+        yield ()
+        return
+    for place in range(len(pool)):
+        if place not in taken:
+            for rest in _permutations(pool, size - 1, (*taken, place)):
+                yield (pool[place], *rest)
+
+
+@implements(itertools.chain)
+def chain(*parts: Any) -> Iterator[Any]:
+    if parts:
+        yield from parts[0]
+        yield from chain(*parts[1:])
+
+
+@implements(itertools.chain.from_iterable)
+def chain_of(parts: Any) -> Iterator[Any]:
+    return (item for part in parts for item in part)
+
+
+@implements(itertools.pairwise)
+def pairwise(items: Any) -> Iterator[Any]:
+    pool = list(items)
+    return ((pool[place - 1], pool[place]) for place in range(1, len(pool)))
+
+
+@implements(itertools.islice)
+def islice(items: Any, start: Any, stop: Any = NOTHING) -> Iterator[Any]:
+    if stop is NOTHING:
+        start, stop = 0, start
+    if stop is None or stop > 0:
+        for place, item in enumerate(items):
+            if place >= start:
+                yield item
+            if place + 1 == stop:
+                return
+
+
+@implements(itertools.count)
+def count(start: int = 0, step: int = 1) -> Any:
+    return range(start, 2**62 if step > 0 else -(2**62), step)
+
+
+@implements(itertools.takewhile)
+def takewhile(test: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        if not test(item):
+            return
+        yield item
+
+
+@implements(bisect.bisect_left)
+def bisect_left(items: Any, x: Any) -> int:
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if items[middle] < x else (low, middle)
+    return low
+
+
+@implements(bisect.bisect_right)
+def bisect_right(items: Any, x: Any) -> int:
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if x < items[middle] else (middle + 1, high)
+    return low
+
+
+@implements(bisect.insort_right)
+def insort(items: Any, x: Any) -> None:
+    items.insert(bisect_right(items, x), x)
+
+
+@implements(heapq.heappush)
+def heappush(heap: Any, item: Any) -> None:
+    heap.append(item)
+    _rise(heap, 0, len(heap) - 1)
+
+
+@implements(heapq.heappop)
+def heappop(heap: Any) -> Any:
+    least, last = heap[0], heap.pop()
+    if heap:
+        heap[0] = last
+        _sink(heap, 0)
+    return least
+
+
+@implements(heapq.heapify)
+def heapify(heap: Any) -> None:
+    for place in reversed(range(len(heap) // 2)):
+        _sink(heap, place)
+
+
+def _rise(heap: Any, top: int, place: int) -> None:
+    item = heap[place]
+    while place > top and item < heap[(place - 1) >> 1]:
+        heap[place], place = heap[(place - 1) >> 1], (place - 1) >> 1
+    heap[place] = item
+
+
+def _sink(heap: Any, top: int) -> None:
+    """All the way down and then up again, as `heapq` does, so that the list is the same."""
+    item, place = heap[top], top
+    while (child := 2 * place + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[place], place = heap[child], child
+    heap[place] = item
+    _rise(heap, top, place)
+
+
+@implements(heapq.nsmallest)
+def nsmallest(n: int, items: Any, key: Any = None) -> Any:
+    return sorted(items, key=key)[: max(n, 0)]
+
+
+@implements(heapq.nlargest)
+def nlargest(n: int, items: Any, key: Any = None) -> Any:
+    return sorted(items, key=key, reverse=True)[: max(n, 0)]

@@ -1,0 +1,180 @@
+"""Where lowering stands: the function that is being built, and the calls that led there."""
+
+import ast
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from raydqn.kernels.compiler import ir, source
+from raydqn.kernels.compiler.builder import Builder
+from raydqn.kernels.compiler.ir import Operand, Var
+from raydqn.kernels.compiler.program import Program
+from raydqn.kernels.compiler.values import Dead, Unsupported, Value
+
+MOST_STACK_BYTES = 2**18  # a GPU sets this aside for each thread that it can run at once
+MORE_ITEMS = "set `max_items` in the environment's class to allow more"
+Key = tuple["Frame", str]  # of a variable
+
+
+@dataclass(eq=False)
+class Target:
+    """A place that several paths lead to. Each brings its jump, its variables and its value."""
+
+    label: ir.Label = field(default_factory=ir.Label)
+    paths: list[tuple[ir.Jump, dict[Key, Any], Value]] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call of a Python function, or one comprehension.
+
+    Code is *strict* if it is the user's, or is called from the user's: it raises where Python
+    does, and follows NumPy's narrow types. The package's own kernels let a NaN or an infinity
+    flow on to where they look for it, and compute in 64 bits.
+    """
+
+    name: str
+    file: str
+    namespace: Mapping[str, Any]
+    names: Any  # of its local variables
+    caller: "Frame | None"
+    site: int
+    node: Any  # that is being lowered
+    is_user: bool = False
+    is_library: bool = False
+    strict: bool = False
+    single: bool = False
+    outer: "Frame | None" = None  # whose variables it sees
+    place: Operand | None = None  # the caller's, where that is the line to report
+    seed: Operand = -1
+    first: str = ""  # its first parameter, for super()
+    owner: str = ""  # the name of its class
+    definition: Any = None
+    captured: bool = False  # whether its variables outlive the call
+    returns: Target = field(default_factory=Target)
+    loops: list[tuple[Target, Target]] = field(default_factory=list)  # for continue, and break
+    consumer: Callable[[Value], None] | None = None  # of what it yields
+    changed: tuple[Key, ...] = ()  # by its consumer
+    turn: Hashable = ()  # tells apart the copies of code that is lowered more than once
+    uses: int = 0  # of sites, at this node
+
+    def callers(self) -> Iterator["Frame"]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.caller
+
+    def home(self, name: str) -> "Frame | None":
+        frame: Frame | None = self
+        while frame and name not in frame.names:
+            frame = frame.outer
+        return frame
+
+
+class Context(Builder):
+    """Builds one function of the middle form. Calls that are inlined share it."""
+
+    def __init__(self, program: Program, frame: Frame) -> None:
+        super().__init__()
+        self.program = program
+        self.frame = frame
+        self.variables: dict[Key, Any] = {}
+        self.shared: tuple[Key, ...] = ()  # variables that any call may change
+        self.loops: list[ir.Loop] = []
+        self.jumps: list[Target] = []  # in the order in which they were made
+        self.any_order = False  # whether the result is the same for any order of a set
+        self.detaches = False
+        self.new_lists: set[Var] = set()  # the pointers that they were made with
+
+    @property
+    def strict(self) -> bool:
+        return self.frame.strict
+
+    def at(self, node: ast.AST) -> None:
+        self.frame.node, self.frame.uses = node, 0
+
+    def site(self) -> int:
+        """A number for this place in the source and in the calls, which each pass finds again."""
+        frame, sites = self.frame, self.program.sites
+        frame.uses += 1
+        return sites.setdefault((frame.site, frame.node, frame.turn, frame.uses), len(sites))
+
+    @contextmanager
+    def inside(self, frame: Frame) -> Iterator[None]:
+        before, self.frame = self.frame, frame
+        try:
+            yield
+        finally:
+            self.frame = before
+
+    @contextmanager
+    def turn(self, number: int) -> Iterator[None]:
+        frame = self.frame
+        before, frame.turn = frame.turn, (frame.turn, number)
+        try:
+            yield
+        finally:
+            frame.turn = before
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back all that is lowered from now on."""
+        length, jumps, variables = len(self.code), len(self.jumps), self.variables.copy()
+
+        def undo() -> None:
+            del self.code[length:]
+            while len(self.jumps) > jumps:
+                self.jumps.pop().paths.pop()
+            self.variables = variables.copy()
+            self.forget()
+
+        return undo
+
+    def place(self) -> Operand:
+        frame, places = self.frame, self.program.places
+        if frame.place is not None:
+            return frame.place
+        return places.setdefault((frame.file, frame.node.lineno), len(places))
+
+    def fault(self, message: str) -> ir.Fault:
+        messages = self.program.messages
+        return ir.Fault(messages.setdefault(message, len(messages)), self.place(), self.frame.seed)
+
+    def check(self, condition: Operand, message: str) -> None:
+        """A fault at run time, unless the condition holds."""
+        if condition is not True:
+            self.emit(ir.Check(condition, self.fault(message)))
+        if condition is False:
+            raise Dead
+
+    def fail(self, message: str) -> Dead:
+        self.emit(ir.Check(False, self.fault(message)))
+        return Dead()
+
+    def require(self, condition: Operand, message: str) -> None:
+        """As `check`, but a condition that can never hold is refused."""
+        if condition is False:
+            raise Unsupported(message)
+        self.check(condition, message)
+
+    def allocate(self, size: int) -> ir.Allocate:
+        exhausted = self.fault(f"a loop keeps too many of the objects made here; {MORE_ITEMS}")
+        self.emit(made := ir.Allocate(Var(ir.POINTER), 0, tuple(self.loops), exhausted))
+        resize(made, size)
+        return made
+
+    def refusal(self, advice: str) -> str:
+        """The advice, with the innermost line of the user's own."""
+        frames = [frame for frame in self.frame.callers() if not frame.is_library]
+        frame = next((frame for frame in frames if frame.is_user), frames[0])
+        text = source.line_of(frame.file, frame.node.lineno)
+        return f"{frame.file}:{frame.node.lineno}: {advice}" + (f" [{text}]" if text else "")
+
+
+def resize(allocation: ir.Allocate, size: int) -> None:
+    if size > MOST_STACK_BYTES:
+        raise Unsupported(
+            f"this makes {size:,} bytes, and a step has {MOST_STACK_BYTES:,} for its own arrays "
+            "and lists; keep large arrays in state(), and change them in place"
+        )
+    allocation.size = max(-(-size // 8) * 8, 8)

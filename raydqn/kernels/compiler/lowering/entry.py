@@ -1,0 +1,67 @@
+"""Lowers a whole kernel, in as many passes as its lists and constants need."""
+
+import ast
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from raydqn.base.errors import CompileError
+from raydqn.kernels.compiler import ir, library, natives, source  # noqa: F401  (they register)
+from raydqn.kernels.compiler.lowering import calls, forms
+from raydqn.kernels.compiler.lowering.context import MOST_STACK_BYTES, Context, Frame
+from raydqn.kernels.compiler.program import Program
+from raydqn.kernels.compiler.values import Refusal, Scalar, Unsupported, Value
+
+_MOST_PASSES = 60
+_RECURSION_LIMIT = 50_000  # each `elif` is nested in the one before it
+_lock = threading.RLock()
+
+
+def lower(program: Program, function: Callable[..., Any], before: Any, after: Any) -> ir.Kernel:
+    """The kernel of `function(*before, index, *after)`."""
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            entry = _settled(
+                program, function, (*before, Scalar(forms.Hole(ir.INT, 0), int), *after)
+            )
+        except (Unsupported, Refusal) as error:
+            raise CompileError(str(error)) from error
+        finally:
+            sys.setrecursionlimit(limit)
+    if program.refusals:
+        raise CompileError("\n".join(dict.fromkeys(filter(None, program.refusals))))
+    if entry.stack > 2 * MOST_STACK_BYTES - 2**12:
+        raise CompileError(
+            f"a step's own arrays and lists take {entry.stack:,} bytes together, and a GPU has "
+            f"{2 * MOST_STACK_BYTES - 2**12:,} for them; keep large arrays in state(), and change "
+            "them in place"
+        )
+    functions: dict[ir.Function, None] = {}
+    _gather(entry, functions)
+    return ir.Kernel(list(functions), entry.parameters)
+
+
+def _settled(program: Program, function: Any, form: tuple[Value, ...]) -> ir.Function:
+    node = source.definition(function.__code__, function.__globals__)
+    names = tuple(source.scope_of(node).parameters)
+    launch = ast.Pass(lineno=0)
+    for _ in range(_MOST_PASSES):
+        program.begin_pass()
+        cx = Context(program, Frame("launch", "", {}, (), None, -1, launch, is_library=True))
+        frame = calls.new_frame(cx, function, node)
+        outlined = calls.outline(cx, frame, names, form, is_entry=True)
+        if program.has_settled():
+            assert outlined and any(program.refusals) == bool(program.refusals)
+            return outlined.function
+    raise Unsupported(f"{function.__name__}() has a list whose items take ever new forms")
+
+
+def _gather(function: ir.Function, found: dict[ir.Function, None]) -> None:
+    """The function and all that it calls, with callees first."""
+    for item in function.code:
+        if type(item) is ir.Call and item.function not in found:
+            _gather(item.function, found)
+    found[function] = None

@@ -1,0 +1,346 @@
+"""Lowers expressions."""
+
+import ast
+import operator
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from raydqn.kernels.compiler import source
+from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.lowering import (
+    calls,
+    flow,
+    indexing,
+    iteration,
+    lists,
+    numbers,
+    objects,
+    operators,
+    statements,
+    tables,
+)
+from raydqn.kernels.compiler.lowering.context import Context, Key, Target
+from raydqn.kernels.compiler.values import (
+    NONE,
+    Body,
+    Closure,
+    Iterator,
+    Scalar,
+    Slice,
+    Static,
+    Tuple,
+    Unsupported,
+    Value,
+    is_static,
+    scalar,
+    tuple_of,
+)
+
+OPERATORS: dict[type, Any] = {
+    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow},
+    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
+    **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
+    **{ast.LShift: operator.lshift, ast.RShift: operator.rshift, ast.MatMult: operator.matmul},
+    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
+    **{ast.Gt: operator.gt, ast.GtE: operator.ge},
+    **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert},
+}
+
+
+def evaluate(cx: Context, node: ast.expr) -> Value:
+    match node:
+        case ast.Name(name):
+            return _name(cx, name)
+        case ast.Constant(constant):
+            return Static(constant)
+        case ast.BinOp(left, op, right):
+            a, b = evaluate(cx, left), evaluate(cx, right)
+            cx.at(node)
+            if type(op) is ast.Pow and _is_negated(right) and type(b) is Scalar:
+                a = (
+                    calls.call(cx, Static(float), [a])
+                    if objects.class_of(a) is b.kind is int
+                    else a
+                )
+            return operators.binary(cx, OPERATORS[type(op)], a, b)
+        case ast.Attribute(owner, name):
+            holder = evaluate(cx, owner)
+            cx.at(node)
+            return objects.attribute(cx, holder, mangled(cx, name))
+        case ast.Subscript(container, index):
+            whole, part = evaluate(cx, container), evaluate(cx, index)
+            cx.at(node)
+            return indexing.get(cx, whole, part)
+        case ast.Call():
+            return _call(cx, node)
+        case ast.Tuple(items):
+            return tuple_of(_items(cx, items))
+        case ast.Compare(left, ops, rights):
+            return _compare(cx, evaluate(cx, left), ops, rights)
+        case ast.UnaryOp(ast.Not(), operand):
+            return scalar(cx.op("not", condition(cx, operand)), bool)
+        case ast.UnaryOp(op, operand):
+            value = evaluate(cx, operand)
+            cx.at(node)
+            return operators.unary(cx, OPERATORS[type(op)], value)
+        case ast.BoolOp(op, operands):
+            return _short_circuit(cx, isinstance(op, ast.And), operands)
+        case ast.IfExp(test, then, otherwise):
+            chosen = condition(cx, test)
+            return flow.branch(
+                cx, chosen, lambda: evaluate(cx, then), lambda: evaluate(cx, otherwise)
+            )
+        case ast.Slice(start, stop, step):
+            parts = [evaluate(cx, part) if part else NONE for part in (start, stop, step)]
+            known = all(type(part) is Static for part in parts)
+            return Static(slice(*(part.object for part in parts))) if known else Slice(tuple(parts))  # type: ignore[attr-defined]
+        case ast.NamedExpr(target, given):
+            statements.assign(cx, target, value := evaluate(cx, given))
+            return value
+        case ast.Lambda():
+            return closure(cx, node)
+        case ast.List() | ast.Set() | ast.Dict():
+            return _display(cx, node)
+        case ast.GeneratorExp() | ast.ListComp() | ast.SetComp() | ast.DictComp():
+            return _comprehension(cx, node)
+        case ast.Yield() | ast.YieldFrom():
+            return _yield(cx, node)
+        case ast.JoinedStr(pieces):
+            return _text(cx, [evaluate(cx, piece) for piece in pieces], lambda *s: "".join(s))
+        case ast.FormattedValue(given, conversion, spec):
+            parts = [evaluate(cx, given), evaluate(cx, spec) if spec else Static("")]
+            field = "{0" + (f"!{chr(conversion)}" if conversion > 0 else "") + ":{1}}"
+            return _text(cx, parts, field.format)
+    raise Unsupported(f"`{ast.unparse(node)}` does not compile; simplify it")
+
+
+def condition(cx: Context, node: ast.expr) -> Any:
+    """The truth of an expression, which is cheaper than its value."""
+    if type(node) is not ast.BoolOp:
+        return operators.truth(cx, evaluate(cx, node))
+    is_and, after = isinstance(node.op, ast.And), Target()
+
+    def all_hold() -> Value:
+        for operand in node.values[:-1]:
+            holds = condition(cx, operand)
+            flow.leave_unless(
+                cx, holds if is_and else cx.op("not", holds), after, Static(not is_and)
+            )
+        return scalar(condition(cx, node.values[-1]), bool)
+
+    flow.run_to(cx, after, all_hold)
+    return numbers.as_it_is(flow.arrive(cx, after)).operand
+
+
+def _is_negated(node: ast.expr) -> bool:
+    """`2 ** -n` is meant as a fraction, though for an `n` of 0 or less Python gives an integer."""
+    return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+
+
+def mangled(cx: Context, name: str) -> str:
+    is_private = name.startswith("__") and not name.endswith("__") and cx.frame.owner
+    return f"_{cx.frame.owner.lstrip('_')}{name}" if is_private else name
+
+
+def _name(cx: Context, name: str) -> Value:
+    if home := cx.frame.home(name):
+        return flow.read(cx, (home, name))
+    if name not in cx.frame.namespace:
+        raise Unsupported(f"{name!r} is not defined")
+    return cx.program.lift(cx.frame.namespace[name])
+
+
+def _items(cx: Context, nodes: list[ast.expr]) -> list[Value]:
+    items = []
+    for node in nodes:
+        if type(node) is ast.Starred:
+            value = evaluate(cx, node.value)
+            cx.at(node)
+            items += iteration.unpacked(cx, value)
+        else:
+            items.append(evaluate(cx, node))
+    return items
+
+
+def _call(cx: Context, node: ast.Call) -> Value:
+    callee, keywords = evaluate(cx, node.func), {}
+    takes_tuples = type(callee) is Static and calls.is_numpy_function(callee.object)
+    arguments = _items(cx, list(map(_as_tuple, node.args)) if takes_tuples else node.args)
+    for keyword in node.keywords:
+        value: Any = evaluate(cx, keyword.value)
+        if keyword.arg:
+            keywords[keyword.arg] = value
+        elif type(value) is Static and isinstance(value.object, Mapping):
+            keywords |= {name: Static(item) for name, item in value.object.items()}
+        elif (kind := objects.class_of(value)).__name__ == "Keywords":
+            keywords |= zip(kind._fields, iteration.unpacked(cx, value), strict=True)  # type: ignore[attr-defined]
+        else:
+            raise Unsupported("** takes only a constant dictionary; name the arguments")
+    cx.at(node)
+    return calls.call(cx, callee, arguments, keywords)
+
+
+@cache
+def _as_tuple(node: ast.expr) -> ast.expr:
+    """NumPy reads `[a, b]` as it reads `(a, b)`, which needs no memory, and keeps their types."""
+    if type(node) is not ast.List or any(type(item) is ast.Starred for item in node.elts):
+        return node
+    return ast.copy_location(ast.Tuple(list(map(_as_tuple, node.elts))), node)
+
+
+def _compare(cx: Context, left: Value, ops: list[ast.cmpop], rights: list[ast.expr]) -> Value:
+    op, right = type(ops[0]), evaluate(cx, rights[0])
+    cx.at(ast.copy_location(_marker(rights[0]), rights[0]))
+    if op in (ast.In, ast.NotIn):
+        result = operators.contains(cx, right, left)
+    elif op in (ast.Is, ast.IsNot):
+        result = operators.is_same(cx, left, right)
+    else:
+        result = operators.binary(cx, OPERATORS[op], left, right)
+    if op in (ast.NotIn, ast.IsNot):
+        result = operators.negated(cx, result)
+    if len(ops) == 1:
+        return result
+    holds = operators.truth(cx, result)
+    return flow.branch(cx, holds, lambda: _compare(cx, right, ops[1:], rights[1:]), lambda: result)
+
+
+def _marker(node: Any) -> ast.AST:
+    """A node for a comparison with `node`, whose sites must differ from those of `node` itself."""
+    marker: ast.AST = vars(node).setdefault("comparison", ast.Pass())
+    return marker
+
+
+def _short_circuit(cx: Context, is_and: bool, operands: list[ast.expr]) -> Value:
+    first = evaluate(cx, operands[0])
+    if len(operands) == 1:
+        return first
+    holds = operators.truth(cx, first)
+    goes_on = holds if is_and else cx.op("not", holds)
+    return flow.branch(cx, goes_on, lambda: _short_circuit(cx, is_and, operands[1:]), lambda: first)
+
+
+def closure(cx: Context, node: source.Definition) -> Closure:
+    defaults = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
+    _capture(cx)
+    return Closure(node, cx.frame, tuple(evaluate(cx, default) for default in defaults))
+
+
+def _capture(cx: Context) -> None:
+    frame: Any = cx.frame
+    while frame:
+        frame.captured, frame = True, frame.outer
+
+
+def _display(cx: Context, node: ast.List | ast.Set | ast.Dict) -> Value:
+    if isinstance(node, ast.Dict):
+        if None in node.keys:
+            raise Unsupported("** in a dictionary does not compile; use update()")
+        pairs = zip(node.keys, node.values, strict=True)
+        items = [tuple_of([evaluate(cx, key), evaluate(cx, value)]) for key, value in pairs]  # type: ignore[arg-type]
+    elif isinstance(node, ast.List) and any(type(item) is ast.Starred for item in node.elts):
+        parts = [
+            evaluate(cx, getattr(n, "value", n) if type(n) is ast.Starred else n) for n in node.elts
+        ]
+        cx.at(node)
+        made = lists.of(cx, [])
+        for item, part in zip(node.elts, parts, strict=True):
+            method = "extend" if type(item) is ast.Starred else "append"
+            calls.call(cx, objects.attribute(cx, made, method), [part])
+        return made
+    else:
+        items = _items(cx, node.elts)
+    cx.at(node)
+    kind: Any = {ast.List: list, ast.Set: set, ast.Dict: dict}[type(node)]
+    whole = tuple_of(items)
+    if items and type(whole) is Static and (frozen := tables.freeze(cx, kind(whole.object))):
+        return frozen
+    if kind is list:
+        return lists.of(cx, items)
+    return calls.call(
+        cx, Static(containers.new_set if kind is set else containers.new_dict), [whole]
+    )
+
+
+def _comprehension(cx: Context, node: Any) -> Value:
+    outer, clauses = cx.frame, node.generators
+    first = evaluate(cx, clauses[0].iter)
+    cx.at(node)
+    names = source.assigned(*(clause.target for clause in clauses))
+    frame = calls.nested_frame(cx, outer, node, names)
+    if type(node) is ast.GeneratorExp:
+        _capture(cx)
+
+    def run(body: Body, changed: tuple[Key, ...]) -> None:
+        consumer, any_order = cx.frame, cx.any_order
+        changed = (*changed, *consumer.changed)
+
+        def produce() -> None:
+            if type(node) is ast.DictComp:
+                item: Value = Tuple((evaluate(cx, node.key), evaluate(cx, node.value)))
+            else:
+                item = evaluate(cx, node.elt)
+            cx.any_order = any_order
+            with cx.inside(consumer):
+                body(item)
+
+        def clause(depth: int) -> None:
+            def turn(item: Value) -> None:
+                skipped = Target()
+
+                def keep() -> None:
+                    cx.any_order = False
+                    statements.assign(cx, clauses[depth].target, item)
+                    for test in clauses[depth].ifs:
+                        flow.leave_unless(cx, condition(cx, test), skipped)
+                    clause(depth + 1)
+
+                flow.run_to(cx, skipped, keep)
+                flow.arrive(cx, skipped)
+
+            if depth == len(clauses):
+                return produce()
+            items = evaluate(cx, clauses[depth].iter) if depth else first
+            cx.at(_located(clauses[depth], node))
+            cx.any_order = any_order
+            return iteration.iterate(cx, items, turn, changed)
+
+        with cx.inside(frame):
+            clause(0)
+        cx.any_order = any_order
+        for name in names:
+            cx.variables.pop((frame, name), None)
+
+    is_plain = len(clauses) == 1 and not clauses[0].ifs
+    generator = Iterator(
+        run, len(cx.loops), iteration.known_length(cx, first) if is_plain else None
+    )
+    if type(node) is ast.ListComp:
+        return lists.collect(cx, generator)
+    if type(node) is ast.GeneratorExp:
+        return generator
+    make = containers.new_set if type(node) is ast.SetComp else containers.new_dict
+    return calls.call(cx, Static(make), [generator])
+
+
+def _located(clause: Any, node: Any) -> ast.AST:
+    clause.lineno = node.lineno
+    return clause
+
+
+def _yield(cx: Context, node: ast.Yield | ast.YieldFrom) -> Value:
+    value, frame = evaluate(cx, node.value) if node.value else NONE, cx.frame
+    assert frame.consumer
+    cx.at(node)
+    if type(node) is ast.Yield:
+        frame.consumer(value)
+    else:
+        iteration.iterate(cx, value, frame.consumer, frame.changed)
+    return NONE
+
+
+def _text(cx: Context, parts: list[Value], build: Any) -> Value:
+    if not all(map(is_static, parts)):
+        raise calls.unknown(str)
+    return tables.fold(cx, build, parts) or NONE

@@ -1,0 +1,327 @@
+"""Attributes, and the instances that compiled code makes."""
+
+import dataclasses
+import enum
+import inspect
+import operator
+import types
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.lowering import (
+    arrays,
+    calls,
+    flow,
+    forms,
+    iteration,
+    lists,
+    numbers,
+    rows,
+    tables,
+)
+from raydqn.kernels.compiler.lowering.context import Context
+from raydqn.kernels.compiler.registry import LIBRARY, NATIVE
+from raydqn.kernels.compiler.values import (
+    Iterator,
+    List,
+    Method,
+    Object,
+    Range,
+    Row,
+    Scalar,
+    Single,
+    Slice,
+    Static,
+    Super,
+    Tuple,
+    Union,
+    Unsupported,
+    Value,
+    View,
+    describe,
+    is_static,
+    scalar,
+    tuple_of,
+)
+
+_CLASSES: dict[type, type] = {
+    **{View: np.ndarray, Range: range, Slice: slice},
+    Iterator: types.GeneratorType,
+}
+_BUILT_IN = (list, tuple, set, frozenset, deque, dict, str, np.ndarray, int, float)
+_MISSING = object()
+
+
+def class_of(value: Value, of_unions: type | None = None) -> type:
+    match value:
+        case Static():
+            return type(value.object)
+        case Scalar(kind=kind) | Tuple(kind=kind) | List(kind=kind) | Object(kind=kind):
+            return float if kind is Single else kind
+        case Row():
+            return type(rows.holders(value)[0])
+        case Union(_, options) if not of_unions:
+            return class_of(options[0])
+    return _CLASSES.get(type(value), of_unions or types.FunctionType)
+
+
+def special(cx: Context, value: Value, name: str) -> Value | None:
+    """A method such as `__add__`, if the value's class has one that compiles."""
+    if type(value) not in (Object, Row, Tuple, Static, Union):
+        return None
+    kinds = {class_of(option) for option in getattr(value, "options", [value])}
+    found = {getattr(kind, name, None) for kind in kinds}
+    function = found.pop()
+    if found or not inspect.isfunction(function) or not calls.compiles(function):
+        return None
+    return Method(function, value)
+
+
+def attribute(cx: Context, owner: Value, name: str) -> Value:
+    match owner:
+        case Row():
+            return rows.get(cx, owner, name) or _of_holders(cx, owner, name)
+        case Static():
+            return _of_constant(cx, owner, name)
+        case Union() if is_static(owner):
+            objects = tables.objects_of(owner)[1]
+            found = {id(inspect.getattr_static(type(item), name, _MISSING)) for item in objects}
+            if len(found) == 1 and _is_method(type(objects[0]), name):
+                return _of_class(cx, owner, type(objects[0]).__mro__, name)
+            if not any(_is_method(type(item), name) for item in objects):
+                return tables.fold(cx, operator.attrgetter(name), [owner], False) or owner
+        case Object():
+            return _of_object(cx, owner, name)
+        case Super(after, this):
+            order = class_of(this).__mro__
+            return _of_class(cx, this, order[order.index(after) + 1 :], name)
+        case Tuple(items, kind) if name in getattr(kind, "_fields", ()):
+            return items[kind._fields.index(name)]  # type: ignore[attr-defined]
+        case Range() if name in Range.PARTS:
+            return scalar(getattr(owner, name), int)
+        case List() if name == "maxlen":
+            return Static(owner.maxlen)
+        case View() if name in ("shape", "ndim", "size", "dtype", "T", "flat"):
+            return _of_array(cx, owner, name)
+        case Scalar(kind=kind) if name in ("dtype", "shape", "ndim", "size"):
+            return Static(getattr(np.dtype(float if kind is Single else kind).type(), name))
+    if type(owner) is Union:
+        return flow.distribute(cx, [owner], lambda option: attribute(cx, option, name))
+    return _of_class(cx, owner, class_of(owner).__mro__, name)
+
+
+def _is_method(kind: type, name: str) -> bool:
+    return inspect.isroutine(getattr(kind, name, None))
+
+
+def _of_array(cx: Context, view: View, name: str) -> Value:
+    if name == "T":
+        return view.but(shape=view.shape[::-1], strides=view.strides[::-1])
+    if name == "flat":  # as an array, which serves for indices and for loops
+        flat = calls.call(cx, Static(np.ravel), [view])
+        return flat if arrays.is_contiguous(view) else flat.but(frozen=frozenset())
+    if name == "size":
+        return scalar(arrays.size_of(cx, view.shape), int)
+    if name == "shape":
+        return tuple_of(arrays.shape_value(view))
+    return Static(len(view.shape) if name == "ndim" else np.dtype(view.kind))
+
+
+def _of_constant(cx: Context, owner: Static, name: str) -> Value:
+    holder = owner.object
+    if isinstance(holder, _BUILT_IN) and _is_method(type(holder), name):
+        return _of_class(cx, owner, type(holder).__mro__, name)
+    if (item := getattr(holder, name, _MISSING)) is _MISSING:
+        raise Unsupported(f"{describe(owner)} has no attribute {name!r}")
+    if inspect.ismethod(item) and item.__self__ is holder and calls.compiles(item.__func__):
+        return Method(item.__func__, owner)
+    if isinstance(item, np.flatiter):
+        return Static(holder.ravel())
+    return cx.program.lift(item, owner.path and f"{owner.path}.{name}")
+
+
+def _of_holders(cx: Context, row: Row, name: str) -> Value:
+    holders = rows.holders(row)
+    kind = type(holders[0])
+    declared = inspect.getattr_static(holders[0], name, _MISSING)
+    if declared is _MISSING:
+        raise Unsupported(f"there is no attribute {name!r}; declare it with state()")
+    if isinstance(declared, property | types.FunctionType) and name not in vars(holders[0]):
+        return _of_class(cx, row, kind.__mro__, name)
+    items = [getattr(holder, name) for holder in holders]
+    if len(items) == 1 and inspect.ismethod(items[0]):
+        this = rows.member(cx, row, f"{name}.__self__", [items[0].__self__])
+        return Method(items[0].__func__, this)
+    return rows.member(cx, row, name, items)
+
+
+def _of_class(cx: Context, this: Value, order: tuple[type, ...], name: str) -> Value:
+    found = next((vars(kind)[name] for kind in order if name in vars(kind)), _MISSING)
+    if isinstance(found, property) and found.fget:
+        return calls.call(cx, Method(found.fget, this), [])
+    if isinstance(found, staticmethod):
+        return Static(found.__func__)
+    if isinstance(found, classmethod):
+        return Method(found.__func__, Static(class_of(this)))
+    if name == "_replace" and hasattr(order[0], "_fields"):
+        return Method(dataclasses.replace, this)
+    if found is object.__init__:
+        return Method(containers.nothing, this)
+    if found is _MISSING and type(this) is Scalar and (name == "item" or not cx.strict):
+        found = getattr(np.ndarray, name, found)
+    if found is _MISSING:
+        raise Unsupported(f"{describe(this)} has no attribute {name!r}")
+    if type(this) is Scalar and found not in LIBRARY and found not in NATIVE:
+        # NumPy's numbers have the methods of arrays, and of Python's numbers.
+        found = getattr(int, name, None) or getattr(np.ndarray, name, found)
+    if inspect.isroutine(found):
+        return Method(found, this)
+    if hasattr(found, "__get__"):
+        raise Unsupported(f"the attribute {name!r} of {describe(this)} does not compile")
+    return Static(found)
+
+
+def _field_word(owner: Object, name: str) -> int:
+    """Each field is a word that tells whether it is set, and then its value's words."""
+    fields = owner.layout.root().forms
+    before = list(fields)[: list(fields).index(name)]
+    return sum(1 + lists.words(fields[other]) for other in before)
+
+
+def _of_object(cx: Context, owner: Object, name: str) -> Value:
+    if (form := owner.layout.root().forms.get(name)) is None:
+        return _of_class(cx, owner, owner.kind.__mro__, name)
+    word = _field_word(owner, name)
+    is_set = cx.op("ne", cx.load("int64", owner.pointer, word), 0)
+    default = getattr(owner.kind, name, _MISSING)
+    if default is _MISSING or dataclasses.is_dataclass(owner.kind) or hasattr(default, "__get__"):
+        cx.check(is_set, f"AttributeError: {name!r} has not been set")
+        return lists.load(cx, owner.pointer, word + 1, form)
+    return flow.branch(
+        cx, is_set, lambda: lists.load(cx, owner.pointer, word + 1, form), lambda: Static(default)
+    )
+
+
+def set_field(cx: Context, owner: Object, name: str, value: Value) -> None:
+    form, value = lists.admit(cx, owner.layout.root(), name, value)
+    word = _field_word(owner, name)
+    cx.store("int64", owner.pointer, word, 1)
+    lists.store(cx, owner.pointer, word + 1, form, value)
+
+
+def set_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
+    if type(owner) is Union:
+        flow.distribute(cx, [owner], lambda option: set_attribute(cx, option, name, value))
+        return
+    if type(owner) is Row and rows.put(cx, owner, name, value):
+        return
+    kind = class_of(owner)
+    if isinstance(found := getattr(kind, name, None), property) and found.fset:
+        calls.call(cx, Method(found.fset, owner), [value])
+    elif type(owner) is Object:
+        if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            raise cx.fail(f"FrozenInstanceError: cannot assign to field {name!r}")
+        set_field(cx, owner, name, value)
+    elif type(owner) is Row and not hasattr(rows.holders(owner)[0], name):
+        raise Unsupported(f"there is no attribute {name!r}; declare it with state()")
+    elif type(owner) in (Row, Static):
+        raise Unsupported(f"{name} cannot change; declare it with state(), or use a local variable")
+    else:
+        raise Unsupported(f"{describe(owner)} cannot change")
+
+
+def construct(cx: Context, kind: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    if issubclass(kind, enum.Enum):
+        members = Static({member.value: member for member in kind})
+        return calls.call(cx, Static(containers.enum_member), [members, *arguments], keywords)
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        bound = inspect.signature(kind).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        given = bound.arguments.values()
+        return tuple_of((item if isinstance(item, Value) else Static(item) for item in given), kind)
+    if kind.__new__ is not object.__new__ or not calls.is_own_module(kind.__module__):
+        raise calls.unknown(kind)
+    made = instance(cx, kind)
+    if not hasattr(kind, "__dataclass_fields__") or calls.compiles(kind.__init__):
+        calls.call(cx, _of_class(cx, made, kind.__mro__, "__init__"), arguments, keywords)
+        return made
+    named = inspect.signature(kind).bind(*arguments, **keywords).arguments
+    for field in dataclasses.fields(kind):
+        if field.name in named:
+            set_field(cx, made, field.name, named[field.name])
+        elif field.default_factory is not dataclasses.MISSING:
+            set_field(cx, made, field.name, calls.call(cx, Static(field.default_factory), []))
+        elif field.default is not dataclasses.MISSING:
+            set_field(cx, made, field.name, Static(field.default))
+    if finish := special(cx, made, "__post_init__"):
+        calls.call(cx, finish, [])
+    return made
+
+
+def instance(cx: Context, kind: type) -> Object:
+    """An object that has no attributes yet."""
+    layout = lists.layout_here(cx)
+    size = sum(1 + lists.words(form) for form in layout.forms.values())
+    made = Object(cx.allocate(8 * size).target, layout, kind)
+    for name in layout.forms:
+        cx.store("int64", made.pointer, _field_word(made, name), 0)
+    return made
+
+
+def replaced(cx: Context, value: Value, changes: Mapping[str, Value]) -> Value:
+    """A shallow copy of a named tuple or an object, with some fields changed."""
+    kind: Any = class_of(value)
+    if issubclass(kind, tuple):
+        fields = dict(zip(kind._fields, iteration.unpacked(cx, value), strict=True))
+        return construct(cx, kind, [], fields | dict(changes))
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind) if field.init]
+        if changes:
+            return construct(
+                cx, kind, [], {n: attribute(cx, value, n) for n in names} | dict(changes)
+            )
+    if type(value) not in (Object, Static):
+        raise Unsupported(f"{describe(value)} cannot be copied")
+    made = instance(cx, kind)
+    for name in list(value.layout.root().forms if type(value) is Object else vars(value.object)):  # type: ignore[attr-defined]
+        set_field(cx, made, name, attribute(cx, value, name))
+    return made
+
+
+def compared_fields(cx: Context, value: Value, ordered: bool) -> Value | None:
+    """The tuple by which a dataclass compares."""
+    kind: Any = class_of(value)
+    settings = getattr(kind, "__dataclass_params__", None)
+    if not settings or not (settings.order if ordered else settings.eq):
+        return None
+    names = [field.name for field in dataclasses.fields(kind) if field.compare]
+    return Tuple(tuple(attribute(cx, value, name) for name in names))
+
+
+def is_same(cx: Context, a: Any, b: Any) -> Value:
+    """`a is b`."""
+    if type(a) is Static and type(b) is Static:
+        return Static(a.object is b.object)
+    if type(b) is Scalar:
+        a, b = b, a
+    if type(a) is Scalar and (type(b) is Scalar or class_of(b) in (bool, int, float)):
+        if a.vague or class_of(b) is not bool or getattr(b, "vague", False):
+            raise Unsupported("`is` is not reliable for this number; use ==")
+        if a.kind is not bool:
+            return Static(False)
+        return scalar(cx.op("not", cx.op("differ", a.operand, numbers.as_it_is(b).operand)), bool)
+    if type(a) is not type(b):
+        if class_of(a) is class_of(b) and class_of(a) in (tuple, np.ndarray):
+            raise Unsupported(f"`is` is not reliable for {describe(a)}; compare the contents")
+        return Static(False)
+    if type(a) is Row:
+        return rows.same(cx, a, b)
+    if type(a) in (List, Object):
+        return scalar(cx.op("eq", cx.op("address", a.pointer), cx.op("address", b.pointer)), bool)
+    if a is b and not forms.contains(a, (Union,)):
+        return Static(True)
+    raise Unsupported(f"`is` is not reliable for {describe(a)}; compare the contents")

@@ -1,0 +1,282 @@
+"""Python's built-in types, and its functions of objects and of sequences."""
+
+import copy
+import dataclasses
+import itertools
+import math
+import operator
+import typing
+from collections import deque
+from typing import Any
+
+from raydqn.kernels.compiler.builder import high, is_known
+from raydqn.kernels.compiler.library import containers, iterables, primitives
+from raydqn.kernels.compiler.lowering import (
+    calls,
+    flow,
+    indexing,
+    iteration,
+    lists,
+    numbers,
+    objects,
+    operators,
+    tables,
+)
+from raydqn.kernels.compiler.lowering.context import Context
+from raydqn.kernels.compiler.registry import native
+from raydqn.kernels.compiler.values import (
+    LONGEST_TUPLE,
+    NONE,
+    Iterator,
+    List,
+    Object,
+    Range,
+    Scalar,
+    Slice,
+    Static,
+    Super,
+    Tuple,
+    Unsupported,
+    Value,
+    describe,
+    scalar,
+    tuple_of,
+)
+
+_EMPTY = Static(())
+
+
+def constant(value: Value, what: str) -> Any:
+    if type(value) is not Static:
+        raise Unsupported(f"{what} must be a constant")
+    return value.object
+
+
+@native(len, unions=True)
+def _len(cx: Context, value: Value) -> Value:
+    return scalar(iteration.length(cx, value), int)
+
+
+@native(range)
+def _range(cx: Context, *bounds: Value) -> Value:
+    given = [numbers.integer(cx, bound, "a bound of range()") for bound in bounds]
+    start, stop, step = (0, *given, 1) if len(given) == 1 else (*given, 1)[:3]
+    cx.check(cx.op("ne", step, 0), "ValueError: the step of range() must not be zero")
+    return Range(start, stop, step)
+
+
+@native(slice, unions=True)
+def _slice(cx: Context, *parts: Value) -> Value:
+    return Slice((NONE, *parts, NONE) if len(parts) == 1 else (*parts, NONE)[:3])
+
+
+@native(isinstance)
+def _isinstance(cx: Context, value: Value, kinds: Value) -> Value:
+    wanted = constant(kinds, "the class")
+    if type(value) is Static:
+        return Static(isinstance(value.object, wanted))
+    kind = objects.class_of(value)
+    if type(value) is Scalar and issubclass(int, wanted) != issubclass(kind, wanted):
+        _check_sure(cx, value)
+    return Static(issubclass(dict if issubclass(kind, containers.Dict) else kind, wanted))
+
+
+@native(type)
+def _type(cx: Context, value: Value) -> Value:
+    _check_sure(cx, value)
+    return Static(objects.class_of(value))
+
+
+def _check_sure(cx: Context, value: Value) -> None:
+    if type(value) is Scalar and value.vague and not cx.frame.is_library:
+        raise Unsupported("this number has one type on some paths, and another on others")
+
+
+@native(getattr)
+def _getattr(cx: Context, owner: Value, name: Value, default: Value | None = None) -> Value:
+    try:
+        return objects.attribute(cx, owner, constant(name, "the name"))
+    except Unsupported:
+        if not default:
+            raise
+        return default
+
+
+@native(hasattr)
+def _hasattr(cx: Context, owner: Value, name: Value) -> Value:
+    missing = Static(object())
+    return Static(_getattr(cx, owner, name, missing) is not missing)
+
+
+@native(setattr)
+def _setattr(cx: Context, owner: Value, name: Value, value: Value) -> None:
+    objects.set_attribute(cx, owner, constant(name, "the name"), value)
+
+
+@native(super)
+def _super(cx: Context, after: Value | None = None, owner: Value | None = None) -> Value:
+    if after and owner:
+        return Super(constant(after, "the class"), owner)
+    frame = cx.frame
+    while frame.outer:
+        frame = frame.outer
+    return Super(frame.namespace["__class__"], flow.read(cx, (frame, frame.first)))
+
+
+@native(typing.cast, unions=True)
+def _cast(cx: Context, _: Value, value: Value) -> Value:
+    return value
+
+
+@native(list, unions=True)
+def _list(cx: Context, items: Value = _EMPTY) -> Value:
+    return lists.collect(cx, items)
+
+
+@native(tuple, unions=True)
+def _tuple(cx: Context, items: Value = _EMPTY) -> Value:
+    count = iteration.known_length(cx, items)
+    if count is None or count > LONGEST_TUPLE:
+        return lists.collect(cx, items, tuple)
+    return tuple_of(iteration.unpacked(cx, items, count))
+
+
+@native(set, frozenset, unions=True)
+def _set(cx: Context, items: Value | None = None) -> Value:
+    return calls.call(cx, Static(containers.new_set), [items]) if items else lists.new(cx, 0, set)
+
+
+@native(deque, unions=True)
+def _deque(cx: Context, iterable: Value = _EMPTY, maxlen: Value = NONE) -> Value:
+    made = lists.new(cx, 0, deque, constant(maxlen, "maxlen"))
+    iteration.iterate(cx, iterable, lambda item: lists.append(cx, made, item))
+    return made
+
+
+@native(list.append, deque.append, unions=True)
+def _append(cx: Context, items: Value, item: Value) -> None:
+    flow.distribute(cx, [items], lambda each: lists.append(cx, each, item))
+
+
+@native(list.clear, deque.clear, set.clear)
+def _clear(cx: Context, items: List) -> None:
+    lists.clear(cx, items)
+
+
+def _side_by_side(cx: Context, sequences: list[iteration.Indexed], item: Any) -> Iterator:
+    def run(body: Any, changed: Any) -> None:
+        iteration.over(cx, sequences, lambda *parts: body(item(*parts)), changed)
+
+    lengths = [each.length() for each in sequences]
+    return Iterator(run, len(cx.loops), min(lengths) if all(map(is_known, lengths)) else None)
+
+
+@native(enumerate, unions=True)
+def _enumerate(cx: Context, items: Value, start: Value = Static(0)) -> Value:  # noqa: B008
+    if type(items) is Iterator or objects.special(cx, items, "__iter__"):
+        numbered: Any = calls.call(cx, Static(iterables.numbered), [items, start])
+        numbered.length = iteration.known_length(cx, items)
+        return numbered
+    first, each = numbers.integer(cx, start), iteration.indexed(cx, items)
+    places = each._replace(item=lambda index: scalar(cx.add(index, first), int))
+    return _side_by_side(cx, [places, each], lambda *pair: Tuple(pair))
+
+
+@native(zip, unions=True)
+def _zip(cx: Context, *iterables_: Value, strict: Value = NONE) -> Value:
+    sequences = [iteration.indexed(cx, iteration.sequence(cx, each)) for each in iterables_]
+    for other in sequences[1:] if constant(strict, "strict") else ():
+        same = cx.op("eq", sequences[0].length(), other.length())
+        cx.require(same, "ValueError: the arguments of zip() differ in length")
+    return _side_by_side(cx, sequences, lambda *parts: Tuple(parts))
+
+
+@native(reversed, unions=True)
+def _reversed(cx: Context, items: Value) -> Value:
+    each = iteration.indexed(cx, items)
+    last = cx.sub(each.length(), 1)
+
+    def item(index: Any) -> Value:
+        place = cx.assume(cx.sub(last, index), 0, high(last))
+        if type(items) is List:
+            cx.check(
+                cx.op("lt", place, each.length()), "the list shrank twice in a turn of reversed()"
+            )
+        return each.item(place)
+
+    count = each.length()
+    return _side_by_side(cx, [each._replace(length=lambda: count, item=item)], lambda one: one)
+
+
+@native(itertools.product, unions=True)
+def _product(cx: Context, *pools: Value, repeat: Value = Static(1)) -> Value:  # noqa: B008
+    fixed = [
+        lists.collect(cx, pool) if type(pool) is List else iteration.sequence(cx, pool)
+        for pool in pools
+    ] * constant(repeat, "repeat")
+    made: Any = calls.call(cx, Static(iterables.product), fixed)
+    lengths: list[Any] = [iteration.known_length(cx, pool) for pool in fixed]
+    made.length = None if None in lengths else math.prod(lengths)
+    return made
+
+
+@native(operator.getitem, unions=True)
+def _getitem(cx: Context, container: Value, index: Value) -> Value:
+    return indexing.get(cx, container, index)
+
+
+@native(dataclasses.replace, unions=True)
+def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
+    return objects.replaced(cx, value, changes)
+
+
+@native(dataclasses.astuple)
+def _astuple(cx: Context, value: Value) -> Value:
+    fields = dataclasses.fields(objects.class_of(value))
+    return tuple_of(objects.attribute(cx, value, field.name) for field in fields)
+
+
+@native(copy.copy)
+def _copy(cx: Context, value: Value) -> Value:
+    kind = objects.class_of(value)
+    if issubclass(kind, (*tables.MUTABLE, deque, containers.Dict)):
+        return calls.call(cx, objects.attribute(cx, value, "copy"), [])
+    is_immutable = type(value) is Scalar or issubclass(kind, int | float | tuple | str | type(None))
+    return value if is_immutable else objects.replaced(cx, value, {})
+
+
+@native(copy.deepcopy)
+def _deepcopy(cx: Context, value: Value) -> Value:
+    def deeper(item: Value) -> Any:
+        return flow.distribute(cx, [item], lambda option: _deepcopy(cx, option))
+
+    kind = objects.class_of(value)
+    if issubclass(kind, tuple) and type(value) is not List:
+        return tuple_of(map(deeper, iteration.unpacked(cx, value)), kind)
+    if kind is list:
+        items = iteration.indexed(cx, value)
+        return lists.generate(cx, items.length(), lambda index: deeper(items.item(index)))
+    if type(value) is Object:
+        made = objects.instance(cx, kind)
+        for name in list(value.layout.root().forms):
+            objects.set_field(cx, made, name, deeper(objects.attribute(cx, value, name)))
+        return made
+    if issubclass(kind, dict | deque | containers.Dict):
+        raise Unsupported(f"{describe(value)} cannot be copied deeply")
+    return _copy(cx, value)
+
+
+@native(primitives.each, unions=True)
+def _each(cx: Context, function: Value, items: Value) -> Value:
+    results = []
+    for place, item in enumerate(iteration.unpacked(cx, items)):
+        with cx.turn(place):
+            results.append(calls.call(cx, function, [item]))
+    return tuple_of(results)
+
+
+@native(primitives.need, unions=True)
+def _need(cx: Context, condition: Value, message: Static) -> None:
+    holds = operators.truth(cx, condition)
+    # Python's own errors may lie on a path that is never taken.
+    (cx.check if "Error:" in message.object else cx.require)(holds, message.object)

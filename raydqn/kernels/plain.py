@@ -1,0 +1,78 @@
+"""Games that run as ordinary Python, and behave as compiled ones do."""
+
+import copy
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from raydqn.kernels.fields import helpers_of, members, own_state
+
+
+class Mould:
+    """Makes copies of an environment, with its helpers, that hold values in place of `state`."""
+
+    def __init__(self, env: Any) -> None:
+        self._owners = {"": env, **helpers_of(env)}
+        self._fields = {prefix: own_state(owner) for prefix, owner in self._owners.items()}
+        self._ids = {id(owner) for owner in self._owners.values()}
+        # The attributes that lead from one of these objects to another.
+        self._links = [
+            (id(owner), name, item)
+            for owner in (self._owners.values() if len(self._ids) > 1 else ())
+            for name, item in members(owner).items()
+            if self._leads_on(item)
+        ]
+
+    def __call__(self, stored: Mapping[str, Any] | None = None) -> Any:
+        """A game with this state, as it is stored, or else with all state at zero."""
+        copies = {}
+        for prefix, owner in self._owners.items():
+            copies[id(owner)] = made = _blank(vars(owner).get("_kind", type(owner)))
+            attributes, fields = vars(made), self._fields[prefix]
+            attributes.update(vars(owner), _declared=fields, _kind=type(made).__base__)
+            for name, field in fields.items():
+                value = np.zeros(field.shape) if stored is None else stored[prefix + name]
+                is_number = stored is not None and not field.shape
+                attributes[name] = value if is_number else field.widened(value)
+        for owner_id, name, item in self._links:
+            vars(copies[owner_id])[name] = self._relinked(item, copies)
+        return next(iter(copies.values()))
+
+    def _leads_on(self, item: Any) -> bool:
+        if isinstance(item, list | tuple | dict):
+            return any(map(self._leads_on, item.values() if isinstance(item, dict) else item))
+        return id(item) in self._ids
+
+    def _relinked(self, item: Any, copies: dict[int, Any]) -> Any:
+        if isinstance(item, dict):
+            return {key: self._relinked(value, copies) for key, value in item.items()}
+        if isinstance(item, list | tuple):
+            parts = [self._relinked(part, copies) for part in item]
+            return parts if isinstance(item, list) else tuple.__new__(type(item), parts)
+        return copies.get(id(item), item)
+
+
+def _blank(kind: type) -> Any:
+    return object.__new__(_played(kind))
+
+
+@cache
+def _played(kind: type) -> type:
+    """The same class, where an assignment to state converts and copies as a kernel's does."""
+
+    def assign(self: Any, name: str, value: Any) -> None:
+        attributes = vars(self)
+        if (field := attributes["_declared"].get(name)) is None:
+            kind.__setattr__(self, name, value)  # type: ignore[call-arg]
+        elif value is not attributes[name]:  # `+=` gives back the array that it changed
+            attributes[name] = field.converted(name, value)
+
+    def reduce(self: Any, _: int) -> Any:
+        return _blank, (kind,), copy.copy(vars(self))
+
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    return type(kind)(
+        kind.__name__, (kind,), {**names, "__setattr__": assign, "__reduce_ex__": reduce}
+    )
