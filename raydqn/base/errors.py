@@ -15,6 +15,8 @@ class CompileError(RaydqnError):
 class KernelFault(RaydqnError):
     """A kernel raised, failed an assertion or indexed out of bounds, with its file and line."""
 
+    seed: int | None = None  # of the game, where that is known
+
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> RaydqnError:
     """The error for a name that does not exist, with the nearest one that does."""

@@ -1,6 +1,7 @@
 """Random play of a compiled environment under watch, with plain Python replaying its steps."""
 
 import traceback
+from collections import deque
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -8,11 +9,11 @@ import numpy as np
 import torch
 
 from raydqn.base.errors import KernelFault, RaydqnError
-from raydqn.envs.plain_play import advance, look, observation_of
+from raydqn.envs.plain_play import advance, look
 from raydqn.envs.random_play import random_actions
 from raydqn.kernels.driven import DrivenBatch
 from raydqn.kernels.environment import Environment, play
-from raydqn.kernels.fields import declared_state
+from raydqn.kernels.fields import SEPARATOR, state_values
 from raydqn.kernels.spaces import Categories
 
 _MOST_ACTIONS_SHOWN = 40
@@ -27,7 +28,6 @@ class Audit:
         self.batch = DrivenBatch(env, lanes, "cpu")
         self.batch.seeds.copy_(torch.arange(lanes))
         self.batch.due.fill_(True)
-        self.difference = ""  # the first one between plain Python and the compiled form
         self.rewarded = False
         self.low = self.high = np.zeros(0)
         self._generator = np.random.default_rng(0)
@@ -68,9 +68,8 @@ class Audit:
         place = tuple(np.argwhere(wrong)[0])
         with np.errstate(divide="raise", invalid="raise"):
             game = self._replay(place[0])[0]  # Python raises on most lines that make a NaN
-        names = [
-            n for n in declared_state(game) if np.isnan(np.array(getattr(game, n), float)).any()
-        ]
+        held = {n: v for n, v in state_values(game).items() if isinstance(v, float | np.ndarray)}
+        names = [name for name, value in held.items() if np.isnan(value).any()]
         cause = f", and {', '.join(names)} holds a NaN" if names else ""
         self._fail(place[0], message.format(values[place], index=place[-1]) + cause)
 
@@ -89,30 +88,14 @@ class Audit:
 
     def _compare(self, lane: int) -> None:
         batch = self.batch
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             game, plain = self._replay(lane)
-        compiled = batch.view(batch.states()[lane])
+        compiled = state_values(batch.view(batch.states()[lane]))
         rows = (batch.shown, batch.allowed, batch.reward, batch.terminated)
-        triples = [
-            (name, getattr(game, name), np.array(getattr(compiled, name), field.dtype))
-            for name, field in declared_state(game).items()
-        ]
-        triples += zip(plain, plain.values(), (row.numpy()[lane] for row in rows), strict=True)
-        for name, wide, stored in triples:
-            if stored.dtype.kind in "iu":
-                limits = np.iinfo(stored.dtype)
-                for value in (np.min(wide), np.max(wide)):
-                    if not limits.min <= int(value) <= limits.max:
-                        self._fail(lane, f"{name} holds {value}, which does not fit {stored.dtype}")
-            close = np.isclose(wide, stored, rtol=1e-4, atol=1e-6, equal_nan=True)
-            if not (close.all() or self.difference):
-                one, other = (np.ravel(values)[close.argmin()] for values in (wide, stored))
-                self.difference = f"{name} holds {one} and {other} {self._where(lane)}"
-
-        words = batch.states()[lane]
-        first, second = (observation_of(batch.view(words), fill) for fill in (0, 1))
-        if (unwritten := np.flatnonzero(first != second)).size:
-            self._fail(lane, f"observe does not write observation[{unwritten[0]}]")
+        compiled |= zip(plain, (row.numpy()[lane] for row in rows), strict=True)
+        for name, value in (state_values(game) | plain).items():
+            if difference := _difference(value, compiled[name]):
+                self._fail(lane, f"{name.replace(SEPARATOR, '.')} holds {difference}")
 
     def _fail(self, lane: int, problem: str) -> NoReturn:
         raise RaydqnError(f"{problem} ({self._where(lane)})")
@@ -125,6 +108,21 @@ class Audit:
         if count > _MOST_ACTIONS_SHOWN:
             return f"in step {count} of seed {seed}"
         return f"in seed {seed}, with the actions {[int(a[lane]) for a in self._actions[-count:]]}"
+
+
+def _difference(plain: Any, compiled: Any) -> str:
+    """Floats may differ in their last places."""
+    if isinstance(plain, list | tuple | deque) and len(plain) == len(compiled):
+        return next(filter(None, map(_difference, plain, compiled)), "")
+    if isinstance(compiled, np.ndarray | np.generic | float):
+        plain, compiled = np.ravel(plain), np.ravel(compiled)
+        same = plain == compiled
+        if compiled.dtype.kind == "f":
+            same = np.isclose(plain, compiled, rtol=1e-4, atol=1e-6, equal_nan=True)
+        plain, compiled = plain[same.argmin()], compiled[same.argmin()]
+    else:
+        same = np.array(plain == compiled)
+    return "" if same.all() else f"{plain} in plain Python, and {compiled} when it is compiled"
 
 
 def describe(error: Exception) -> str:

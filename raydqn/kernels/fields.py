@@ -189,6 +189,8 @@ def helpers_of(env: Any) -> dict[str, Any]:
     """The objects below `env` that declare state, or that lead to one, by their names' prefix."""
     found: dict[str, Any] = {}
     seen = {id(env)}
+    if vars(env).get("_has_helpers") is False:
+        return found
 
     def visit(item: Any, prefix: str, depth: int) -> bool:
         if isinstance(item, list | tuple | dict):

@@ -1,13 +1,13 @@
 """Games that run as ordinary Python, and behave as compiled ones do."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.fields import helpers_of, members, own_state
+from raydqn.kernels.fields import State, helpers_of, members, own_state, state_values
 
 
 class Mould:
@@ -27,18 +27,22 @@ class Mould:
 
     def __call__(self, stored: Mapping[str, Any] | None = None) -> Any:
         """A game with this state, as it is stored, or else with all state at zero."""
+        if stored is None:
+            return self.holding(lambda _, field: field.widened(np.zeros(field.shape)))
+        return self.holding(lambda n, field: field.widened(stored[n]) if field.shape else stored[n])
+
+    def holding(self, value_of: Callable[[str, State], Any]) -> Any:
         copies = {}
         for prefix, owner in self._owners.items():
             copies[id(owner)] = made = _blank(vars(owner).get("_kind", type(owner)))
             attributes, fields = vars(made), self._fields[prefix]
             attributes.update(vars(owner), _declared=fields, _kind=type(made).__base__)
-            for name, field in fields.items():
-                value = np.zeros(field.shape) if stored is None else stored[prefix + name]
-                is_number = stored is not None and not field.shape
-                attributes[name] = value if is_number else field.widened(value)
+            attributes.update({name: value_of(prefix + name, f) for name, f in fields.items()})
         for owner_id, name, item in self._links:
             vars(copies[owner_id])[name] = self._relinked(item, copies)
-        return next(iter(copies.values()))
+        game = next(iter(copies.values()))
+        vars(game)["_has_helpers"] = len(copies) > 1  # which spares a search at each copy
+        return game
 
     def _leads_on(self, item: Any) -> bool:
         if isinstance(item, list | tuple | dict):
@@ -52,6 +56,12 @@ class Mould:
             parts = [self._relinked(part, copies) for part in item]
             return parts if isinstance(item, list) else tuple.__new__(type(item), parts)
         return copies.get(id(item), item)
+
+
+def clone(game: Any) -> Any:
+    """A game that goes on from where `game` stands, and shares no state with it."""
+    values = state_values(game)
+    return Mould(game).holding(lambda name, _: copy.copy(values[name]))
 
 
 def _blank(kind: type) -> Any:

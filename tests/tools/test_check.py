@@ -38,12 +38,11 @@ class Faulty(Environment):
 
     def observe(self, out):
         out[0] = self.steps * (1000 if self.bug == 8 else 1)
-        if self.bug != 5:
-            out[1] = math.inf if self.bug == 6 else 0
+        out[1] = math.inf if self.bug == 6 else 0
 
 class Listing(Faulty):
     def step(self, action):
-        return sum([cell for cell in self.cells]), False  # list
+        return len(str(action)), False  # list
 
 class Dice(Faulty):
     def step(self, action):
@@ -91,7 +90,7 @@ def check(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("name", "bug", "message"),
     [
-        ("Listing", 0, line_of("list") + ".*write a for loop"),
+        ("Listing", 0, line_of("list") + "text cannot be built"),
         ("Dice", 0, line_of("dice") + r"use self\.random\(\)"),
         ("Forgetful", 0, line_of("undeclared") + r".*declare it with state\(\)"),
         ("Gymnastic", 0, r"faulty.py: Gymnastic needs .*returns \(reward, ended\).*a tuple of 3"),
@@ -101,7 +100,6 @@ def check(tmp_path, capsys):
         ("Faulty", 2, line_of("root") + "ValueError"),
         ("Faulty", 3, "small holds 150, which does not fit int8"),
         ("Faulty", 4, "no action is legal"),
-        ("Faulty", 5, r"does not write observation\[1\]"),
         ("Faulty", 6, r"observation\[1\] is inf \(at the start of seed 0\)"),
         ("Faulty", 7, "other games in another process"),
     ],

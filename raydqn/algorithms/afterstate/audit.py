@@ -8,12 +8,13 @@ import torch
 
 from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.search import Search
-from raydqn.algorithms.afterstate.split import afterstate_seen, audit_split, clone, recalled
+from raydqn.algorithms.afterstate.split import afterstate_seen, audit_split, recalled
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.audit import describe
 from raydqn.envs.plain_play import observation_of, random_positions
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.episodes import Seeds
+from raydqn.kernels.plain import clone
 from raydqn.kernels.searchable import Searchable, afterstate_of
 from raydqn.kernels.spaces import Categories, Flags
 

@@ -10,7 +10,8 @@ from scipy.special import chdtrc
 
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.plain_play import look, observation_of
-from raydqn.kernels.environment import blank, declared_state, play
+from raydqn.kernels.environment import blank, play
+from raydqn.kernels.plain import clone
 from raydqn.kernels.searchable import Searchable, afterstate_of, overrides, play_deal
 from raydqn.kernels.spaces import Flags
 
@@ -121,13 +122,6 @@ def audit_split(env: Searchable) -> None:
             found += chances * fits / chances[fits].sum()
     _compare_chances(expected, found, name)
     _compare_means(np.array(differences), wrong)
-
-
-def clone(game: Searchable) -> Searchable:
-    twin = copy.copy(game)
-    for name in declared_state(game):
-        setattr(twin, name, copy.deepcopy(getattr(game, name)))
-    return twin
 
 
 def recalled(env: Searchable, observation: np.ndarray) -> Searchable:

@@ -124,7 +124,9 @@ class Launcher:
             place, message = divmod(rest, 2**ir.PLACE_SHIFT)
             file, line = self._places[place]
             game = f" (in the game of seed {seed - 1})" if seed else ""
-            raise KernelFault(f"{file}:{line}: {self._messages[message]}{game}")
+            fault = KernelFault(f"{file}:{line}: {self._messages[message]}{game}")
+            fault.seed = seed - 1 if seed else None
+            raise fault
 
     def _arguments(self, owner: Any, rest: tuple[Any, ...]) -> Iterator[float]:
         roots = SimpleNamespace(self=owner, launcher=self._own)

@@ -74,21 +74,19 @@ def test_compiled_code_means_what_python_means(device):
 
 @kernel
 def at_the_edges(row, pairs, out):
-    a, b = pairs[row].tolist()
-    out[row][:] = a // b, a % b, a >> abs(b), a << abs(b), 3**b
+    a, b = pairs[row]
+    out[row][:] = a // b, a % b, a >> abs(b), a << abs(b), 3 ** abs(b)
 
 
-def test_no_operand_stops_the_processor_or_gives_an_arbitrary_result():
-    pairs = torch.tensor([[7, 0], [-(2**63), -1], [-7, 64], [7, -70], [-7, 5]])
-    out = torch.zeros((len(pairs), 5), dtype=torch.int64)
-    at_the_edges(len(pairs), pairs, out)
-    assert out.tolist() == [
-        [0, 0, 7, 7, 1],
-        [-(2**63), 0, -(2**62), 0, 0],
-        [-1, 57, -1, 0, (3**64 + 2**63) % 2**64 - 2**63],
-        [-1, -63, 0, 0, 0],
-        [-2, 3, -1, -224, 243],
-    ]
+def test_no_operand_stops_the_processor_or_gives_an_arbitrary_result(device):
+    pairs = np.array([[7, 0], [-(2**63), -1], [-7, 64], [7, -70], [-7, 5]])
+    out = torch.zeros((len(pairs), 5), dtype=torch.int64, device=device)
+    at_the_edges(len(pairs), torch.tensor(pairs, device=device), out)
+    wanted = np.zeros(out.shape, int)
+    with np.errstate(all="ignore"):
+        for row in range(len(pairs)):
+            at_the_edges.function(row, pairs, wanted)
+    assert out.tolist() == wanted.tolist()
 
 
 @kernel
@@ -97,12 +95,14 @@ def doubled(row, given, out):
 
 
 @pytest.mark.parametrize("name", ["int8", "uint8", "int16", "uint16", "int32", "uint32"])
-def test_narrow_integers_load_with_their_sign_and_wrap_when_stored(device, name):
-    given = np.array([np.iinfo(name).min, np.iinfo(name).max, 3], name)
-    for wanted in (given * 2.0, given * 2):
-        out = torch.from_numpy(np.zeros_like(wanted)).to(device)
-        doubled(3, torch.from_numpy(given).to(device), out)
-        assert out.cpu().numpy().tolist() == wanted.tolist()
+def test_narrow_integers_load_with_their_sign_and_must_fit_when_stored(device, name):
+    given = torch.from_numpy(np.array([np.iinfo(name).min, np.iinfo(name).max, 3], name)).to(device)
+    out = torch.zeros(3, dtype=torch.float64, device=device)
+    doubled(3, given, out)
+    assert out.tolist() == [2 * np.iinfo(name).min, 2 * np.iinfo(name).max, 6]
+    with pytest.raises(KernelFault, match=f"does not fit {name}"):
+        doubled(3, given, given)
+        finish(device)
 
 
 @pytest.mark.parametrize("count", [1, 2, 13, 100_003])
@@ -130,7 +130,7 @@ def test_a_launch_goes_on_alone_once_the_pool_has_shut_down(monkeypatch):
 
 def test_machine_code_is_read_from_disk_unless_it_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setattr(cpu, "cache_folder", lambda: tmp_path)
-    monkeypatch.setattr(cpu, "build", cpu.build.__wrapped__)
+    monkeypatch.setattr(cpu, "_linked", cpu._linked.__wrapped__)
     out = torch.ones(1)
     kernel(doubled.function)(1, out, out)
     [path] = tmp_path.iterdir()
@@ -190,14 +190,6 @@ def test_a_fault_names_its_line_and_spares_other_rows(device, index, text):
     assert not table[1].any()
 
 
-def makes_a_list(row, out):
-    out[row] = sum([k for k in range(3)])  # noqa: C416
-
-
-def allocates(row, out):
-    out[row] = np.zeros(3)[row]
-
-
 def draws_from_python(row, out):
     out[row] = random.randint(0, row)
 
@@ -217,8 +209,6 @@ def changes_a_constant(row, out):
 @pytest.mark.parametrize(
     ("function", "advice"),
     [
-        (makes_a_list, "write a for loop"),
-        (allocates, r"declare arrays with state\(\)"),
         (draws_from_python, r"use self.random\(\)"),
         (loses_a_fraction, r"convert it with int\(\)"),
         (recurses, "recursion"),

@@ -110,8 +110,8 @@ def unknown(function: Any) -> Unsupported:
     module = _module(function)
     if module.startswith(("random", "_random", "numpy.random")):
         return Unsupported(
-            "a game draws its own random numbers; use self.random(), self.randint(low, high), "
-            "self.normal(), self.choice(items) or self.shuffle(items)"
+            "use self.random(), self.randint(low, high), self.normal(), self.choice(items) or "
+            "self.shuffle(items), which draw from the game's own seed"
         )
     if function is print:
         return Unsupported("print() does not compile; debug with raydqn.play(env)")

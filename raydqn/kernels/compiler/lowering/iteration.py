@@ -240,9 +240,9 @@ def unpacked(cx: Context, value: Value, count: int | None = None) -> list[Value]
     if count is None and not is_known(found):
         raise Unsupported("the number of values here must not vary; unpack them into names first")
     count = found if count is None else count
-    cx.require(
-        cx.op("eq", found, count), f"ValueError: {describe(value)} cannot fill {count} names"
-    )
+    size = f" of {found}" if is_known(found) and type(value) is not Tuple else ""
+    problem = f"ValueError: {describe(value)}{size} cannot fill {count} names"
+    cx.require(cx.op("eq", found, count), problem)
     if is_static(value) and not arrays.is_array(value):
         items = [tables.fold(cx, lambda s, i=i: _nth(s, i), [value], False) for i in range(count)]
         return [item for item in items if item]
