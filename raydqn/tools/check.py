@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -108,7 +107,7 @@ def _check_gym(name: str, options: Mapping[str, Any]) -> Iterator[Finding]:
     batches = [make_batch(name, options, _GYM_LANES, "cpu") for _ in range(2)]
     first, second = (play_randomly(batch) for batch in batches)
     yield "ok", f"{first.rewards.size:,} random steps: no NaN or empty mask"
-    sums = [zlib.crc32(np.hstack([*map(np.ravel, vars(s).values())]).data) for s in (first, second)]
+    sums = [(play.rewards.tobytes(), play.mean.tobytes()) for play in (first, second)]
     if sums[0] != sums[1]:
         raise RaydqnError("the same seeds and actions play other games; draw from self.np_random")
     yield "ok", "the same seeds play the same games"
