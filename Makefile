@@ -22,6 +22,8 @@ lint: .venv/.dev
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	index=$$($(BIN)/python -I raydqn/base/cards.py); \
+	if [ -n "$$index" ]; then $(BIN)/pip install --quiet $$(grep ^torch== constraints.txt) --index-url $$index; fi
 	$(PIP) --editable .
 	if nvidia-smi -L >/dev/null 2>&1; then $(PIP) --editable ".[$(CUDA)]"; fi
 	touch $@

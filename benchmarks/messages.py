@@ -10,7 +10,7 @@ import ray
 import torch
 
 from raydqn.actors.transport.frames import Frame
-from raydqn.actors.transport.parcels import Outbox, gpu_of, open_parcel
+from raydqn.actors.transport.parcels import Outbox, open_parcel
 from raydqn.kernels.availability import choose_device
 from raydqn.kernels.device import finish, upload
 from raydqn.layouts.ray.start import connected
@@ -58,15 +58,15 @@ def measure(receiver, outbox, frame):
 def main():
     device = torch.device(choose_device("auto"))
     torch.set_num_threads(1)
-    routes = {"object store": None} | ({"CUDA IPC": gpu_of(device)} if gpu_of(device) else {})
+    routes = {"object store": False} | ({"CUDA IPC": True} if device.type == "cuda" else {})
     with connected(""):
         options = {"num_gpus": int(device.type == "cuda"), "enable_task_events": False}
         receiver = ray.remote(**options)(Receiver).remote(device)
         print(f"{device}: route, bytes, ms a frame, sender CPU ms, receiver CPU ms")
-        for route, gpu in routes.items():
+        for route, on_device in routes.items():
             for size in SIZES:
                 frame = Frame(b"", torch.zeros(size, dtype=torch.uint8, device=device))
-                costs = measure(receiver, Outbox(device, gpu, IN_FLIGHT), frame)
+                costs = measure(receiver, Outbox(device, on_device, IN_FLIGHT), frame)
                 print(f"{route:14}{size:>10}", *(f"{cost:8.2f}" for cost in costs))
 
 

@@ -26,6 +26,17 @@ if ((workers = SLURM_JOB_NUM_NODES - 1)); then
     ray start --block --address="$head:$port" &
 fi
 
+# The run shares out the GPUs that it finds, so every node must have joined first.
+python - "$head:$port" "$SLURM_JOB_NUM_NODES" <<'END'
+import sys, time, ray
+ray.init(sys.argv[1], logging_level="ERROR")
+deadline, wanted = time.monotonic() + 300, int(sys.argv[2])
+while (joined := sum(node["Alive"] for node in ray.nodes())) < wanted:
+    if time.monotonic() > deadline:
+        sys.exit(f"only {joined} of {wanted} nodes have joined Ray")
+    time.sleep(1)
+END
+
 # The driver takes this shell's place, so that it hears the signal and saves before time runs out.
-# It waits for the other nodes to join, and Slurm ends Ray when it exits.
-exec python -m raydqn "$@" --address "$head:$port" --cluster.wait
+# Slurm ends Ray when it exits.
+exec python -m raydqn "$@" --address "$head:$port"

@@ -96,6 +96,11 @@ def test_the_image_copies_files_that_exist_and_does_not_run_as_root():
     let_in = re.findall(r"^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
     assert set(let_in) == sources
     assert ["USER", "1000"] in lines
+    assert any(
+        line[1].startswith("LD_LIBRARY_PATH=/usr/local/nvidia/lib64")
+        for line in lines
+        if line[0] == "ENV"
+    )
 
 
 def test_the_slurm_script_starts_ray_on_each_node_and_then_the_driver(tmp_path):
@@ -110,11 +115,13 @@ def test_the_slurm_script_starts_ray_on_each_node_and_then_the_driver(tmp_path):
     command = ["bash", DEPLOY / "slurm.sh", "train", "arcade"]
     subprocess.run(command, env=environment, check=True, capture_output=True)
 
-    driver, head, workers = sorted(map(str.split, (tmp_path / "calls").read_text().splitlines()))
+    calls = [line.split() for line in (tmp_path / "calls").read_text().splitlines()]
+    counting, driver, head, workers = sorted(calls)
+    assert counting[2:] == ["-", "first:20007", "3"] and calls.index(counting) < calls.index(driver)
     assert len(driver[1]) == 64 and driver[1] == head[1] == workers[1]
     assert ray_start_options(head)["port"] == 20007
     assert "--nodes=2" in workers and ray_start_options(workers)["address"] == "first:20007"
-    assert " ".join(driver[2:]) == "-m raydqn train arcade --address first:20007 --cluster.wait"
+    assert " ".join(driver[2:]) == "-m raydqn train arcade --address first:20007"
 
 
 @pytest.mark.parametrize("file", sorted(DEPLOY.glob("scaling/*.toml")), ids=lambda path: path.stem)

@@ -5,14 +5,15 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import fsspec
-
 from raydqn.base.errors import RaydqnError
+from raydqn.base.lease import Lease
+from raydqn.base.progress import doing
+from raydqn.base.remote import Remote
 
 _log = logging.getLogger("raydqn")
 
@@ -26,9 +27,10 @@ class Mirror:
 
     def __init__(self, uri: str) -> None:
         self.uri = uri
-        with self._reaching("reach"):
-            self._files, self._root = fsspec.url_to_fs(uri.rstrip("/"))
+        self._remote = Remote(uri)
+        self._lease = Lease(self._remote)
         self.path = Path(tempfile.mkdtemp(prefix="raydqn-"))
+        self._fetched: dict[str, Any] = {}
         self._sent: dict[str, tuple[int, int]] = {}
         self._sender = ThreadPoolExecutor(1)
         self._sending: Future[None] | None = None
@@ -36,19 +38,26 @@ class Mirror:
         atexit.register(self._discard)
 
     def holds_anything(self) -> bool:
-        with self._reaching("read"):
-            return bool(self._files.find(self._root))
+        return bool(self._shown_files())
 
     def download(self, name: str = "") -> Path:
-        """Fetch one file by its name under the URI, or, by default, all."""
-        with self._reaching("read"):
-            for remote in self._files.find(f"{self._root}/{name}".rstrip("/")):
-                found = remote.removeprefix(self._root).lstrip("/")
-                if not any(part.startswith(".") for part in Path(found).parts):
-                    (self.path / found).parent.mkdir(parents=True, exist_ok=True)
-                    self._files.get_file(remote, str(self.path / found))
-                    self._sent[found] = _stamp(self.path / found)
+        """Fetch one file by its name under the URI, or, by default, all that have changed."""
+        with doing("downloading"):
+            for found, details in ({name: None} if name else self._shown_files()).items():
+                is_new = details is None or details != self._fetched.get(found)
+                if is_new and self._remote.fetch(found, self.path / found):
+                    self._fetched[found], self._sent[found] = details, _stamp(self.path / found)
         return self.path / name
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out, and catch up with what the last of them wrote."""
+        with self._lease.held():
+            self.download()
+            try:
+                yield
+            finally:
+                wait([self._sending] if self._sending else [])
 
     def upload(self) -> None:
         """Send what has changed, and wait for it."""
@@ -65,32 +74,24 @@ class Mirror:
 
     def _send(self) -> None:
         self._complete = False
+        self._lease.check()
         names = [path.relative_to(self.path).as_posix() for path in self.path.rglob("[!.]*")]
         # The replay is large and can be done without, so a job that is cut short sends it last.
         for name in sorted(names, key=lambda name: ("replay" in name, name)):
-            local, remote = self.path / name, f"{self._root}/{name}"
-            if local.is_dir() or self._sent.get(name) == (stamp := _stamp(local)):
-                continue
-            folder, _, file_name = remote.rpartition("/")
-            draft = f"{folder}/.{file_name}.draft"
-            with self._reaching("write"):
-                self._files.makedirs(folder, exist_ok=True)
-                with local.open("rb") as source, self._files.open(draft, "wb") as target:
-                    shutil.copyfileobj(source, target)
-                self._files.mv(draft, remote)
-            self._sent[name] = stamp
+            local = self.path / name
+            if not local.is_dir() and self._sent.get(name) != (stamp := _stamp(local)):
+                self._remote.send(local, name)
+                self._sent[name] = stamp
         self._complete = True
+
+    def _shown_files(self) -> dict[str, Any]:
+        """Drafts and locks have names that start with a dot."""
+        listing = self._remote.listing().items()
+        return {name: details for name, details in listing if "/." not in f"/{name}"}
 
     def _discard(self) -> None:
         if self._complete:
             shutil.rmtree(self.path, ignore_errors=True)
-
-    @contextmanager
-    def _reaching(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # each kind of storage has errors of its own
-            raise RaydqnError(f"cannot {verb} {self.uri}: {error}") from error
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -52,7 +52,7 @@ class _End:
 
         torch.set_num_threads(1)
         self.block = torch.randint(256, (size,), dtype=torch.uint8, device=device)
-        self.outbox = Outbox(self.block.device, receiver_gpu=None, slots=2)
+        self.outbox = Outbox(self.block.device, on_device=False, slots=2)
 
     def send(self, receiver: Any, frames: int) -> float:
         """As in a rollout actor, one frame leaves the device while another enters the store."""

@@ -5,7 +5,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -100,7 +100,7 @@ class Run:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        with locked(self.path):
+        with locked(self.path), self.mirror.locked() if self.mirror else nullcontext():
             (self.path / "checkpoints").mkdir(exist_ok=True)  # storage keeps no empty folders
             for pattern in _DRAFTS:
                 for draft in self.path.glob(pattern):

@@ -135,7 +135,7 @@ def test_a_run_outlives_its_storage_and_says_where_its_files_are(uri, monkeypatc
         raise ConnectionError("the bucket is gone")
 
     def cut(record):
-        monkeypatch.setattr(type(fsspec.filesystem("memory")), "mv", refuse)
+        monkeypatch.setattr(type(fsspec.filesystem("memory")), "put_file", refuse)
 
     settings = {**INLINE, "eval.every_seconds": 0.001, "eval.max_share": 1, "callbacks": [cut]}
     with pytest.raises(raydqn.RaydqnError, match="the bucket is gone; the run is in ") as error:

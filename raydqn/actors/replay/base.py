@@ -39,6 +39,7 @@ class Replay:
         self.device = device
         self.version = 0  # of the newest weights, against which policy lag is measured
         self.totals: Counter[str] = Counter()  # since the last batch, which carries them on
+        self.next_use = 0  # the version that will learn from the next batch, if that is newer
         self._inspector = Inspector(dtype, spaces.actions, device)
         self._poisoned_in_a_row = 0
         self._seen: OrderedDict[tuple[str, int], None] = OrderedDict()

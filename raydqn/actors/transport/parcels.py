@@ -2,7 +2,7 @@
 
 import weakref
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,18 +26,13 @@ class Parcel:
     block: np.ndarray | DeviceBlock
 
 
-@cache
-def gpu_of(device: torch.device) -> str | None:
-    """A name that two processes share exactly when they share a GPU."""
-    return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
-
-
 class Outbox:
     """A ring of blocks. Its owner must know that a parcel was read before `slots` more are sent."""
 
-    def __init__(self, device: torch.device, receiver_gpu: str | None, slots: int) -> None:
+    def __init__(self, device: torch.device, on_device: bool, slots: int) -> None:
+        """`on_device`: the receiver can read this process's GPU memory."""
         self.device = device
-        self.on_device = receiver_gpu is not None and receiver_gpu == gpu_of(device)
+        self.on_device = on_device
         self._ring: list[tuple[torch.Tensor, np.ndarray | DeviceBlock] | None] = [None] * slots
         self._sent = 0
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from raydqn.actors.transport.frames import Frame
+from raydqn.actors.transport.frames import BadFrame, Frame
 from raydqn.actors.transport.parcels import DeviceBlock, Parcel, mapped, shared_block
 from raydqn.kernels.device import transfer
 from raydqn.kernels.records import WORD
@@ -58,7 +58,11 @@ class Borrower:
         self._returned: defaultdict[str, list[DeviceBlock]] = defaultdict(list)
 
     def open(self, sender: str, loan: Loan) -> Frame:
-        block = mapped(loan.block)
+        try:
+            block = mapped(loan.block)
+        except BadFrame:
+            self._returned[sender].append(loan.block)  # or its sender would make another each time
+            raise
         self._open[block.data_ptr()] = (sender, loan.block)
         return Frame(loan.header, block)
 

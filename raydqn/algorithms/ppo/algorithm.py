@@ -19,6 +19,11 @@ class PPOAlgorithm(Algorithm):
     def check(self, local: bool) -> None:
         if self.config.ppo.minibatches > self.config.actors * self.config.frame_count:
             raise RaydqnError("ppo.minibatches exceeds the steps in a batch of rollouts")
+        config = self.config  # each learner would wait for a batch that needs the other's update
+        if config.cluster.learners > 1 and config.replay.prefetch > config.ppo.max_lag + 1:
+            raise RaydqnError(
+                "with several learners, replay.prefetch may be ppo.max_lag + 1 at most"
+            )
 
     @property
     def batch_shape(self) -> tuple[int, int, int]:

@@ -17,4 +17,6 @@ class PPOConfig(LearningConfig):
     entropy: float = option(0.01, "weight of the entropy bonus at the start", 0)
     final_entropy: float = option(1.0, "share of that weight left at the budget's end", 0, 1)
     value_weight: float = option(0.25, "weight of the squared value error", 0)
-    max_lag: int = option(4, "rollouts older than this many batches are dropped", 3, 1024)
+    max_lag: int = option(
+        6, "rollouts that would be more batches old at their use are dropped", 3, 1024
+    )

@@ -12,7 +12,7 @@ from raydqn.kernels.spaces import Spaces
 
 
 class FreshRollouts(Replay):
-    """A batch is `rollouts` frames, none of them more than `max_lag` updates old."""
+    """A batch is `rollouts` frames, none of them more than `max_lag` updates old at its use."""
 
     def __init__(
         self, spaces: Spaces, device: torch.device, frame_count: int, rollouts: int, max_lag: int
@@ -30,7 +30,8 @@ class FreshRollouts(Replay):
 
     def can_sample(self, pending: int = 0) -> bool:
         # A learner that has gone back to a checkpoint never had the weights of a later version.
-        fresh = deque(item for item in self._queue if 0 <= self.version - item[0] <= self._max_lag)
+        oldest = max(self.version, self.next_use) - self._max_lag
+        fresh = deque(item for item in self._queue if oldest <= item[0] <= self.version)
         if len(fresh) < len(self._queue):
             self.totals["dropped_old"] += len(self._queue) - len(fresh)
             self._queue = fresh

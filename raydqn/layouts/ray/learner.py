@@ -12,8 +12,9 @@ import torch
 from ray.exceptions import GetTimeoutError
 
 from raydqn.actors.replay.shards import Merger
+from raydqn.actors.transport.beacons import beacon_on, shares_memory
 from raydqn.actors.transport.frames import BadFrame, Frame
-from raydqn.actors.transport.parcels import Outbox, Parcel, gpu_of, open_parcel
+from raydqn.actors.transport.parcels import Outbox, Parcel, open_parcel
 from raydqn.actors.transport.sharing import SharedWeights
 from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.compiler import check_faults
@@ -26,6 +27,7 @@ from raydqn.layouts.ray.team import Meeting, Team
 from raydqn.layouts.seats import Seat
 from raydqn.layouts.threads import learner_threads
 from raydqn.layouts.trainer import Trainer
+from raydqn.learner.base import GradientLearner
 from raydqn.learner.play import Score
 
 _WAIT_SECONDS = 0.1  # the longest that a learner looks away from its clock
@@ -39,7 +41,7 @@ class _Feed:
     def __init__(
         self,
         shard: Shard,
-        device: torch.device,
+        learner: GradientLearner,
         term: int,
         sender: ThreadPoolExecutor,
         slots: range,
@@ -47,10 +49,14 @@ class _Feed:
     ) -> None:
         self.shard = shard
         self.part: tuple[Frame, int] | None = None  # the oldest reply, with the shard's size
-        self._outbox = Outbox(device, shard.gpu, len(slots))
-        self._term, self._gpu = term, gpu_of(device)
-        self._sender = sender
-        self._requests = deque((slot, self._send(None, news, slot)) for slot in slots)
+        device = learner.weights.device
+        self.on_device = shares_memory(device, shard.beacon)
+        self._outbox = Outbox(device, self.on_device, len(slots))
+        self._term, self._beacon = term, beacon_on(device) if self.on_device else None
+        self._learner, self._sender = learner, sender
+        self._requests: deque[tuple[int, Future[Any]]] = deque()
+        for slot in slots:
+            self._send(None, news, slot)
 
     def poll(self) -> bool:
         if self.part is None:
@@ -69,13 +75,14 @@ class _Feed:
 
     def renew(self, feedback: Parcel | None, news: News | None) -> None:
         slot, self.part = self._requests.popleft()[0], None
-        self._requests.append((slot, self._send(feedback, news, slot)))
+        self._send(feedback, news, slot)
 
-    def _send(self, feedback: Parcel | None, news: News | None, slot: int) -> Future[Any]:
-        exchange = self.shard.actor.exchange.remote
-        return self._sender.submit(
-            lambda: exchange(feedback, news and news.result(), self._term, slot, self._gpu)
-        )
+    def _send(self, feedback: Parcel | None, news: News | None, slot: int) -> None:
+        exchange, learner = self.shard.actor.exchange.remote, self._learner
+        used_at = learner.updates + len(self._requests) * learner.optimizer.burst
+        rest = (self._term, slot, self._beacon, used_at)
+        request = self._sender.submit(lambda: exchange(feedback, news and news.result(), *rest))
+        self._requests.append((slot, request))
 
 
 class LearnerActor:
@@ -106,22 +113,29 @@ class LearnerActor:
         # A copy is in the store before its request is made, so one for each request is enough.
         values, prefetch = trainer.learner.weights.values, config.replay.prefetch
         self._copies = cycle(torch.empty((prefetch, *values.shape), pin_memory=values.is_cuda))
-        self._shared = SharedWeights(values) if one_gpu else None
+        self._one_gpu = one_gpu
+        self._shared: SharedWeights | None = None
 
     def train(self, elapsed: float, seconds: float, shards: Sequence[Shard] | None) -> Report:
         """`shards` is given at first, and again whenever one of them is new."""
-        trainer = self.trainer
         if shards:
-            known, prefetch = {f.shard: f for f in self._feeds}, trainer.config.replay.prefetch
-            slots = range(self._rank * prefetch, (self._rank + 1) * prefetch)
-            copy = torch.empty_like(trainer.learner.weights.values, device="cpu")
-            news = self._announce(copy, time.perf_counter())
-            self._feeds = [
-                known.get(shard)
-                or _Feed(shard, trainer.device, self._term, self._sender, slots, news)
-                for shard in shards
-            ]
-        return trainer.run(elapsed, seconds, self._advance)
+            self._meet(shards)
+        return self.trainer.run(elapsed, seconds, self._advance)
+
+    def _meet(self, shards: Sequence[Shard]) -> None:
+        trainer, learner = self.trainer, self.trainer.learner
+        assert isinstance(learner, GradientLearner)
+        # Roles in one bundle are on one node, so what holds for its shards holds for its actors.
+        if self._one_gpu and all(shares_memory(trainer.device, shard.beacon) for shard in shards):
+            self._shared = self._shared or SharedWeights(learner.weights.values)
+        known, prefetch = {f.shard: f for f in self._feeds}, trainer.config.replay.prefetch
+        slots = range(self._rank * prefetch, (self._rank + 1) * prefetch)
+        copy = torch.empty_like(learner.weights.values, device="cpu")
+        news = self._announce(copy, time.perf_counter())
+        self._feeds = [
+            known.get(shard) or _Feed(shard, learner, self._term, self._sender, slots, news)
+            for shard in shards
+        ]
 
     def _advance(self) -> None:
         trainer, feeds, merger = self.trainer, self._feeds, self._merger

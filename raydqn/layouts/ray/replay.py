@@ -19,8 +19,9 @@ import ray
 import torch
 from ray.exceptions import ObjectLostError, RayActorError
 
+from raydqn.actors.transport.beacons import Beacon, beacon_on, shares_memory
 from raydqn.actors.transport.frames import BadFrame
-from raydqn.actors.transport.parcels import DeviceBlock, Outbox, Parcel, gpu_of, open_parcel
+from raydqn.actors.transport.parcels import DeviceBlock, Outbox, Parcel, open_parcel
 from raydqn.actors.transport.sharing import Borrower, Loan
 from raydqn.kernels.device import is_idle, mark
 from raydqn.layouts.base import Tensors
@@ -42,11 +43,11 @@ class Broadcast:
 @dataclass(frozen=True)
 class Shard:
     actor: Any
-    gpu: str | None
+    beacon: Beacon | None
 
 
 class ReplayActor:
-    def start(self, blueprint: Blueprint, seat: Seat, key: int, stored: Tensors) -> str | None:
+    def start(self, blueprint: Blueprint, seat: Seat, key: int, stored: Tensors) -> Beacon | None:
         torch.set_num_threads(1)
         self.config = blueprint.config
         self.replay = blueprint.algorithm(seat).replay(key)
@@ -62,7 +63,7 @@ class ReplayActor:
         self._waiting: Counter[str] = Counter()
         self._due: dict[str, float] = {}
         self._cpu_seconds = time.process_time()
-        return gpu_of(self.replay.device)
+        return beacon_on(self.replay.device)
 
     async def insert(
         self, parcel: Parcel | Loan | None, sender: str, seconds: float
@@ -91,15 +92,19 @@ class ReplayActor:
         broadcast: Broadcast | None,
         term: int,
         slot: int,
-        gpu: str | None,
+        beacon: Beacon | None,
+        used_at: int = 0,
     ) -> tuple[Parcel, int] | None:
-        """Take priorities and weights. Reply with a batch in `slot`, and the replay's size."""
+        """Take priorities and weights. Reply with a batch in `slot`, and the replay's size.
+
+        The learner will start on that batch when it has made `used_at` updates.
+        """
         async with self.changed:
             if term < self._term:
                 return None
             if term > self._term:
                 self._term, self.broadcast, self._outboxes = term, None, {}
-                self.replay.version = 0
+                self.replay.version = self.replay.next_use = 0
             self._borrower.recall(slot)
             if feedback is not None:
                 self.replay.update(open_parcel(feedback))
@@ -108,12 +113,13 @@ class ReplayActor:
                 self.replay.version = max(self.replay.version, broadcast.version)
             self.changed.notify_all()
         async with self._turn, self.changed:
+            self.replay.next_use = used_at
             while term == self._term and not self._admit_for_batch():
                 self.changed.notify_all()
                 await self.changed.wait()
             if term < self._term:
                 return None
-            parcel = self._draw(slot, gpu)
+            parcel = self._draw(slot, beacon)
             self.changed.notify_all()
         await self._queued_work()
         return parcel, len(self.replay)
@@ -162,9 +168,10 @@ class ReplayActor:
             self.replay.accept(arrival)
         return ready
 
-    def _draw(self, slot: int, gpu: str | None) -> Parcel:
+    def _draw(self, slot: int, beacon: Beacon | None) -> Parcel:
         if slot not in self._outboxes:
-            self._outboxes[slot] = Outbox(self.replay.device, gpu, slots=1)
+            device = self.replay.device
+            self._outboxes[slot] = Outbox(device, shares_memory(device, beacon), slots=1)
         before, self._cpu_seconds = self._cpu_seconds, time.process_time()
         busy = (self._cpu_seconds - before) / self.config.cluster.shards
         self.replay.totals.update({"busy_replay": busy})

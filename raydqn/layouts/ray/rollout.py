@@ -14,6 +14,7 @@ from ray.exceptions import ObjectLostError
 
 from raydqn.actors.replay.inspection import Inspector
 from raydqn.actors.rollout import Identity
+from raydqn.actors.transport.beacons import shares_memory
 from raydqn.actors.transport.frames import BadFrame, with_version
 from raydqn.actors.transport.parcels import DeviceBlock, Outbox, Parcel
 from raydqn.actors.transport.sharing import Lender, Loan, read_shared_weights
@@ -24,6 +25,8 @@ from raydqn.kernels.random import derive
 from raydqn.layouts.ray.blueprint import Blueprint
 from raydqn.layouts.ray.replay import PEER_LOST, Broadcast, Shard
 from raydqn.layouts.seats import Seat
+
+_LENDERS_KEPT = 3
 
 
 class RolloutActor:
@@ -39,6 +42,8 @@ class RolloutActor:
         self.rollout, envs = rollout, rollout.envs
         self._inspector = Inspector(rollout.records.dtype, envs.spaces.actions, envs.device)
         self._in_flight = config.rollout.in_flight
+        # A learner can still hold blocks that a lost shard passed on: neither free nor reuse them.
+        self._lenders: deque[Lender] = deque(maxlen=_LENDERS_KEPT)
         self._held: Broadcast | None = None
         self._version = torch.tensor(0)  # of the weights; shared ones can be ahead of a broadcast
         self._idle_since = time.perf_counter()
@@ -48,7 +53,9 @@ class RolloutActor:
     def run(self, shard: Shard) -> None:
         """Play until the shard is lost."""
         rollout, insert = self.rollout, shard.actor.insert.remote
-        outbox, lender = Outbox(rollout.envs.device, shard.gpu, self._in_flight), Lender()
+        device, lender = rollout.envs.device, Lender()
+        outbox = Outbox(device, shares_memory(device, shard.beacon), self._in_flight)
+        self._lenders.append(lender)
 
         def send(sealed: Callable[[], Parcel | Loan], began: float) -> Any:
             parcel = sealed()
@@ -72,7 +79,7 @@ class RolloutActor:
                 self._receive(broadcast)
                 sealed = self._lend(lender) if outbox.on_device else self._stage(outbox)
                 replies.append(sender.submit(send, sealed, began))
-                if rollout.envs.device.type == "cpu":  # or it would wait for Python's lock
+                if device.type == "cpu":  # or it would wait for Python's lock
                     replies[-1].result()
 
     def _receive(self, broadcast: Broadcast) -> None:

@@ -66,7 +66,7 @@ def test_the_header_names_its_format():
 
 def test_a_parcel_is_a_copy_of_its_frame(device):
     block = torch.arange(200, dtype=torch.uint8, device=device)
-    parcel = Outbox(device, None, slots=1).stage(Frame(b"header", block))
+    parcel = Outbox(device, False, slots=1).stage(Frame(b"header", block))
     block.zero_()
     finish(device)
     assert open_parcel(parcel).block.tolist() == list(range(200))

@@ -8,7 +8,7 @@ import torch
 
 from raydqn.actors.records import FEEDBACK
 from raydqn.actors.transport import parcels, sharing
-from raydqn.actors.transport.frames import Header, pack, unpack, with_version
+from raydqn.actors.transport.frames import BadFrame, Header, pack, unpack, with_version
 from raydqn.actors.transport.parcels import DeviceBlock, Parcel, open_parcel
 from raydqn.actors.transport.sharing import Lender, Loan, SharedWeights, read_shared_weights
 from raydqn.kernels.records import Records
@@ -33,7 +33,7 @@ def memory(monkeypatch):
     for module in (sharing, parcels):
         monkeypatch.setattr(module, "shared_block", shared_block)
         monkeypatch.setattr(module, "mapped", blocks.__getitem__)
-    monkeypatch.setattr(parcels, "gpu_of", lambda _: GPU)
+    monkeypatch.setattr("raydqn.layouts.ray.replay.shares_memory", lambda _, beacon: beacon == GPU)
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     return blocks
 
@@ -61,8 +61,8 @@ class Roles:
         loan = Loan(with_version(frame.header, version), block, poisoned, term)
         self.call = self.start(self.shard.insert(loan, "actor", 0.0))
 
-    def ask(self, slot=0, feedback=None):
-        return self.start(self.shard.exchange(feedback, None, TERM, slot, GPU))
+    def ask(self, slot=0, feedback=None, used_at=0):
+        return self.start(self.shard.exchange(feedback, None, TERM, slot, GPU, used_at))
 
     def batch(self, request):
         replay = self.shard.replay
@@ -128,6 +128,28 @@ def test_bad_loans_are_dropped_and_only_this_learner_s_board_can_be_ahead(roles_
     header, batch = roles.batch(request)
     assert (header.totals["dropped_not_finite"], header.totals["dropped_old"]) == (1, 1)
     assert (header.totals["acting_versions"], batch.reward[0]) == (16, 3)
+
+
+def test_a_rollout_is_dropped_if_it_would_be_too_old_by_the_time_of_its_use(roles_for):
+    roles = roles_for("ppo")
+    ppo = roles.shard.config.ppo
+    burst = ppo.epochs * ppo.minibatches
+    request = roles.ask(used_at=(ppo.max_lag + 1) * burst)
+    roles.play(version=0)
+    roles.play(version=burst)
+    header, batch = roles.batch(request)
+    assert (header.totals["dropped_old"], batch.reward[0]) == (1, 2)
+
+
+def test_a_block_that_cannot_be_read_goes_back_to_its_sender(roles_for, memory, monkeypatch):
+    def refuse(_):
+        raise BadFrame("cut_off")
+
+    roles = roles_for("dqn", warmup=10 * COUNT, capacity=10 * COUNT)
+    monkeypatch.setattr(sharing, "mapped", refuse)
+    for _ in range(10):
+        roles.play()
+    assert (len(memory), roles.shard.replay.totals["dropped_cut_off"]) == (1, 10)
 
 
 def test_a_board_gives_the_newest_weights_with_their_version():
