@@ -76,6 +76,10 @@ for _env, _name in _GYMNASIUM_NAMES.items():
     )
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, "ode"})
+
+
 def __getattr__(name: str) -> Any:
     if name == "ode":
         return importlib.import_module("raydqn.ode")

@@ -1,6 +1,7 @@
 """Checkpoints: safetensors files with a format version and a checksum. Nothing is pickled."""
 
 import json
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -91,6 +92,16 @@ def find_policy(reference: str | Path) -> Path:
         return path
     path = Path(reference).expanduser()
     return path / _BEST if path.is_dir() else path
+
+
+def run_file(reference: str | Path, name: str) -> Path:
+    """A file of the run that `reference` is, or holds the checkpoint of. It may not exist."""
+    if is_uri(reference):
+        return Mirror(re.sub(r"/checkpoints/[^/]+\.safetensors$", "", str(reference))).download(
+            name
+        )
+    path = Path(reference).expanduser()
+    return (path if path.is_dir() else path.absolute().parent.parent) / name
 
 
 def _checksum(contents: str, tensors: Mapping[str, np.ndarray]) -> str:

@@ -9,8 +9,9 @@ import torch
 
 from raydqn.base.archives import MAX_BYTES, write_arrays
 from raydqn.base.errors import RaydqnError
-from raydqn.base.files import atomic
+from raydqn.base.files import atomic, output_path
 from raydqn.base.seeds import TRAINING_SEEDS
+from raydqn.base.values import reference_to
 from raydqn.envs.lookup import make_batch
 from raydqn.envs.parts import action_indices, own_actions
 from raydqn.kernels.batch import Batch
@@ -18,7 +19,7 @@ from raydqn.kernels.environment import Act
 from raydqn.kernels.episodes import summarize
 from raydqn.kernels.spaces import Flags, Observation
 from raydqn.learner.play import Greedy, Player, play_out
-from raydqn.runs.evaluation import open_policy
+from raydqn.runs.policies import open_playable
 
 MAX_EPISODES = 2**16
 
@@ -27,10 +28,11 @@ def record(
     policy: str | Path | Act,
     out: str | Path,
     *,
-    env: str = "",
+    env: Any = "",
     options: Mapping[str, Any] | None = None,
     episodes: int = 256,
     seed: int = 0,
+    trust_code: bool = False,
 ) -> dict[str, float]:
     """Write greedy games to a new .npz file, and return their figures.
 
@@ -39,11 +41,12 @@ def record(
     path = Path(out).expanduser()
     if path.exists() or not path.parent.is_dir():
         raise RaydqnError(f"{out} must be a new file in a folder that exists")
+    output_path(path, force=False)
     if not (0 < episodes <= MAX_EPISODES and 0 <= seed < len(TRAINING_SEEDS) // episodes):
         raise RaydqnError(
             f"episodes must be from 1 to {MAX_EPISODES}, and seed from 0 to below 2**31 / episodes"
         )
-    envs, player = _seat(policy, env, options or {}, episodes)
+    envs, player = _seat(policy, env, options or {}, episodes, trust_code)
     lanes, observations, actions, size = [], [], [], 0
     for playing, chosen in play_out(envs, player, TRAINING_SEEDS[seed * episodes]):
         lanes.append(playing)
@@ -64,16 +67,15 @@ def record(
 
 
 def _seat(
-    policy: str | Path | Act, env: str, options: Mapping[str, Any], lanes: int
+    policy: str | Path | Act, env: Any, options: Mapping[str, Any], lanes: int, trust_code: bool
 ) -> tuple[Batch, Player]:
     if not callable(policy):
-        loaded, config = open_policy(policy)
-        options = options if env else {**config.options, **options}
-        envs = make_batch(env or config.env, options, lanes, "cpu")
+        loaded, config, _ = open_playable(policy, env, options, trust_code)
+        envs = make_batch(config.env, config.options, lanes, "cpu")
         return envs, Greedy(envs, loaded)
     if not env:
         raise RaydqnError("a function needs an environment to play; name it with --env")
-    envs = make_batch(env, options, lanes, "cpu")
+    envs = make_batch(env if isinstance(env, str) else reference_to(env), options, lanes, "cpu")
 
     def player() -> torch.Tensor:
         shown = _as_users_see(envs.obs.numpy().copy(), envs.spaces.observation)

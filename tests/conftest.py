@@ -22,6 +22,14 @@ def device(request):
     return torch.device("cuda", 0) if request.param == "cuda" else torch.device("cpu")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_approvals(tmp_path_factory):
+    """Tests neither add to the code that the user trusts, nor rely on it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     """So that a test's first weights do not depend on the tests before it."""

@@ -25,6 +25,7 @@ class Algorithm:
     # section has its discount and its reward scale.
     sections: tuple[str, ...]
     acting_settings: tuple[str, ...] = ()  # that a stored policy needs, beside `network`
+    policy_simulates = False  # whether a stored policy needs the environment to choose
     has_actors = True  # without them, the learner plays alone and there is no replay
     compares_passes = False  # whether its loss needs the network to answer alike twice
     data_parallel = False  # whether several learners can average their gradients

@@ -25,6 +25,7 @@ def coerce(key: str, value: Any, wanted: Any) -> Any:
         return value
     if origin is tuple:
         items = value.strip("[]()").replace(",", " ").split() if isinstance(value, str) else value
+        items = items.tolist() if hasattr(items, "tolist") else items  # an array
         items = items if isinstance(items, list | tuple) else [items]
         return tuple(coerce(key, item, arguments[0]) for item in items)
     if wanted is bool:

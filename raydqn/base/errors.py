@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from raydqn.base.passwords import without_passwords
+
 
 class RaydqnError(Exception):
     """Bad input or a failed run, with a message that names the cause."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*without_passwords(arguments))
 
 
 class CompileError(RaydqnError):

@@ -27,10 +27,12 @@ def output_path(given: str | Path, force: bool) -> Path:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, parents: bool = False) -> Iterator[Path]:
     """Gives a path to write to. `path` is then replaced whole, or not at all."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
+        if parents:
+            path.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
         mode = draft.stat().st_mode  # by the umask; safetensors would make the file private
         yield draft

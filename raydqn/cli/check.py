@@ -3,7 +3,8 @@ import argparse
 from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError
 from raydqn.cli.flags import parse
-from raydqn.config.settings import flatten
+from raydqn.config.schema import Config
+from raydqn.config.settings import build
 
 __all__ = ["add_arguments", "parse", "run"]
 
@@ -24,6 +25,6 @@ def run(args: argparse.Namespace) -> None:
         raise RaydqnError(f"--steps must be from 1 to {_MOST_STEPS}, not {steps}")
     from raydqn.tools.check import check
 
-    options = {k.removeprefix("options."): v for k, v in flatten(args.settings).items()}
+    options = build(Config, args.settings).options
     for level, text in check(args.env, options, steps):
         print(f"{level:9}{text}", flush=True)

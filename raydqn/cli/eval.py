@@ -2,7 +2,9 @@ import argparse
 import json
 
 from raydqn.base.coercion import coerce
-from raydqn.cli.flags import add_search_flags
+from raydqn.cli.flags import add_game_flags, add_search_flags, parse
+
+__all__ = ["add_arguments", "parse", "run"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=int, default=0, metavar="K", help="another K, other games [0]"
     )
+    add_game_flags(parser)
     add_search_flags(parser)
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:1 [auto]")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -22,7 +25,17 @@ def run(args: argparse.Namespace) -> None:
     from raydqn.runs.evaluation import evaluate
 
     episodes = coerce("--episodes", args.episodes, int | None)
-    result = evaluate(args.policy, episodes, args.seed, args.device, args.depth, args.width)
+    result = evaluate(
+        args.policy,
+        episodes,
+        args.seed,
+        args.device,
+        args.depth,
+        args.width,
+        env=args.env,
+        options=args.options,
+        trust_code=args.trust_code,
+    )
     if args.json:
         print(json.dumps(result))
         return

@@ -2,6 +2,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from raydqn.cli.flags import add_trust_flag
+
 REJECTED = 2
 
 
@@ -10,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FOLDER", help="by default, runs/ and the file's name")
     parser.add_argument("--preflight", action="store_true", help="stop at the discriminator")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), help="overrides the file's")
+    add_trust_flag(parser)
     parser.epilog = (
         "The same command goes on after an interruption. The exit status is 0 for a pass, and 2 "
         "if the gate or the discriminator's admission fails."
@@ -20,7 +23,9 @@ def run(args: argparse.Namespace) -> int:
     from raydqn.experiment import run_experiment
 
     out = Path(args.out or Path("runs") / Path(args.file).stem)
-    result = run_experiment(args.file, out, preflight=args.preflight, device=args.device)
+    result = run_experiment(
+        args.file, out, preflight=args.preflight, device=args.device, trust_code=args.trust_code
+    )
     stages = {name: stage["figures"] for name, stage in result["stages"].items()}
     for fold in stages["discriminator"]["folds"]:
         print("held out: {pairs} pairs, AUC {auc:.4f}, ranking {ranking:.4f}".format(**fold))

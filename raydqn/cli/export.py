@@ -1,6 +1,7 @@
 import argparse
 
 from raydqn.base.files import output_path
+from raydqn.cli.flags import add_trust_flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,11 +12,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", default="policy.onnx", metavar="FILE.onnx", help="the file to write [policy.onnx]"
     )
     parser.add_argument("--force", action="store_true", help="replace that file")
+    add_trust_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     path = output_path(args.out, args.force)
     from raydqn.tools.export import export
 
-    inputs = ", ".join(f"{name} {form}" for name, form in export(args.policy, path).items())
+    forms = export(args.policy, path, args.trust_code)
+    inputs = ", ".join(f"{name} {form}" for name, form in forms.items())
     print(f"Wrote {path}. It takes {inputs}, and gives action and scores.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
+from raydqn.base.coercion import guess
 from raydqn.base.errors import unknown
 from raydqn.config.presets import DEVICES, read_preset
 from raydqn.config.schema import ALGORITHMS, Config
@@ -15,8 +16,6 @@ from raydqn.learner.config import SEARCH_WIDTH
 def add_config_flags(parser: argparse.ArgumentParser, shown: bool = True) -> None:
     groups: dict[str, Any] = {"": parser}
     for key, field, wanted in leaf_fields(Config):
-        if key == "env":
-            continue
         section = key.rpartition(".")[0]
         if section not in groups:
             groups[section] = parser.add_argument_group(section)
@@ -31,7 +30,7 @@ def add_config_flags(parser: argparse.ArgumentParser, shown: bool = True) -> Non
             form = {"metavar": "true|false", "nargs": "?", "const": True}
         help_text = (
             f"{field.metadata['doc']}{_defaults(key, field.default)}"
-            if shown
+            if shown and key != "env"
             else argparse.SUPPRESS
         )
         groups[section].add_argument(_flag(key), dest=f"={key}", help=help_text, **form)
@@ -70,20 +69,37 @@ def _shown(value: Any) -> str:
 
 def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
     """The arguments, with the config flags that were given gathered under `settings`."""
-    words = []
-    for word in argv:
-        flag, equals, value = word.partition("=")
+    words: list[str] = []
+    options, left = {}, list(argv)
+    while left:
+        flag, equals, value = left.pop(0).partition("=")
+        if flag.startswith("--options."):
+            positional_is_given = bool(words) and not words[0].startswith("-")
+            values = _option_words(left, [value] if equals else [], positional_is_given)
+            if not values:
+                parser.error(f"argument {flag}: expected a value")
+            key = flag[2:].replace("-", "_")
+            options[key] = values[0] if len(values) == 1 else list(map(guess, values))
+            continue
         if flag.startswith("--"):
             flag = flag.replace("_", "-")
-            known = parser._option_string_actions
-            if flag.startswith("--options.") and flag not in known:
-                parser.add_argument(flag, dest=f"={flag[2:]}")
-            if flag not in known:
+            if flag not in (known := parser._option_string_actions):
                 raise unknown("option", flag, known)
         words.append(flag + equals + value)
     args = parser.parse_args(words)
     args.settings = {k[1:]: v for k, v in vars(args).items() if k[0] == "=" and v is not None}
+    args.settings |= options
+    args.options = {key.removeprefix("options."): value for key, value in options.items()}
     return args
+
+
+def _option_words(left: list[str], values: list[str], takes_text: bool) -> list[str]:
+    """Moves an option's words out of `left`. Text after the first may be the command's own."""
+    while left and not left[0].startswith("--"):
+        if values and not takes_text and isinstance(guess(left[0]), str):
+            break
+        values.append(left.pop(0))
+    return values
 
 
 class _Joined(argparse.Action):
@@ -100,3 +116,16 @@ def add_search_flags(parser: argparse.ArgumentParser) -> None:
     width = f"actions in each position that it follows further [{SEARCH_WIDTH}]"
     parser.add_argument("--depth", type=int, default=1, metavar="D", help=depth)
     parser.add_argument("--width", type=int, default=SEARCH_WIDTH, metavar="W", help=width)
+
+
+def add_trust_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust-code", action="store_true", help="run the code that someone else's file names"
+    )
+
+
+def add_game_flags(parser: argparse.ArgumentParser) -> None:
+    """For the commands that play a stored policy. They must use `parse`."""
+    parser.add_argument("--env", default="", help="by default, the one that trained the policy")
+    add_trust_flag(parser)
+    parser.epilog = "--options.NAME VALUE changes one of the environment's own options."

@@ -4,7 +4,7 @@ from pathlib import Path
 from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError
 from raydqn.base.imports import import_object
-from raydqn.cli.flags import parse
+from raydqn.cli.flags import add_game_flags, parse
 
 __all__ = ["add_arguments", "parse", "run"]
 
@@ -16,12 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a run folder, a checkpoint or builtin:NAME; or with --env, file.py:function",
     )
     parser.add_argument("--out", required=True, metavar="FILE.npz", help="a new file")
-    parser.add_argument("--env", default="", help="by default, the one that trained the policy")
+    add_game_flags(parser)
     parser.add_argument("--episodes", default="256", metavar="N", help="games to record [256]")
     parser.add_argument(
         "--seed", type=int, default=0, metavar="K", help="another K, other games [0]"
     )
-    parser.epilog = "An environment's own options are given as --options.NAME VALUE."
 
 
 def run(args: argparse.Namespace) -> None:
@@ -32,13 +31,15 @@ def run(args: argparse.Namespace) -> None:
         policy = import_object(policy)
         if not callable(policy):
             raise RaydqnError(f"{args.policy} is not a function of (observations, mask)")
-    options = {
-        key.removeprefix("options.").replace("-", "_"): value
-        for key, value in args.settings.items()
-    }
     episodes = coerce("--episodes", args.episodes, int)
     figures = record(
-        policy, args.out, env=args.env, options=options, episodes=episodes, seed=args.seed
+        policy,
+        args.out,
+        env=args.env,
+        options=args.options,
+        episodes=episodes,
+        seed=args.seed,
+        trust_code=args.trust_code,
     )
     print(
         f"Wrote {episodes} episodes ({episodes * figures['length_mean']:.0f} steps, mean return "

@@ -1,6 +1,6 @@
 import argparse
 
-from raydqn.cli.flags import add_config_flags, parse
+from raydqn.cli.flags import add_config_flags, add_trust_flag, parse
 from raydqn.cli.train import conclude
 
 __all__ = ["add_arguments", "parse", "run"]
@@ -8,8 +8,9 @@ __all__ = ["add_arguments", "parse", "run"]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder")
+    add_trust_flag(parser)
     add_config_flags(parser, shown=False)
-    parser.usage = "raydqn resume RUN [--seconds S] [--steps N] [--SETTING VALUE ...]"
+    parser.usage = "raydqn resume RUN [--seconds S] [--steps N] [--env ENV] [--SETTING VALUE ...]"
     parser.epilog = (
         "--seconds and --steps say how much more to train; without them, the run finishes its "
         "budget. Any other flag of raydqn train changes that setting from here on."
@@ -19,4 +20,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from raydqn.runs.training import resume
 
-    return conclude(resume(args.run, **args.settings))
+    return conclude(resume(args.run, trust_code=args.trust_code, **args.settings))

@@ -6,9 +6,8 @@ from typing import Any
 from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError
 from raydqn.cli import FAILED, INTERRUPTED
-from raydqn.cli.flags import add_config_flags, parse
-from raydqn.config.migrations import migrated
-from raydqn.config.settings import flatten, layer, read_toml
+from raydqn.cli.flags import add_config_flags, add_trust_flag, parse
+from raydqn.config.settings import flatten
 
 __all__ = ["add_arguments", "parse", "run"]
 
@@ -26,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prune", action="store_true", help="stop the weaker trials early (ASHA)")
     parser.add_argument("--out", metavar="FOLDER", help="a new folder; by default one under runs/")
     parser.add_argument("--config", metavar="FILE.toml", help="settings, which flags override")
+    add_trust_flag(parser)
     add_config_flags(parser, shown=False)
     parser.epilog = "Any flag of raydqn train gives a setting to every trial."
 
@@ -41,11 +41,12 @@ def run(args: argparse.Namespace) -> int:
     if args.samples and not (uniform or log_uniform):
         raise RaydqnError("--samples needs a range; to repeat trials, give --grid seed 0 1 2")
     samples = coerce("--samples", args.samples or (8 if uniform or log_uniform else 1), int)
-    stored = migrated(read_toml(args.config)) if args.config else {}
-    given = layer(stored, flatten({**args.settings, "env": args.env}))
     out = args.out or f"runs/sweep-{time.strftime('%Y%m%d-%H%M%S')}"
+    from raydqn.runs.reopening import read_config
     from raydqn.tools.sweep import SearchSpace, sweep
 
+    asked = flatten({"env": args.env, **args.settings})
+    given = read_config(args.config, asked, args.trust_code).settings
     results = sweep(
         given, SearchSpace(grid, uniform, log_uniform, samples), out, args.per_gpu, args.prune
     )

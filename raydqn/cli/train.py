@@ -3,7 +3,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from raydqn.cli import INTERRUPTED
-from raydqn.cli.flags import add_config_flags, parse
+from raydqn.cli.flags import add_config_flags, add_trust_flag, parse
 
 if TYPE_CHECKING:
     from raydqn.runs.folder import Run
@@ -18,13 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="RUN", help="a new folder or URI; by default under runs/")
     parser.add_argument("--config", metavar="FILE.toml", help="settings, which flags override")
+    add_trust_flag(parser)
     add_config_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from raydqn.runs.training import train
 
-    return conclude(train(args.env, out=args.out, config=args.config, **args.settings))
+    settings = {"env": args.env, **args.settings}
+    return conclude(train(out=args.out, config=args.config, trust_code=args.trust_code, **settings))
 
 
 def conclude(finished: "Run") -> int:

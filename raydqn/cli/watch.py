@@ -4,7 +4,9 @@ from itertools import islice
 from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import output_path
-from raydqn.cli.flags import add_search_flags
+from raydqn.cli.flags import add_game_flags, add_search_flags, parse
+
+__all__ = ["add_arguments", "parse", "run"]
 
 _GIF_STEPS = 1000
 _SLOWEST, _FASTEST = 0.1, 50  # browsers slow down a GIF that asks for more
@@ -15,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "policy", metavar="POLICY", help="a run folder, a checkpoint or builtin:NAME"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="K", help="of the episode [0]")
+    add_game_flags(parser)
     add_search_flags(parser)
     parser.add_argument("--fps", type=float, default=8, metavar="N", help="steps a second [8]")
     parser.add_argument("--steps", metavar="N", help=f"stop early; a GIF does at {_GIF_STEPS}")
@@ -31,7 +34,16 @@ def run(args: argparse.Namespace) -> None:
     path = args.gif and output_path(args.gif, args.force)
     from raydqn.tools.watch import episode, show
 
-    pictures = episode(args.policy, args.seed, bool(path), args.depth, args.width)
+    pictures = episode(
+        args.policy,
+        args.seed,
+        bool(path),
+        args.depth,
+        args.width,
+        env=args.env,
+        options=args.options,
+        trust_code=args.trust_code,
+    )
     if not path:
         show(islice(pictures, steps and steps + 1), args.fps)
         return

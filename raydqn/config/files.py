@@ -1,32 +1,92 @@
-"""The files that a config names."""
+"""The code and the files that a config names."""
 
-from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from raydqn.base.sources import CODE_SUFFIXES, is_data, is_file, is_ours
+from raydqn.base.values import KEPT
 from raydqn.config.schema import Config
+from raydqn.config.settings import Settings, build, flatten, leaf_fields, to_dict
 
-Move = Callable[[Path], Path]
+_GYM = "gym:"
+_FILE_REFERENCE = re.compile(r"[^\n\0]+\.py:\w+")
+_WRAPPER = re.compile(r"(?<![^\s,])(?!python:)[^\s,()'\"]+(?=:\w)")
 
 
-def move_files(config: Config, move: Move) -> Config:
+class Named(NamedTuple):
+    """The part of a setting that says where something is: a file's path, or a module's name."""
+
+    key: str
+    place: str
+    is_code: bool
+
+    @property
+    def is_path(self) -> bool:
+        return not self.is_code or self.place.endswith(CODE_SUFFIXES)
+
+
+Move = Callable[[Named], str]
+
+
+def move_places(settings: Mapping[str, Any], move: Move) -> Settings:
+    """The settings with `move` applied to each place that is not a part of raydqn."""
+    return {key: _moved(key, value, move) for key, value in settings.items()}
+
+
+def places_in(settings: Mapping[str, Any]) -> list[Named]:
+    found = []
+
+    def note(named: Named) -> str:
+        found.append(named)
+        return named.place
+
+    move_places(settings, note)
+    return found
+
+
+def move_files(config: Config, move: Callable[[Path], Path]) -> Config:
     """The config with `move` applied to the path of each file that its roles read."""
-    archives = {name: path for name, path in config.options.items() if str(path).endswith(".npz")}
-    moved = {name: str(move(Path(path))) for name, path in archives.items()}
-    return replace(_move_in_section(config, move), options=config.options | moved)
+
+    def moved(named: Named) -> str:
+        path = Path(named.place)
+        # An option's text may only look like the name of a file.
+        is_guess = named.key.startswith("options.") and path.suffix != ".npz"
+        if not named.is_path or (is_guess and not is_file(path.expanduser())):
+            return named.place
+        return str(move(path))
+
+    return build(Config, move_places(flatten(to_dict(config)), moved))
 
 
-def _move_in_section(section: Any, move: Move) -> Any:
-    changes = {}
-    for item in fields(section):
-        value, names = getattr(section, item.name), item.metadata.get("names")
-        if is_dataclass(value):
-            changes[item.name] = _move_in_section(value, move)
-        elif names == "file" and value:
-            changes[item.name] = str(move(Path(value)))
-        elif names == "code":
-            place, _, name = value.rpartition(":")
-            if place.endswith(".py"):
-                changes[item.name] = f"{move(Path(place))}:{name}"
-    return replace(section, **changes)
+@cache
+def named_kinds() -> dict[str, str]:
+    """The settings that name "code" or a "file"."""
+    kinds = {key: item.metadata.get("names") for key, item, _ in leaf_fields(Config)}
+    return {key: kind for key, kind in kinds.items() if kind}
+
+
+def _moved(key: str, value: Any, move: Move) -> Any:
+    if isinstance(value, list):
+        return [_moved(key, item, move) for item in value]
+    if isinstance(value, dict):
+        return {name: _moved(key, item, move) for name, item in value.items()}
+    if not (isinstance(value, str) and value):
+        return value
+    kind, is_option = named_kinds().get(key), key.startswith("options.")
+    if is_option and value.startswith(KEPT):
+        return KEPT + move(Named(key, value.removeprefix(KEPT), value.endswith(".pickle")))
+    if key == "options.wrappers":  # one text may list several, each with its arguments
+        return _WRAPPER.sub(
+            lambda m: m[0] if is_ours(m[0]) else move(Named(key, m[0], True)), value
+        )
+    if kind == "code" or (is_option and _FILE_REFERENCE.fullmatch(value)):
+        prefix = _GYM if key == "env" and value.startswith(_GYM) else ""
+        place, _, name = value.removeprefix(prefix).rpartition(":")
+        if place and not is_ours(place):
+            return f"{prefix}{move(Named(key, place, True))}:{name}"
+    elif kind == "file" or (is_option and is_data(value) and "://" not in value):
+        return move(Named(key, value, False))
+    return value

@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from raydqn.base.errors import RaydqnError
+from raydqn.base.passwords import without_passwords
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, to_dict
 
+KEPT_TABLE = "kept"  # holds no settings; kept.py reads it
 _MOVED_MODULES = {
     "raydqn.learner.convolution": "raydqn.learner.networks.convolution",
     "raydqn.learner.drop7_networks": "raydqn.drop7.networks",
@@ -31,12 +33,12 @@ FORMAT = max(_STEPS) + 1
 
 
 def stored_form(config: Config) -> dict[str, Any]:
-    return {"format": FORMAT, **to_dict(config)}
+    return {"format": FORMAT, **without_passwords(to_dict(config))}
 
 
 def migrated(stored: Mapping[str, Any]) -> Settings:
     """The settings of a stored config, as today's schema names them."""
-    settings = flatten(stored)
+    settings = flatten({name: table for name, table in stored.items() if name != KEPT_TABLE})
     version = settings.pop("format", 1)
     if version not in range(1, FORMAT + 1):
         raise RaydqnError(f"the config has format {version!r}; it needs a newer raydqn")
@@ -49,9 +51,9 @@ def stored_config(stored: Mapping[str, Any]) -> Config:
     return build(Config, migrated(stored))
 
 
-def acting_config(stored: Mapping[str, Any]) -> Config:
-    """Only the settings that decide how a policy plays. The rest are unread, and are defaults."""
+def acting_settings(stored: Mapping[str, Any]) -> Settings:
+    """Only the settings that decide how a policy plays. The rest are left unread."""
     settings = migrated(stored)
     algorithm = Config(algo=settings.get("algo", Config.algo)).algorithm_class
     needed = ("env", "algo", "options.", "network.", *algorithm.acting_settings)
-    return build(Config, {key: value for key, value in settings.items() if key.startswith(needed)})
+    return {key: value for key, value in settings.items() if key.startswith(needed)}

@@ -1,5 +1,6 @@
 """Reads settings from TOML, layers them, and builds checked dataclasses from them."""
 
+import copy
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -7,13 +8,17 @@ from dataclasses import Field, asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
-from raydqn.base.coercion import coerce
+import tomli_w
+
+from raydqn.base.coercion import coerce, guess
 from raydqn.base.errors import RaydqnError, unknown
 
 Settings = dict[str, Any]  # by dotted key
 MAX_FILE_BYTES = 2**20
 _BUDGET = ("seconds", "steps")
 T = TypeVar("T")
+# TOML cannot hold the bytes of a file name that is not UTF-8, so private letters stand for them.
+_TO_BYTES = {0x10FF00 + byte: 0xDC00 + byte for byte in range(128, 256)}
 
 
 def read_toml(path: Path | str) -> dict[str, Any]:
@@ -22,7 +27,7 @@ def read_toml(path: Path | str) -> dict[str, Any]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RaydqnError(f"{path} is larger than the 1 MiB that a config file may have")
         text = path.read_text(encoding="utf-8-sig")
-        return tomllib.loads(text)
+        return tomllib.loads(text.translate(_TO_BYTES))
     except OSError as error:
         raise RaydqnError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -33,11 +38,17 @@ def read_toml(path: Path | str) -> dict[str, Any]:
         raise RaydqnError(f"{path} is not TOML: {error}: {line.strip()[:80]!r}") from error
 
 
+def toml_text(document: Mapping[str, Any]) -> str:
+    return tomli_w.dumps(document).translate({byte: letter for letter, byte in _TO_BYTES.items()})
+
+
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
+    """By dotted key. An option of the environment stays whole, even if it is a dictionary."""
     flat = {}
     for name, value in nested.items():
         key = prefix + name.replace("-", "_")
-        flat.update(flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value})
+        is_table = isinstance(value, Mapping) and not key.startswith("options.")
+        flat.update(flatten(value, f"{key}.") if is_table else {key: value})
     return flat
 
 
@@ -88,8 +99,21 @@ def _assemble(kind: Any, settings: Settings) -> Any:
         start = f"{name}."
         inside = {k.removeprefix(start): v for k, v in settings.items() if k.startswith(start)}
         if inside:
-            values[name] = _assemble(wanted, inside) if is_dataclass(wanted) else inside
+            values[name] = _assemble(wanted, inside) if is_dataclass(wanted) else _nested(inside)
     return kind(**values)
+
+
+def _nested(flat: Settings) -> dict[str, Any]:
+    """The key `config.size` sets one entry of the dictionary `config`."""
+    nested = {key: copy.deepcopy(value) for key, value in flat.items() if "." not in key}
+    for key in [key for key in flat if "." in key]:
+        *path, last = key.split(".")
+        table = nested
+        for name in path:
+            if not isinstance(table := table.setdefault(name, {}), dict):
+                raise RaydqnError(f"{name} is not a plain dictionary, so {key} cannot be set")
+        table[last] = guess(flat[key])
+    return nested
 
 
 def _check(key: str, value: Any, item: Field[Any]) -> Any:

@@ -18,7 +18,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.wrappers import TimeLimit
 
 from raydqn.base.errors import RaydqnError, unknown
-from raydqn.base.imports import import_object, search_working_folder
+from raydqn.base.imports import import_object, import_place
 from raydqn.envs import gym_atari
 from raydqn.envs.audit import describe
 from raydqn.envs.gym_options import GymOptions
@@ -55,7 +55,7 @@ def make_envs(name: str, options: GymOptions, count: int = 1) -> list[Env]:
     """Games that share nothing, each in its wrappers and with a time limit."""
     wrappers, envs, made = _wrappers(options.wrappers), [], set()
     try:
-        source = _source(name)
+        source = source_of(name)
         for _ in range(count):
             env = _instance(source, options)
             if id(env.unwrapped) in made:  # a function that gives the same game each time
@@ -104,16 +104,15 @@ def _package_of(id: str) -> str | None:
     return next((package for package, ids in _PACKAGES.items() if ids.fullmatch(id)), None)
 
 
-def _source(name: str) -> Any:
+def source_of(name: str) -> Any:
     """A registration, an instance, or a class or function that makes one."""
     place, _, id = name.removeprefix(PREFIX).rpartition(":")
     if place and not name.startswith(PREFIX) and not _VERSIONED_ID.fullmatch(id):
         return import_object(name)
     if place.endswith(".py"):
         raise RaydqnError(f"name a class as {place}:Name, or an ID as gym:module:ID")
-    search_working_folder()
     if place:
-        importlib.import_module(place)
+        import_place(place)
     elif id not in gymnasium.registry and (package := _package_of(id)):
         try:
             importlib.import_module(package)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from raydqn.base.coercion import coerce, guess
 from raydqn.base.errors import RaydqnError
+from raydqn.base.values import is_encoded, option_values
 from raydqn.kernels.spaces import Values
 
 Masks = Literal["auto", "always", "never", "reset"]
@@ -24,11 +25,11 @@ class GymOptions:
     def of(options: Mapping[str, Any]) -> "GymOptions":
         types = {item.name: item.type for item in fields(GymOptions) if item.name != "arguments"}
         own, arguments = {}, {}
-        for name, value in options.items():
+        for name, value in option_values(options).items():
             if name in types:
                 own[name] = coerce(f"options.{name}", value, types[name])
             elif name not in Values.OPTIONS:
-                arguments[name] = guess(value)
+                arguments[name] = value if is_encoded(options[name]) else guess(value)
         if own.get("max_episode_steps") is not None and own["max_episode_steps"] < 1:
             raise RaydqnError("options.max_episode_steps must be 1 or more")
         return GymOptions(**own, arguments=arguments)

@@ -25,7 +25,7 @@ from raydqn.kernels.environment import spaces_of
 from raydqn.kernels.fields import declared_state
 from raydqn.kernels.starts import Restartable
 from raydqn.learner.play import Greedy, Player
-from raydqn.runs.evaluation import open_policy
+from raydqn.runs.policies import open_policy
 from raydqn.runs.training import checked_algorithm, resolve
 
 _PROTOCOL_SETS = (
@@ -38,7 +38,10 @@ _PROTOCOL_SETS = (
 class Plan:
     """`inherited` and `shaped` are the configs of the runs, less the files that stages make."""
 
-    def __init__(self, path: str | Path, device: str | None = None) -> None:
+    def __init__(
+        self, path: str | Path, device: str | None = None, trust_code: bool = False
+    ) -> None:
+        self.trust_code = trust_code
         given = layer(flatten(read_toml(path)), {"device": device})
         self.config = config = build(ExperimentConfig, given)
         if not (config.env and config.oracle.player and config.baseline.player):
@@ -72,7 +75,7 @@ class Plan:
     def player(self, role: str, batch: CompiledBatch) -> Player:
         reference = getattr(self.config, role).player
         if _is_stored(reference):
-            return Greedy(batch, open_policy(reference)[0])
+            return Greedy(batch, open_policy(reference, self.trust_code)[0])
         try:
             return import_object(reference)(batch, **getattr(self.config, f"{role}_options"))
         except (TypeError, ValueError) as error:

@@ -50,12 +50,13 @@ def run_experiment(
     preflight: bool = False,
     device: str | None = None,
     quiet: bool = False,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Run the stages that `out` does not hold yet, and return what `result.json` then says.
 
     Its `status` is "passed", "failed", "not_admitted", or after a `preflight`, "admitted".
     """
-    plan = Plan(file, device)
+    plan = Plan(file, device, trust_code)
     inputs = pinned(plan.input_files(), plan.config.pins)
     with opened_ledger(out, plan.settings(), inputs, plan.config.limits) as ledger:
         status = Experiment(plan, ledger, quiet).run(preflight)

@@ -64,6 +64,7 @@ def solve_batch(
     max_attempts: int = 1_000_000,
     controller: str | Path | Rule = "builtin:ode",
     device: str | None = None,
+    trust_code: bool = False,
 ) -> Solutions:
     """Solve `y' = fun(t, y, *args)` from each row of `y0`, in float64 and without gradients.
 
@@ -88,7 +89,7 @@ def solve_batch(
     if len(t_span) != 2:
         raise RaydqnError("t_span must be a start and an end")
 
-    batch = _Batch(y0, _real("t_eval", t_eval, y0.device), controller)
+    batch = _Batch(y0, _real("t_eval", t_eval, y0.device), controller, trust_code)
     systems = batch.systems
     for name, column, given in (
         ("t_span", systems.t, t_span[0]),
@@ -126,7 +127,9 @@ def _fill(name: str, column: Tensor, given: Any) -> None:
 class _Batch:
     """Kernels run once for each row of `running`, which names a system."""
 
-    def __init__(self, y0: Tensor, t_eval: Tensor, controller: str | Path | Rule) -> None:
+    def __init__(
+        self, y0: Tensor, t_eval: Tensor, controller: str | Path | Rule, trust_code: bool
+    ) -> None:
         (count, size), device = y0.shape, y0.device
         self.systems = GameStates(Stepper(size), count, device)  # type: ignore[arg-type]
         self.systems.size.fill_(size)
@@ -143,7 +146,7 @@ class _Batch:
             for name, column, given in zip(Rule._fields, self.rules.T, controller, strict=True):
                 _fill(name, column, given)
         else:
-            self.policy = load(controller).to(device)
+            self.policy = load(controller, trust_code=trust_code).to(device)
             check_spaces(self.policy.spaces, controller)
 
     def check(self) -> None:

@@ -33,14 +33,14 @@ def check_spaces(spaces: Spaces | None, policy: str | Path) -> None:
         raise RaydqnError(f"{policy} is not a policy for the ode environment")
 
 
-def chooser(policy: str | Path) -> Choose:
+def chooser(policy: str | Path, trust_code: bool = False) -> Choose:
     """The greedy action for a list of features."""
     path = find_policy(policy)
-    return _load(path.absolute(), path.exists() and path.stat().st_mtime_ns)
+    return _load(path.absolute(), path.exists() and path.stat().st_mtime_ns, trust_code)
 
 
 @lru_cache(maxsize=8)
-def _load(path: Path, _version: int) -> Choose:
+def _load(path: Path, _version: int, trust_code: bool) -> Choose:
     checkpoint = Checkpoint.read(path)
     check_spaces(Spaces.from_json(checkpoint.spaces) if checkpoint.spaces else None, path)
     config = checkpoint.config["network"]
@@ -49,7 +49,7 @@ def _load(path: Path, _version: int) -> Choose:
     if unusual or not set(names) <= set(_ACTIVATIONS):
         from raydqn.runs.evaluation import load
 
-        policy = load(path)
+        policy = load(path, trust_code=trust_code)
         return lambda features: int(policy.act([features])[0])
 
     def layer(index: int) -> tuple[np.ndarray, np.ndarray]:

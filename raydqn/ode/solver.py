@@ -22,7 +22,7 @@ class LearnedRK45(RK45):
     """RK45's formulas, error test and interpolant, with step sizes from a trained policy.
 
     It takes all of RK45's arguments, and `controller`: a run folder, a checkpoint, `builtin:NAME`
-    or a classical `Rule`.
+    or a classical `Rule`. `trust_code` is that of `raydqn.load`.
     """
 
     t: float
@@ -31,11 +31,15 @@ class LearnedRK45(RK45):
     h_abs: float
 
     def __init__(
-        self, *arguments: Any, controller: str | Path | Rule = "builtin:ode", **options: Any
+        self,
+        *arguments: Any,
+        controller: str | Path | Rule = "builtin:ode",
+        trust_code: bool = False,
+        **options: Any,
     ) -> None:
         self._rule = controller if isinstance(controller, Rule) else None
         if not isinstance(controller, Rule):
-            self._choose = chooser(controller)
+            self._choose = chooser(controller, trust_code)
         super().__init__(*arguments, **options)
         self._control = control = StepControl()
         for name, field in vars(StepControl).items():

@@ -6,13 +6,13 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from raydqn.algorithms.base import Algorithm
 from raydqn.base.errors import RaydqnError
 from raydqn.base.progress import doing
 from raydqn.checkpoints import Checkpoint
-from raydqn.config.migrations import stored_form
 from raydqn.envs.watchdog import calls_limited
 from raydqn.layouts.base import Layout, Tensors
 from raydqn.learner.play import Score
@@ -29,12 +29,21 @@ _SNAPSHOT_GRACE_SECONDS = 10.0
 _log = logging.getLogger("raydqn")
 
 
+@dataclass(frozen=True)
+class Bookkeeping:
+    """What checkpoints hold beside their tensors."""
+
+    config: dict[str, Any]  # as the run stores it
+    latest: Mapping[str, Any] = field(default_factory=dict)  # the counters of that checkpoint
+    best: Mapping[str, Any] = field(default_factory=dict)  # it can be newer than the latest
+
+
 class Driver:
     def __init__(
         self,
         run: Run,
         algorithm: Algorithm,
-        counters: Mapping[str, Any],
+        books: Bookkeeping,
         callbacks: Sequence[Callback],
         stop: Stop,
     ) -> None:
@@ -43,12 +52,10 @@ class Driver:
         self.config = algorithm.config
         self.callbacks = callbacks
         self.stop = stop
-        self.meter = Meter(self.config, counters.get("totals", {}))
-        self.starts = counters.get("starts", 0) + 1
-        # The best checkpoint can be newer than the latest one, so it speaks for itself.
-        best = run.checkpoint("best")
-        stored = Checkpoint.read(best).counters if best.exists() else {}
-        self.best = Score(stored.get("evaluation", {}), stored.get("returns_so_far", []))
+        self.meter = Meter(self.config, books.latest.get("totals", {}))
+        self.starts = books.latest.get("starts", 0) + 1
+        self._stored_config = books.config
+        self.best = Score(books.best.get("evaluation", {}), books.best.get("returns_so_far", []))
         # Both hold until the learner learns more.
         self._score: Score | None = None
         self._state: tuple[Tensors, dict[str, float]] | None = None
@@ -196,9 +203,7 @@ class Driver:
             "returns_so_far": score.returns_so_far,
         }
         spaces = self.algorithm.spaces.to_json()
-        Checkpoint(tensors, stored_form(self.config), spaces, counters).save(
-            self.run.checkpoint(name)
-        )
+        Checkpoint(tensors, self._stored_config, spaces, counters).save(self.run.checkpoint(name))
 
     def _save_replay(self, layout: Layout) -> None:
         replay = self.config.replay

@@ -1,5 +1,6 @@
 """Loads a stored policy, and scores it on seeds that training never uses."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,17 +8,13 @@ import torch
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import TEST_SEEDS
-from raydqn.checkpoints import Checkpoint, find_policy
-from raydqn.config.migrations import acting_config
-from raydqn.config.schema import Config
 from raydqn.envs.lookup import is_gym, make_batch
 from raydqn.kernels.availability import choose_device
-from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
-from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import SEARCH_WIDTH
 from raydqn.learner.play import Evaluator, evaluation_lanes
 from raydqn.learner.policy import Policy
+from raydqn.runs.policies import open_playable, open_policy
 
 _FIGURES = ("episodes", "return_mean", "return_ci95", "length_mean")
 _GYM_LANES = 32
@@ -25,33 +22,19 @@ _CPU_SEARCH_EPISODES = 128  # by default, since a move can take milliseconds the
 
 
 def load(
-    policy: str | Path, device: str = "cpu", depth: int = 1, width: int = SEARCH_WIDTH
+    policy: str | Path,
+    device: str = "cpu",
+    depth: int = 1,
+    width: int = SEARCH_WIDTH,
+    *,
+    trust_code: bool = False,
 ) -> Policy:
     """The policy in a run folder (its best checkpoint), a checkpoint, or `builtin:NAME`.
 
     An afterstate policy searches `depth` moves ahead, following the `width` likeliest actions.
+    `trust_code` approves the code that someone else's policy names.
     """
-    return open_policy(policy)[0].look_ahead(depth, width).to(choose_device(device))
-
-
-def open_policy(reference: str | Path) -> tuple[Policy, Config]:
-    """A policy on the CPU, and the settings that it acts by."""
-    checkpoint = Checkpoint.read(find_policy(reference))
-    if not checkpoint.spaces:
-        raise RaydqnError(f"{reference} holds a replay, not a policy")
-    config = acting_config(checkpoint.config)
-    policy = config.algorithm_class.new_policy(config, Spaces.from_json(checkpoint.spaces))
-    policy.take(checkpoint.policy_weights())
-    return policy, config
-
-
-def open_playable(reference: str | Path) -> tuple[Policy, Config, Batch]:
-    """`open_policy`, with a batch that shows that the environment still fits the policy."""
-    policy, config = open_policy(reference)
-    sample = make_batch(config.env, config.options, 1, "meta")
-    if sample.spaces != policy.spaces:
-        raise RaydqnError(f"the observations or actions of {config.env} changed since training")
-    return policy, config, sample
+    return open_policy(policy, trust_code)[0].look_ahead(depth, width).to(choose_device(device))
 
 
 def evaluate(
@@ -61,9 +44,16 @@ def evaluate(
     device: str = "auto",
     depth: int = 1,
     width: int = SEARCH_WIDTH,
+    *,
+    env: Any = None,
+    options: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
-    """Play greedily on block `seed` of the evaluation seeds, where a block has `episodes`."""
-    loaded, config, sample = open_playable(policy)
+    """Play greedily on block `seed` of the evaluation seeds, where a block has `episodes`.
+
+    The game is the one that trained the policy, unless `env` or `options` choose another.
+    """
+    loaded, config, sample = open_playable(policy, env, options, trust_code)
     where = torch.device(choose_device(device))
     if episodes is None:
         episodes = sample.evaluation_episodes

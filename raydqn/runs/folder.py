@@ -4,21 +4,20 @@ import json
 import math
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic, locked
+from raydqn.base.passwords import without_passwords
 from raydqn.base.storage import Mirror, is_uri
 from raydqn.checkpoints import Checkpoint
-from raydqn.config.migrations import stored_config, stored_form
+from raydqn.config.migrations import stored_config
 from raydqn.config.schema import Config
-from raydqn.config.settings import read_toml
+from raydqn.config.settings import read_toml, toml_text
 from raydqn.layouts.ray.start import job_folder
 
 _DRAFTS = (".*.draft", "checkpoints/.*.draft", "checkpoints/.tmp*")  # left by a killed driver
@@ -31,19 +30,25 @@ class Run:
 
     @staticmethod
     def create(out: Path | str | None, config: Config) -> "Run":
-        """A new folder. One that holds anything is refused."""
+        """A new, empty folder. One that holds anything is refused."""
         try:
             run = Run(_fresh_folder(config)) if out is None else Run._at(out)
-            path = run.path
-            taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
-            if taken or (run.mirror and run.mirror.holds_anything()):
+            if run.mirror and run.mirror.holds_anything():
                 raise RaydqnError(f"{out} already exists; choose another --out, or resume it")
-            (path / "checkpoints").mkdir(parents=True)
+            run.check_unused()
+            run.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise RaydqnError(f"cannot create {error.filename}: {error.strerror}") from error
-        run.write_config(config)
-        run.publish()  # claims the URI, and finds out now if it cannot be written
         return run
+
+    def check_unused(self) -> None:
+        """What a kill or a full disk left before there was a config does not count."""
+        if (self.path / "config.toml").exists():
+            raise RaydqnError(f"{self.path} already exists; choose another --out, or resume it")
+        left = {path for pattern in (*_DRAFTS, ".lock") for path in self.path.glob(pattern)}
+        inside = (path for path in self.path.rglob("*") if path != self.path / "checkpoints")
+        if self.path.is_file() or any(path not in left for path in inside):
+            raise RaydqnError(f"{self.path} already exists and is no run; choose another --out")
 
     @staticmethod
     def open(path: Path | str) -> "Run":
@@ -62,11 +67,16 @@ class Run:
     @property
     def location(self) -> str:
         """What to call the run in a command."""
-        return self.mirror.uri if self.mirror else str(self.path)
+        return without_passwords(self.mirror.uri) if self.mirror else str(self.path)
+
+    @property
+    def document(self) -> dict[str, Any]:
+        """config.toml as it is stored."""
+        return read_toml(self.path / "config.toml")
 
     @property
     def config(self) -> Config:
-        return stored_config(read_toml(self.path / "config.toml"))
+        return stored_config(self.document)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -90,9 +100,12 @@ class Run:
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        path = self.path / "metrics.jsonl"
-        text = path.read_text(encoding="utf-8") if path.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]  # a crash can cut the last
+        """A crash can cut a line short or fill it with NULs. Such lines are passed over."""
+        path, records = self.path / "metrics.jsonl", []
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(ValueError):
+                records.append(json.loads(line.rpartition(b"\0")[2]))
+        return [record for record in records if isinstance(record, dict)]
 
     def checkpoint(self, name: str) -> Path:
         """The path of "latest", "best" or "replay"."""
@@ -114,8 +127,8 @@ class Run:
         elif self.mirror:
             self.mirror.upload_soon()
 
-    def write_config(self, config: Config) -> None:
-        self._write("config.toml", tomli_w.dumps(stored_form(config)))
+    def write_config(self, document: Mapping[str, Any]) -> None:
+        self._write("config.toml", toml_text(document))
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         self._write("summary.json", json.dumps(summary, indent=2) + "\n")
@@ -130,7 +143,7 @@ class Run:
 
     def rewind_metrics(self, seconds: float) -> None:
         """Forget what was logged after the checkpoint from which a run goes on."""
-        kept = (record for record in self.metrics if record["train_seconds"] <= seconds)
+        kept = (record for record in self.metrics if record.get("train_seconds", 0) <= seconds)
         self._write("metrics.jsonl", "".join(json.dumps(record) + "\n" for record in kept))
 
     def _write(self, name: str, text: str) -> None:

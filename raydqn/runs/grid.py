@@ -11,6 +11,7 @@ from typing import Any
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import locked
 from raydqn.base.storage import is_uri
+from raydqn.config.migrations import stored_form
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, flatten, to_dict
 from raydqn.runs.folder import Run
@@ -61,7 +62,7 @@ def complete(run: Run, config: Config, restart: bool = False, **arguments: Any) 
         shutil.rmtree(run.path, ignore_errors=True)
     if not (run.path / "config.toml").exists():
         train(out=run.path, **arguments, **flatten(to_dict(config)))
-    elif run.config != config:
+    elif stored_form(run.config) != stored_form(config):
         raise RaydqnError(f"{run.path} was resumed with other settings, or has moved")
     elif run.status != "finished" and config.progress(*run.spent) < 1:
         resume(run.path, **arguments)

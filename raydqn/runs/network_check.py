@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from raydqn.algorithms.base import Algorithm
 from raydqn.base.errors import RaydqnError
+from raydqn.base.sources import is_ours
 from raydqn.checkpoints import Checkpoint
 from raydqn.learner.networks.encoder import example_features
 from raydqn.learner.networks.state import as_array
@@ -20,7 +21,7 @@ _NUDGE = 0.01  # stands for training, and lets the signal through a last layer o
 def check_network(algorithm: Algorithm) -> None:
     """Change one copy as training would, store it, and load it into another."""
     name = algorithm.config.network.module
-    if not name or name.startswith("raydqn."):
+    if not name or is_ours(name.rpartition(":")[0]):
         algorithm.policy()
         return
     with torch.random.fork_rng(devices=[]):

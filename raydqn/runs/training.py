@@ -10,14 +10,14 @@ from typing import Any
 from raydqn.algorithms.base import Algorithm
 from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
-from raydqn.base.imports import reference_to
 from raydqn.base.seeds import ALL_SEEDS
+from raydqn.base.sources import frozen
+from raydqn.base.values import plain_settings
 from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.files import move_files
-from raydqn.config.migrations import migrated
 from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config, algorithm_for
-from raydqn.config.settings import build, flatten, layer, read_toml, to_dict
+from raydqn.config.settings import build, flatten
 from raydqn.envs.lookup import checked_spaces
 from raydqn.kernels.random import derive
 from raydqn.layouts.base import Layout, Start
@@ -26,40 +26,50 @@ from raydqn.layouts.ray.start import job_folder
 from raydqn.layouts.seats import check_seats
 from raydqn.runs.calibration import calibrated
 from raydqn.runs.dashboard import dashboard
-from raydqn.runs.driver import Callback, Driver
+from raydqn.runs.driver import Bookkeeping, Callback, Driver
 from raydqn.runs.folder import Run
 from raydqn.runs.interrupts import interruptible
+from raydqn.runs.keeping import Record
 from raydqn.runs.network_check import check_network
-from raydqn.runs.surroundings import attended, device_for, is_local, users_cluster
+from raydqn.runs.reopening import read_config
+from raydqn.runs.resuming import Resumption
+from raydqn.runs.surroundings import device_for, is_local, users_cluster
 from raydqn.runs.tensorboard_log import tensorboard_log
 
 _log = logging.getLogger("raydqn")
 
 
 def train(
-    env: str | type | None = None,
+    env: Any = None,
     *,
     out: str | Path | None = None,
     config: str | Path | None = None,
     callbacks: Iterable[Callback] = (),
     on_ready: Callable[[], None] | None = None,
     quiet: bool = False,
+    trust_code: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train on `env`, and return the run.
+    """Train on `env`, which is a name, a class or an object, and return the run.
 
     `settings` are config fields, as in `seconds=30, dqn={"learning_rate": 3e-4}`. They win over
     the TOML file `config`, which wins over the preset. Each callback gets every metrics record.
     `on_ready` is called once, when start-up is over and the clock is about to start.
+    `trust_code` approves the code that `config` names, if that is someone else's stored run.
     """
-    env = reference_to(env) if isinstance(env, type) else env
-    given = layer(migrated(read_toml(config)) if config else {}, flatten({**settings, "env": env}))
-    with attended(quiet), users_cluster(given):
-        algorithm = checked_algorithm(resolve(given))
-        start = _first_start(algorithm)
+    with frozen(), ExitStack() as stack:
+        opened = read_config(config, plain_settings(flatten({**settings, "env": env})), trust_code)
+        stack.enter_context(users_cluster(opened.settings))
+        algorithm = checked_algorithm(resolve(opened.settings))
+        start, record = _first_start(algorithm), Record.of(algorithm.config, opened)
         run = Run.create(out, algorithm.config)
-        with run.locked():
-            return _drive(run, algorithm, start, {}, callbacks, quiet, on_ready)
+        stack.enter_context(run.locked())
+        run.check_unused()  # another process may have been here before the lock
+        (record := record.made_at(run)).write(run)
+        run.publish()  # claims the URI, and finds out now if it cannot be written
+        return _drive(
+            run, algorithm, start, Bookkeeping(record.document()), callbacks, quiet, on_ready
+        )
 
 
 def resume(
@@ -69,43 +79,41 @@ def resume(
     steps: int | None = None,
     callbacks: Iterable[Callback] = (),
     quiet: bool = False,
+    trust_code: bool = False,
     **settings: Any,
 ) -> Run:
     """Go on from a run's latest checkpoint: for `seconds` or `steps` more, or to its budget's end.
 
-    `settings` change its config from here on, as in `device="cpu"`.
+    `settings` change its config from here on, as in `device="cpu"`. `trust_code` approves the code
+    that someone else's run names.
     """
     folder = Run.open(run)
-    with attended(quiet), folder.locked(), ExitStack() as stack:
-        path = folder.checkpoint("latest")
-        began = path.exists() or folder.metrics  # a run that failed in start-up starts again
-        latest = Checkpoint.read(path) if began else Checkpoint({})
-        totals = latest.counters.get("totals", {})
-        spent = (totals.get("train_seconds", 0), totals.get("env_steps", 0))
-        more = build(Config, layer({}, {"seconds": seconds, "steps": steps}))
-        budget = {
-            "seconds": more.seconds and more.seconds + spent[0],
-            "steps": more.steps and more.steps + spent[1],
-        }
-        given = layer(flatten(to_dict(folder.config)), flatten({**settings, **budget}))
-        stack.enter_context(users_cluster(given))
-        config = resolve(given)
+    with frozen(), folder.locked(), ExitStack() as stack:
+        past = Resumption(folder)
+        given = plain_settings(flatten({**settings, **past.budget(seconds, steps)}))
+        opened = past.reopen(given, trust_code)
+        stack.enter_context(users_cluster(opened.settings))
+        config = resolve(opened.settings)
         # An option that a preset has gained since would change the game under the run.
-        options = {k: v for k, v in config.options.items() if f"options.{k}" in given}
-        algorithm = checked_algorithm(config := replace(config, options=options))
-        if config.progress(*spent) >= 1:
+        asked = build(Config, opened.settings).options
+        config = replace(config, options={k: v for k, v in config.options.items() if k in asked})
+        algorithm = checked_algorithm(config)
+        if config.progress(*past.spent) >= 1:
             raise RaydqnError(f"{run} has used its budget; give --seconds or --steps to go on")
-        if began:
+        latest = past.latest
+        if past.began:
             _check_weights(algorithm, latest, str(run))
-            replay = _stored_replay(folder.checkpoint("replay"), config)
-            start = Start(
-                derive(config.seed, latest.counters["starts"]), latest.tensors, totals, replay
-            )
+        record = past.compared(Record.of(config, opened))
+        if past.began:
+            key = derive(config.seed, latest.counters["starts"])
+            start = Start(key, latest.tensors, past.totals, past.replay(config))
         else:
             start = _first_start(algorithm)
-        folder.write_config(config)
-        folder.rewind_metrics(spent[0])
-        return _drive(folder, algorithm, start, latest.counters, callbacks, quiet)
+        stack.enter_context(past.summary_restored_if_refused())
+        books = Bookkeeping(record.document(), latest.counters, past.best())
+        return _drive(
+            folder, algorithm, start, books, callbacks, quiet, lambda: past.commit(record)
+        )
 
 
 def resolve(given: Mapping[str, Any]) -> Config:
@@ -137,7 +145,7 @@ def _drive(
     run: Run,
     algorithm: Algorithm,
     start: Start,
-    counters: Mapping[str, Any],
+    books: Bookkeeping,
     callbacks: Iterable[Callback],
     quiet: bool,
     on_ready: Callable[[], None] | None = None,
@@ -148,7 +156,7 @@ def _drive(
         sinks = [stack.enter_context(dashboard(run, algorithm.config, quiet)), *callbacks]
         if algorithm.config.tensorboard:
             sinks.append(stack.enter_context(tensorboard_log(run)))
-        Driver(run, algorithm, counters, sinks, stop).drive(_layout(algorithm, start), on_ready)
+        Driver(run, algorithm, books, sinks, stop).drive(_layout(algorithm, start), on_ready)
     return run
 
 
@@ -183,18 +191,3 @@ def _check_weights(algorithm: Algorithm, checkpoint: Checkpoint, name: str) -> N
             f"the network in {name} does not fit this environment and these network settings: "
             f"{error}; it has {checkpoint.config.get('env')} and {checkpoint.config.get('network')}"
         ) from error
-
-
-def _stored_replay(path: Path, config: Config) -> Mapping[str, Any] | None:
-    if not path.exists():
-        return None
-    try:
-        stored = Checkpoint.read(path)
-    except RaydqnError as error:
-        raise RaydqnError(f"{error}; delete it to resume with an empty replay") from error
-    shape = (stored.counters["capacity"], stored.counters.get("shards", 1))
-    if shape != (config.replay.capacity, config.cluster.shards):
-        raise RaydqnError(
-            f"{path} has another replay.capacity or cluster.shards; delete it to resume without it"
-        )
-    return stored.tensors

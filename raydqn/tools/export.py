@@ -15,7 +15,7 @@ from raydqn.base.files import atomic
 from raydqn.envs.parts import join, own_actions
 from raydqn.kernels.spaces import Categories, Flags, Part, Spaces
 from raydqn.learner.policy import Policy
-from raydqn.runs.evaluation import open_policy
+from raydqn.runs.policies import open_policy
 
 OPSET = 18
 _TRACED_ROWS, _TESTED_ROWS = 3, 64
@@ -34,10 +34,10 @@ class _Graph(nn.Module):
         return own_actions(spaces, scores.argmax(1)), scores
 
 
-def export(policy: str | Path, path: Path) -> dict[str, str]:
+def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str, str]:
     """Write the file, once onnxruntime has agreed with the policy. Returns each input's type."""
     require("onnx", "raydqn export")
-    loaded, config = open_policy(policy)
+    loaded, config = open_policy(policy, trust_code)
     if loaded.searches:
         raise RaydqnError(f"{policy} simulates moves to choose one, which ONNX cannot express")
     graph, inputs = _Graph(loaded).eval(), example_inputs(loaded.spaces, _TRACED_ROWS)

@@ -1,9 +1,10 @@
 """Plays one episode of a policy, as pictures for the terminal or for a GIF."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -20,7 +21,7 @@ from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import SEARCH_WIDTH
 from raydqn.learner.play import Greedy, until_played
-from raydqn.runs.evaluation import open_playable
+from raydqn.runs.policies import open_playable
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,13 @@ def episode(
     pixels: bool = False,
     depth: int = 1,
     width: int = SEARCH_WIDTH,
+    *,
+    env: Any = None,
+    options: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
 ) -> Iterator[Picture]:
     """Greedy play. With `pixels`, a Gymnasium environment draws itself, if it can."""
-    loaded, config, _ = open_playable(policy)
+    loaded, config, _ = open_playable(policy, env, options, trust_code)
     envs = make_batch(config.env, config.options | _render_mode(config, pixels), 1, "cpu")
     player = Greedy(envs, loaded.look_ahead(depth, width))
     for step, _ in enumerate(until_played(envs, Seeds(start=seed % len(ALL_SEEDS)), 1), 1):

@@ -29,6 +29,11 @@ def stored(request, tmp_path):
 def test_a_stored_run_scores_the_same_and_resumes(release, name, score, tmp_path, monkeypatch):
     shutil.unpack_archive(release / "runs.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    if name == "dqn-convolution":  # the only one whose game is not built in
+        with pytest.raises(RaydqnError, match=r"gym_toys:Spot-v0.*--trust-code"):
+            raydqn.evaluate(name)
+        raydqn.evaluate(name, episodes=1, device="cpu", trust_code=True)
     result = raydqn.evaluate(name, episodes=score["episodes"], device="cpu")
     for figure in ("return_mean", "return_ci95", "length_mean"):
         assert result[figure] == pytest.approx(score[figure])

@@ -32,6 +32,7 @@ class AfterstateAlgorithm(Algorithm):
         f"afterstate.{name}"
         for name in ("samples", "play_samples", "gamma", "reward_scale", "optimism")
     )
+    policy_simulates = True
     return_size = 5.0
 
     def __init__(self, config: "Config", spaces: Spaces) -> None:

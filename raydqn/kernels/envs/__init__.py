@@ -3,11 +3,14 @@
 import inspect
 from collections.abc import Mapping
 from types import GenericAlias
-from typing import Any
+from typing import Any, get_origin
+
+import numpy as np
 
 from raydqn.base.coercion import coerce, guess
 from raydqn.base.errors import RaydqnError, unknown
 from raydqn.base.imports import import_object
+from raydqn.base.values import option_values
 from raydqn.kernels.environment import Environment, spaces_of
 from raydqn.kernels.fields import check_untouched
 from raydqn.kernels.spaces import Values, rescaled
@@ -35,7 +38,8 @@ def create(name: str | type, options: Mapping[str, Any] | None = None) -> Enviro
         raise RaydqnError(f"{name} is not a subclass of raydqn.Environment")
     parameters = inspect.signature(kind, eval_str=True).parameters
     given = {}
-    for option, value in (options or {}).items():
+    options = option_values(options or {})
+    for option, value in options.items():
         if option in parameters:
             given[option] = _as_wanted(parameters[option], value)
         elif option not in Values.OPTIONS:
@@ -45,13 +49,17 @@ def create(name: str | type, options: Mapping[str, Any] | None = None) -> Enviro
     except (TypeError, ValueError) as error:
         raise RaydqnError(f"{kind.__name__}: {error}") from error
     check_untouched(env)
-    env.observation = rescaled(spaces_of(env).observation, options or {})
+    env.observation = rescaled(spaces_of(env).observation, options)
     return env
 
 
 def _as_wanted(parameter: inspect.Parameter, value: Any) -> Any:
     """An option has the type of its annotation, or else that of its default."""
     wanted, default = parameter.annotation, parameter.default
+    if value is None:
+        return None
+    if isinstance(default, np.ndarray) or np.ndarray in (wanted, get_origin(wanted)):
+        return _as_array(parameter.name, value)
     if wanted is parameter.empty and isinstance(default, tuple | list) and default:
         wanted = GenericAlias(tuple, (type(default[0]), ...))
     elif wanted is parameter.empty:
@@ -59,3 +67,9 @@ def _as_wanted(parameter: inspect.Parameter, value: Any) -> Any:
             return guess(value)
         wanted = type(default)
     return coerce(f"options.{parameter.name}", value, wanted)
+
+
+def _as_array(name: str, value: Any) -> np.ndarray:
+    if (array := np.asarray(guess(value))).dtype.kind in "OUS" and isinstance(value, str | list):
+        raise RaydqnError(f"options.{name} must be an array of numbers, not {value!r:.80}")
+    return np.atleast_1d(array)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.imports import import_object
+from raydqn.base.sources import is_ours
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.encoder import example_features
@@ -27,7 +28,7 @@ def build_network(config: NetworkConfig, observation: Observation, outputs: int)
         raise RaydqnError(f"{config.module} must take (observation, outputs): {error}") from error
     if not isinstance(network, nn.Module):
         raise RaydqnError(f"{config.module} must give a torch.nn.Module")
-    if not config.module.startswith("raydqn."):
+    if not is_ours(config.module.rpartition(":")[0]):
         _try_out(network, config.module, observation, outputs)
     return network
 
