@@ -23,7 +23,7 @@ from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.envs import BUILTIN
 from raydqn.kernels.spaces import Values
 from raydqn.learner.networks.convolution import ConvNet, is_image
-from raydqn.runs.sizing import sizes_for_memory, sizes_for_pace
+from raydqn.runs.sizing import check_first_layer, sizes_for_memory, sizes_for_pace
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
 _DEVIATIONS = 3.0  # on each side of the mean, that the policy maps to -1..1
@@ -42,11 +42,14 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     settings = {**with_presets({**given, "env": preset}, device), "env": asked.env}
     config = build(Config, settings)
     spaces = make_batch(asked.env, config.options, 1, "meta").spaces
-    found = sizes_for_memory(config, spaces, _memory(device, local), tuned=builtin)
+    memory = _memory(device, local)
+    found = sizes_for_memory(config, spaces, memory, tuned=builtin)
     if builtin:
         return {**found, **given}
     if is_image(spaces.observation) and not config.network.module:
         found["network.module"] = f"{ConvNet.__module__}:{ConvNet.__name__}"
+    else:
+        check_first_layer(config, spaces, memory)
 
     algorithm = config.algorithm_class
     scale_key = f"{algorithm.sections[0]}.reward_scale"

@@ -25,7 +25,7 @@ _SLICE_SECONDS = 0.5
 _CHECKPOINTS_PER_REPLAY = 10  # the replay is large, and an older one serves nearly as well
 # An evaluation may always take this long. A budget of steps should not depend on the machine.
 _LEAST_EVALUATION_SECONDS, _LEAST_WITHOUT_CLOCK = 1.0, 10.0
-_SNAPSHOT_GRACE_SECONDS = 10.0
+_GRACE_SECONDS, _SNAPSHOT_GRACE_SECONDS = 2.0, 10.0  # for the work at hand, after Ctrl-C
 _log = logging.getLogger("raydqn")
 
 
@@ -143,7 +143,7 @@ class Driver:
     def _slice(self, layout: Layout, origin: float, until: float) -> dict[str, Any]:
         """Train for a moment, and return its record."""
         now, score, self._score, self._state = time.perf_counter() - origin, self._score, None, None
-        with self.stop.cutting_short():
+        with self.stop.cutting_short(_GRACE_SECONDS):
             report = layout.train(now, min(_SLICE_SECONDS, max(until - now, 0.001)))
         if report.totals.get("learner_samples", 0) == self.meter.totals["learner_samples"]:
             self._score = score
@@ -161,7 +161,7 @@ class Driver:
     def _evaluate(self, layout: Layout) -> Score:
         if self._score is None:
             self._snapshot(layout)  # a learner that is lost meanwhile starts again from these
-            with doing("evaluating"), self.stop.cutting_short():
+            with doing("evaluating"), self.stop.cutting_short(_GRACE_SECONDS):
                 self._score = layout.evaluate(self._evaluation_seconds())
             if self._score.is_cut and not self._told_of_cut:
                 self._told_of_cut = True

@@ -8,7 +8,6 @@ from typing import Any
 
 from raydqn.base.signals import handling, watched
 
-GRACE_SECONDS = 2.0
 _ECHO_SECONDS = 0.3  # `timeout` and `uv run` pass on a signal that this process has heard itself
 
 
@@ -33,7 +32,7 @@ class Stop:
             raise KeyboardInterrupt
 
     @contextmanager
-    def cutting_short(self, grace: float = GRACE_SECONDS) -> Iterator[None]:
+    def cutting_short(self, grace: float) -> Iterator[None]:
         """For work that may not end: once a stop is requested, it has `grace` seconds more."""
         self._waiting = (time.monotonic(), grace)
         try:

@@ -7,6 +7,7 @@ import math
 
 from raydqn.algorithms.dqn.records import dqn_transition
 from raydqn.base.devices import device_type
+from raydqn.base.errors import RaydqnError
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings
 from raydqn.envs.random_play import RandomPlay
@@ -16,7 +17,10 @@ from raydqn.kernels.spaces import Spaces
 _REPLAY_SHARE, _FRAME_SHARE, _BURST_SHARE = 1 / 4, 1 / 64, 1 / 32
 # Bytes, however large the machine is. A built-in problem's preset knows better.
 _MOST_REPLAY = {"cpu": 2**30, "cuda": 2**33}
-_MOST_FRAME, _MOST_BURST = 2**27, 2**29
+_MOST_BURST = {"cpu": 2**27, "cuda": 2**29}
+_MOST_FRAME = 2**27
+_BYTES_PER_WEIGHT = 64  # in the learner with its moments, in the actors, and in a checkpoint
+_LEAST_MINIBATCH = 64  # in a smaller one, updating the weights is most of the work
 _FRAMES_IN_A_RUN, _WARMUP_SHARE = 24, 0.1
 _FEWEST_ENVS, _FEWEST_STEPS, _FEWEST_EPISODES = 4, 4, 2
 
@@ -34,19 +38,30 @@ def sizes_for_memory(
     learner = device_type(config.device)
     replay = learner if config.replay.device == "auto" else config.replay.device
     frame = fitting(learner, _FRAME_SHARE, _MOST_FRAME)
-    burst = fitting(learner, _BURST_SHARE, _MOST_BURST)
+    burst = fitting(learner, _BURST_SHARE, _MOST_BURST[learner])
     capacity = min(config.replay.capacity, fitting(replay, _REPLAY_SHARE, _MOST_REPLAY[replay]))
     sizes = {
         "rollout.envs": min(config.rollout.envs, max(frame // config.rollout.steps, 1)),
         "replay.capacity": capacity,
-        "replay.warmup": min(config.replay.warmup, capacity),
+        "replay.warmup": min(config.replay.warmup, capacity, max(frame, burst)),
         "eval.episodes": min(config.eval.episodes, burst),
     }
     learning, section = config.algorithm_class.learning(config), config.algorithm_class.sections[0]
     if hasattr(learning, "burst") and learning.burst * learning.batch_size > burst:
         sizes[f"{section}.burst"] = max(burst // learning.batch_size, 1)
         sizes[f"{section}.batch_size"] = min(learning.batch_size, 2 ** (burst.bit_length() - 1))
-    return sizes
+    return sizes | _minibatches(config, sizes["rollout.envs"] * config.rollout.steps)
+
+
+def check_first_layer(config: Config, spaces: Spaces, memory: dict[str, float]) -> None:
+    """Refuse a plain network whose first layer alone would not fit, before it is built."""
+    features, hidden = spaces.observation.features, config.network.hidden
+    needed = features * hidden[0] * _BYTES_PER_WEIGHT if hidden else 0
+    if not config.network.module and needed > (room := memory[device_type(config.device)]):
+        raise RaydqnError(
+            f"a layer of {hidden[0]} on {features:,} inputs needs about {needed / 2**30:.0f} GiB "
+            f"to train, and there are {room / 2**30:.0f}; shrink the observation or network.hidden"
+        )
 
 
 def sizes_for_pace(config: Config, sample: RandomPlay, seconds: float) -> Settings:
@@ -67,4 +82,12 @@ def sizes_for_pace(config: Config, sample: RandomPlay, seconds: float) -> Settin
     if hasattr(learning, "burst"):  # each burst waits for the steps that pay for it
         paid_for = int(envs * steps * config.replay.ratio / learning.batch_size)
         sizes[f"{section}.burst"] = min(learning.burst, max(paid_for, 1))
-    return sizes
+    return sizes | _minibatches(config, envs * steps)
+
+
+def _minibatches(config: Config, frame: int) -> Settings:
+    """PPO's, once its frame has shrunk to that many transitions."""
+    if frame == config.frame_count or "ppo" not in config.algorithm_class.sections:
+        return {}
+    most = max(config.actors * frame // _LEAST_MINIBATCH, 1)
+    return {"ppo.minibatches": min(config.ppo.minibatches, most)}

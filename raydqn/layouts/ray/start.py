@@ -14,19 +14,25 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from raydqn.base.errors import RaydqnError
-from raydqn.base.limits import usable_cores
+from raydqn.base.limits import total_memory, usable_cores
 from raydqn.base.signals import uninterrupted
 from raydqn.layouts.ray.private_api import head_environment, job_config, on_loopback
 
 _KNOCK_SECONDS = 5
 _PACKAGE = Path(__file__).parents[2]
 _FEWEST_ROLES = 3
+_PROCESS_BYTES = 0.28 * 2**30  # for each role, for the driver, and for Ray itself
 
 
 class _PrivateRay:
     """It begins to start at once, with `roles` workers at hand, on one `card` or on all."""
 
     def __init__(self, roles: int, card: int | None) -> None:
+        if (needed := (roles + 2) * _PROCESS_BYTES) > (memory := total_memory()):
+            raise RaydqnError(
+                f"Ray's processes need about {needed / 2**30:.1f} GiB, but this machine or its "
+                f"container allows {memory / 2**30:.1f}; use fewer --actors, or --layout inline"
+            )
         self.card = card
         self.token = secrets.token_hex(32)
         workers = min(roles, max(usable_cores(), _FEWEST_ROLES))

@@ -1,5 +1,8 @@
 """Roles that share one GPU, and so pass frames in its memory."""
 
+import os
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,11 +11,22 @@ import ray
 import torch.distributed as dist
 from clusters import ENVS, LIGHT, ask, train_until, trains_on, whereabouts
 
+from raydqn.actors.transport.parcels import DeviceBlock, mapped
 from raydqn.layouts.base import Start
 from raydqn.layouts.ray.layout import ray_layout
 from raydqn.runs.training import checked_algorithm, resolve
 
 pytestmark = pytest.mark.gpu
+PPO = {"algo": "ppo", "ppo.learning_rate": 0.01, "ppo.gamma": 0, "rollout.in_flight": 2}
+# Makes one call of CUDA's fail in every worker, as a time-sliced pod or WSL2 does.
+WITHOUT_IPC = """
+import sys
+if any(word.endswith("default_worker.py") for word in sys.orig_argv):
+    from cupy.cuda import runtime
+    def refuse(*_):
+        raise runtime.CUDARuntimeError(801)
+    runtime.{call} = refuse
+"""
 
 
 @contextmanager
@@ -46,3 +60,49 @@ def test_each_role_outlives_a_peer_whose_device_memory_it_has_mapped():
             trains_on(layout)
             assert sum(process.starts for process in everyone) == len(everyone) + killed
         assert layout.evaluate().figures["return_mean"] == 4
+
+
+@pytest.mark.parametrize(("call", "settings"), [("ipcOpenMemHandle", {}), ("ipcGetMemHandle", PPO)])
+def test_without_cuda_ipc_frames_go_through_the_store(call, settings, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_IPC.format(call=call))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with learned({**settings, "cluster.retries": 0}) as layout:
+        assert not any(name.startswith("dropped") for name in trains_on(layout))
+        assert ask(layout.learners[0], lambda a: (a._feeds[0].on_device, a._shared)) == (
+            False,
+            None,
+        )
+
+
+def test_a_lent_block_outlives_the_shard_that_passed_it_on():
+    def hold(actor):
+        """Take the name of the next batch's block, which the learner has not read yet."""
+        actor.lent = ray.get(actor._feeds[0]._requests[0][1].result())[0].block
+        return isinstance(actor.lent, DeviceBlock), mapped(actor.lent).cpu().numpy()
+
+    def read_afresh(actor):
+        return mapped.__wrapped__(actor.lent).cpu().numpy()
+
+    def forget(_):
+        mapped.cache_clear()
+
+    with learned({**PPO, "device": "cuda:0"}) as layout:
+        [learner], [shard], [rollout] = (
+            layout.learners,
+            layout.supervisor.replays,
+            layout.supervisor.rollouts,
+        )
+        is_lent, before = ask(learner, hold)
+        whereabouts(shard)[0].kill()
+        train_until(layout, lambda _: shard.starts == 2)
+        totals = trains_on(layout)
+        ask(learner, forget)  # so that only its lender can keep the block alive
+        assert is_lent and before.any() and np.array_equal(ask(learner, read_afresh), before)
+        assert (learner.starts, rollout.starts) == (1, 1) and "dropped_cut_off" not in totals
+        assert layout.evaluate().figures["return_mean"] == 4
+
+
+def test_a_prepared_worker_can_still_be_told_its_gpu():
+    hide = "os.environ['CUDA_VISIBLE_DEVICES'] = ''; assert not torch.cuda.is_available()"
+    script = f"import os, raydqn.layouts.ray.preload, torch; {hide}"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import ray
 import yaml
 from clusters import ENVS, LIGHT, empty_cluster, flags, free_port, until
 from helpers import CHECKOUT
@@ -75,3 +76,12 @@ def test_an_address_needs_the_token_and_a_listener(cluster, capsys, monkeypatch)
         for address, cause in causes.items():
             assert main(["train", "arcade", "--address", address]) == 1
             assert cause in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_cluster_with_another_ray_is_named_in_one_line(cluster, capsys, monkeypatch):
+    theirs = ray.__version__
+    monkeypatch.setattr(ray, "__version__", "2.99.0")
+    with cluster.credentials():
+        assert main(["train", "arcade", "--address", cluster.address]) == 1
+    line = capsys.readouterr().err.splitlines()[-1]
+    assert f"the cluster has Ray {theirs} on" in line and "process has Ray 2.99.0" in line

@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import SimpleNamespace
 
+import platformdirs
 import psutil
 import pytest
 from clusters import ENVS, LIGHT, flags, running, until
@@ -63,6 +65,7 @@ def interrupted(tmp_path_factory):
         roles = [p for p in family if "Actor" in p.cmdline()[0]]
         sockets = [connection for p in family for connection in p.net_connections()]
         homes = [process.environ().get("HOME") for process in family if "raylet" in process.name()]
+        folder = next(Path(w[11:]) for p in family for w in p.cmdline() if w[:11] == "--temp_dir=")
         os.killpg(driver.pid, signal.SIGINT)
         output = driver.communicate()[0]
     return SimpleNamespace(**locals())
@@ -90,7 +93,34 @@ def test_ctrl_c_saves_and_leaves_no_process(interrupted):
     saved = Checkpoint.read(run.checkpoint("latest")).counters["totals"]
     assert saved["env_steps"] == run.metrics[-1]["env_steps"]
     assert run.checkpoint("replay").exists()
-    until(lambda: not running(interrupted.family))
+    assert not running(interrupted.family) and not interrupted.folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("stage", "number"), [("gcs_server", signal.SIGTERM), ("ray::Learner", signal.SIGINT)]
+)
+def test_a_signal_while_ray_starts_ends_all_quietly(tmp_path, stage, number, monkeypatch, capfd):
+    """Its temporary folder is too long for a socket's path, and its home cannot be written."""
+    (temporary := tmp_path / ("long " * 20)).mkdir()
+    (tmp_path / "home").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(platformdirs.user_cache_path()))
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+
+    def reached():
+        assert driver.poll() is None
+        with suppress(psutil.NoSuchProcess):
+            family = driver.children(recursive=True)
+            return any(process.name().startswith(stage) for process in family) and family
+
+    with started(
+        "-m", "raydqn", "train", "arcade", "--device=cpu", "--out", tmp_path / "run"
+    ) as driver:
+        family = until(reached)
+        os.killpg(driver.pid, number)
+        assert driver.wait() == 130
+    assert "Traceback" not in capfd.readouterr().err
+    until(lambda: not running(family))
 
 
 def test_a_driver_killed_while_saving_leaves_a_whole_checkpoint_and_no_process(tmp_path):
