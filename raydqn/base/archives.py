@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +13,15 @@ FORMAT_VERSION = 1
 MAX_BYTES = 2**32  # once unpacked
 
 
-def read_arrays(path: Path | str, required: Iterable[str]) -> dict[str, np.ndarray]:
-    """All arrays but `version`, which a file may leave out to mean the first."""
+def read_arrays(path: Path | str, required: Collection[str]) -> dict[str, np.ndarray]:
+    """Any other arrays are left unread. A file may leave out `version` to mean the first."""
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
+            wanted = [name for name in ("version", *required) if name in members]
+            if sum(members[name].file_size for name in wanted) > MAX_BYTES:
                 raise RaydqnError(f"{path} unpacks to more than the limit of 4 GiB")
-            arrays = {
-                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
-                for name in archive.namelist()
-            }
+            arrays = {n: np.lib.format.read_array(archive.open(members[n])) for n in wanted}
     except OSError as error:
         raise RaydqnError(f"cannot read {path}: {error.strerror or error}") from error
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
@@ -32,7 +31,8 @@ def read_arrays(path: Path | str, required: Iterable[str]) -> dict[str, np.ndarr
         raise RaydqnError(f"{path} has format version {version!r:.20}; it needs a newer raydqn")
     for name in required:
         if name not in arrays:
-            raise RaydqnError(f"{path} has no array {name!r}; it has {', '.join(arrays) or 'none'}")
+            present = ", ".join(other for other in members if other != "version") or "none"
+            raise RaydqnError(f"{path} has no array {name!r}; it has {present}")
     return arrays
 
 

@@ -5,6 +5,7 @@ Only the chosen one is imported, and it imports torch inside `run`, so that help
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -45,6 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if name in ("-h", "--help", "--version"):
         print(__version__ if name == "--version" else _overview())
         return 0
+    if argv is None and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # a path need not be UTF-8
     try:
         if name not in COMMANDS:
             raise unknown("command", name, COMMANDS)

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.base.errors import RaydqnError
-from raydqn.envs.parts import join, joint_masks, own_actions, pick
+from raydqn.envs.parts import joint_masks, own_actions
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.spaces import Categories, Observation, Spaces
+from raydqn.kernels.spaces import Observation, Spaces
 from raydqn.learner.chunks import in_chunks
 from raydqn.learner.config import SEARCH_WIDTH, NetworkConfig
 from raydqn.learner.heads import best_action
+from raydqn.learner.inputs import Rows, checked_mask, checked_observations, mask_within
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.state import load_state
@@ -56,8 +57,8 @@ class Policy(nn.Module):
         """Copy in the network's parameters and buffers."""
         load_state(self.network, {name: torch.as_tensor(t) for name, t in weights.items()})
 
-    def scores(self, observations: Tensor) -> Tensor:
-        """Q-values or logits for a batch of raw observations."""
+    def raw_scores(self, observations: Tensor) -> Tensor:
+        """`scores` for a tensor of raw observations, with no checks."""
         return self.network(self.encoder.raw(observations))
 
     def stored_scores(self, stored: Tensor) -> Tensor:
@@ -72,7 +73,7 @@ class Policy(nn.Module):
         _choose(envs.lanes, self.stored_scores(envs.obs), envs.mask, actions)
 
     def legal_scores(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
-        scores = self.scores(observations)
+        scores = self.raw_scores(observations)
         if mask is None and self.spaces.observation_is_mask:
             mask = observations
         if mask is None:
@@ -83,45 +84,41 @@ class Policy(nn.Module):
         return own_actions(self.spaces, self.legal_scores(observations, mask).argmax(1))
 
     def act(self, observations: Any, mask: Any = None) -> Any:
-        """The best legal action for each raw observation: a tensor for a tensor, else an array."""
-        if parts := self.spaces.parts:
-            arrays = [self._batch(p.name, pick(p, observations), p.shape) for p in parts]
-            if len(set(map(len, arrays))) > 1:
-                raise RaydqnError("the parts of the observations differ in their number of rows")
-            batch = join(self.spaces, arrays)
-            for part, array in zip(parts, arrays, strict=True):
-                if mask is None and self.spaces.masked and part.path == ("action_mask",):
-                    mask = array
-        else:
-            batch = self._batch("observations", observations, self.observation_shape)
-        if batch.is_floating_point() and not batch.isfinite().all():
-            raise RaydqnError("the observations hold a NaN or an infinity")
-        if (
-            isinstance(space := self.spaces.observation, Categories)
-            and not ((batch >= 0) & (batch < torch.tensor(space.counts, device=self.device))).all()
-        ):
-            raise RaydqnError("an observation holds a code outside its category")
-        if mask is None and self.spaces.observation_is_mask:
-            mask = batch
-        if mask is not None:
-            mask = self._batch("mask", mask, (self.spaces.mask_size,))
-            if len(mask) != len(batch) or not joint_masks(self.spaces, mask).any(1).all():
-                raise RaydqnError("the mask needs a row with a legal action for each observation")
-        actions = in_chunks(self, _CPU_ROWS if batch.is_cpu else len(batch), batch, mask)
-        if isinstance(observations, Tensor):
-            return actions.to(observations.device)
-        return actions.cpu().numpy()
+        """The best legal action for each raw observation: a tensor for a tensor, else an array.
 
-    def _batch(self, name: str, given: Any, shape: tuple[int, ...]) -> Tensor:
-        on_device = isinstance(given, Tensor) or hasattr(given, "__cuda_array_interface__")
-        try:
-            batch = torch.as_tensor(given if on_device else np.array(given), device=self.device)
-        except (TypeError, ValueError) as error:
-            raise RaydqnError(f"{name} must be an array of numbers: {error}") from error
-        if batch.ndim == 0 or batch.shape[1:] != shape:
-            wanted = ", ".join(map(str, ("batch", *shape)))
-            raise RaydqnError(f"{name} must have shape ({wanted}), not {tuple(batch.shape)}")
-        return batch
+        Where the environment has illegal actions, `mask` says for each row which are legal.
+        """
+        rows = checked_observations(self.spaces, observations)
+        if mask is None:
+            mask = mask_within(self.spaces, observations, rows)
+        if mask is None and self.spaces.masked and not self.searches:
+            raise RaydqnError(
+                "this policy was trained with a mask, and without one would choose illegal "
+                'actions; call act(observations, mask), as with info["action_mask"]'
+            )
+        best = self._masked_scores(rows, mask).argmax(1)
+        if self.spaces.choices or self.spaces.first_action:
+            best = own_actions(self.spaces, torch.as_tensor(best))
+        return _as_kind_of(observations, best)
+
+    def scores(self, observations: Any, mask: Any = None) -> Any:
+        """Q-values or logits, for all that `act` takes. Those that `mask` rules out are -inf."""
+        rows = checked_observations(self.spaces, observations)
+        return _as_kind_of(observations, self._masked_scores(rows, mask))
+
+    def _masked_scores(self, rows: Rows, mask: Any) -> Rows:
+        legal = None if mask is None else checked_mask(self.spaces, mask, len(rows))
+        batch = torch.as_tensor(rows, device=self.device)
+        scores = in_chunks(self.raw_scores, _CPU_ROWS if batch.is_cpu else len(batch), batch)
+        if legal is None:
+            return scores
+        return scores.where(torch.as_tensor(legal, device=scores.device), -torch.inf)
+
+
+def _as_kind_of(given: Any, result: Rows) -> Rows:
+    if isinstance(given, Tensor):
+        return torch.as_tensor(result, device=given.device)
+    return result.numpy(force=True) if isinstance(result, Tensor) else result
 
 
 @kernel

@@ -193,7 +193,7 @@ class _Batch:
                 self._place(count, stage, stage != stages[0], slopes, t, y)
                 slopes.copy_(self._checked(fun(t, y, *args), y))
             self._judge(count, stage, slopes, self.y_eval.view(-1))
-            scores = self.policy.scores(self.features[:count]) if self.policy else None
+            scores = self.policy.raw_scores(self.features[:count]) if self.policy else None
             self._aim(count, stage, None if scores is None else scores.argmax(1))
             stages = range(1, STAGES)
         self.status[self.status == RUNNING] = OUT_OF_STEPS

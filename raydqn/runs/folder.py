@@ -45,9 +45,8 @@ class Run:
         """What a kill or a full disk left before there was a config does not count."""
         if (self.path / "config.toml").exists():
             raise RaydqnError(f"{self.path} already exists; choose another --out, or resume it")
-        left = {path for pattern in (*_DRAFTS, ".lock") for path in self.path.glob(pattern)}
-        inside = (path for path in self.path.rglob("*") if path != self.path / "checkpoints")
-        if self.path.is_file() or any(path not in left for path in inside):
+        left = {*self._drafts(), self.path / ".lock", self.path / "checkpoints"}
+        if self.path.is_file() or any(path not in left for path in self.path.rglob("*")):
             raise RaydqnError(f"{self.path} already exists and is no run; choose another --out")
 
     @staticmethod
@@ -114,10 +113,12 @@ class Run:
     @contextmanager
     def locked(self) -> Iterator[None]:
         with locked(self.path), self.mirror.locked() if self.mirror else nullcontext():
-            (self.path / "checkpoints").mkdir(exist_ok=True)  # storage keeps no empty folders
-            for pattern in _DRAFTS:
-                for draft in self.path.glob(pattern):
+            try:
+                (self.path / "checkpoints").mkdir(exist_ok=True)  # storage keeps no empty folders
+                for draft in self._drafts():
                     draft.unlink()
+            except OSError as error:
+                raise RaydqnError(f"cannot write {error.filename}: {error.strerror}") from error
             yield
 
     def publish(self, wait: bool = True) -> None:
@@ -145,6 +146,9 @@ class Run:
         """Forget what was logged after the checkpoint from which a run goes on."""
         kept = (record for record in self.metrics if record.get("train_seconds", 0) <= seconds)
         self._write("metrics.jsonl", "".join(json.dumps(record) + "\n" for record in kept))
+
+    def _drafts(self) -> list[Path]:
+        return [path for pattern in _DRAFTS for path in self.path.glob(pattern)]
 
     def _write(self, name: str, text: str) -> None:
         with atomic(self.path / name) as draft:

@@ -51,6 +51,7 @@ class Source:
     name: str
     run: str | Path
     kept: Kept
+    _downloads: dict[File, Path] = field(default_factory=dict)
 
     def reopen(self, stored: Settings, given: Settings, trust_code: bool) -> Reopened:
         """`given` over `stored`. No code that `stored` names runs before it is trusted."""
@@ -150,7 +151,9 @@ class Source:
         yield from self._originals(file)
         if is_uri(self.run):
             with suppress(RaydqnError):
-                yield run_file(self.run, bundle.name_in_run(file))
+                if file not in self._downloads:
+                    self._downloads[file] = run_file(self.run, bundle.name_in_run(file))
+                yield self._downloads[file]
 
     def _originals(self, file: File) -> Iterator[Path]:
         """Where the user's own file was, and where it would be if the project has moved."""

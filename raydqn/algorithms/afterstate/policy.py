@@ -43,7 +43,7 @@ class SearchPolicy(Policy):
         self.search = Search(self._env, self._outputs, replace(config, samples=samples))
         return self
 
-    def scores(self, observations: Tensor) -> Tensor:
+    def raw_scores(self, observations: Tensor) -> Tensor:
         space, rows = self.spaces.observation, observations.flatten(1)
         if isinstance(space, Flags):
             bits = functional.pad((rows != 0).byte(), (0, -space.count % 8)).unflatten(1, (-1, 8))

@@ -1,6 +1,7 @@
 """Q-learning in which many agents share one table, with no replay."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -36,6 +37,7 @@ class Tabular(Learner):
         self.q = table.q.detach()
         self._strides = table.strides
         self._seeds, self._stream = seeds, key
+        self._has_played = False
         self._rows = torch.zeros(envs.lanes, dtype=torch.int64, device=envs.device)
         self._actions = torch.zeros_like(self._rows)
         self._key = self._rows.new_zeros(1)  # of this burst's draws
@@ -51,6 +53,10 @@ class Tabular(Learner):
         self.q.zero_()
 
     def learn(self, batch: Records | None, progress: float) -> None:
+        if self.updates and not self._has_played:  # a resumed run goes on to other games
+            start = derive(self._stream, -1 - self.updates) % self._seeds.count
+            self.envs.reset(replace(self._seeds, start=start))
+        self._has_played = True
         self._epsilon.fill_(anneal(self.config.epsilon, self.config.final_epsilon, progress))
         self._key.fill_(derive(self._stream, self.updates))
         self._captured()

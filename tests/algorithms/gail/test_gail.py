@@ -160,6 +160,11 @@ def test_a_wrong_file_is_refused_by_name(tmp_path, arrays, message):
         read_demonstrations(tmp_path / "demos.npz", ARCADE, with_actions=True)
 
 
+def test_arrays_that_are_not_needed_are_left_unread(tmp_path):
+    np.savez(tmp_path / "demos.npz", observations=ROWS, actions=[1] * 4, infos=np.array([{}] * 4))
+    assert read_demonstrations(tmp_path / "demos.npz", ARCADE, True).actions.tolist() == [1] * 4
+
+
 def test_flags_are_packed_and_codes_are_checked(tmp_path):
     np.savez(tmp_path / "demos.npz", observations=[[1, 0, 1, 0, 0, 0, 0, 0, 1]])
     read = read_demonstrations(tmp_path / "demos.npz", Spaces(Flags(9), 2), with_actions=False)

@@ -101,3 +101,21 @@ def test_what_a_table_cannot_hold_is_refused(tmp_path):
     with pytest.raises(RaydqnError, match="has one actor"):
         raydqn.train("minefield", algo="tabular", actors=2, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_resumed_run_plays_other_seeds(device):
+    def first_rewards(updates):
+        envs = CompiledBatch(Seeded(), 8, device)
+        tabular = Tabular(TabularConfig(), envs, 1, Seeds(), 0)
+        tabular.prepare()
+        tabular.updates = updates
+        tabular.learn(None, 0.0)
+        return set(envs.reward.tolist())
+
+    assert first_rewards(0) == set(range(8))
+    assert len(first_rewards(0) | first_rewards(5) | first_rewards(6)) == 24
+
+
+class Seeded(Crowd):
+    def step(self, action):
+        return self.seed % 2**20, False
