@@ -72,6 +72,18 @@ def on_loopback(token: str) -> Iterator[None]:
         AuthenticationTokenLoader.instance().reset_cache()
 
 
+@contextmanager
+def leaving_signals_alone() -> Iterator[None]:
+    """`ray.init` would take SIGTERM for a crash, print a stack, and abort."""
+    from ray._private import ray_constants, utils
+
+    with (
+        mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        mock.patch.object(utils, "set_sigterm_handler"),
+    ):
+        yield
+
+
 def most_resources() -> dict[str, int]:
     """What the cluster's autoscaler may start in all. It is empty if Ray does not know."""
     from ray._private import state

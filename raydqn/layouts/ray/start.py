@@ -16,7 +16,12 @@ from pathlib import Path
 from raydqn.base.errors import RaydqnError
 from raydqn.base.limits import total_memory, usable_cores
 from raydqn.base.signals import uninterrupted
-from raydqn.layouts.ray.private_api import head_environment, job_config, on_loopback
+from raydqn.layouts.ray.private_api import (
+    head_environment,
+    job_config,
+    leaving_signals_alone,
+    on_loopback,
+)
 
 _KNOCK_SECONDS = 5
 _PACKAGE = Path(__file__).parents[2]
@@ -124,7 +129,7 @@ def _join(address: str, private: bool) -> None:
         host, _, port = address.rpartition(":")
         if host:  # Ray would keep trying for minutes
             socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
-        with uninterrupted():  # this also takes SIGTERM back from Ray
+        with uninterrupted(), leaving_signals_alone():
             ray.init(address, runtime_env=package, logging_level=logging.ERROR)
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
         raise RaydqnError(f"cannot connect to Ray at {address}: {_cause(error)}") from error
