@@ -33,7 +33,7 @@ from raydqn.runs.keeping import Record
 from raydqn.runs.network_check import check_network
 from raydqn.runs.reopening import read_config
 from raydqn.runs.resuming import Resumption
-from raydqn.runs.surroundings import device_for, is_local, users_cluster
+from raydqn.runs.surroundings import attended, device_for, is_local, users_cluster
 from raydqn.runs.tensorboard_log import tensorboard_log
 
 _log = logging.getLogger("raydqn")
@@ -57,7 +57,7 @@ def train(
     `on_ready` is called once, when start-up is over and the clock is about to start.
     `trust_code` approves the code that `config` names, if that is someone else's stored run.
     """
-    with frozen(), ExitStack() as stack:
+    with attended(quiet), frozen(), ExitStack() as stack:
         opened = read_config(config, plain_settings(flatten({**settings, "env": env})), trust_code)
         stack.enter_context(users_cluster(opened.settings))
         algorithm = checked_algorithm(resolve(opened.settings))
@@ -88,7 +88,7 @@ def resume(
     that someone else's run names.
     """
     folder = Run.open(run)
-    with frozen(), folder.locked(), ExitStack() as stack:
+    with attended(quiet), frozen(), folder.locked(), ExitStack() as stack:
         past = Resumption(folder)
         given = plain_settings(flatten({**settings, **past.budget(seconds, steps)}))
         opened = past.reopen(given, trust_code)

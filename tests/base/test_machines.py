@@ -13,7 +13,7 @@ from raydqn import RaydqnError, Values
 from raydqn.base import caches, cards, limits
 from raydqn.cli import main
 from raydqn.config.schema import Config
-from raydqn.kernels.availability import checked_device, choose_device, gpu_errors_explained
+from raydqn.kernels.availability import checked_device, choose_device
 from raydqn.kernels.spaces import Spaces
 from raydqn.layouts.ray import start
 from raydqn.layouts.seats import Seat, config_for
@@ -106,9 +106,15 @@ def test_a_gpu_without_cupy_is_refused_and_doctor_sees_exclusive_mode(machine, m
         ("CUDA out of memory. Tried to allocate 2.00 GiB", "lower rollout.envs"),
     ],
 )
-def test_a_gpus_refusal_names_the_way_out(raised, told):
-    with pytest.raises(RaydqnError, match=told), gpu_errors_explained():
+def test_a_gpus_refusal_names_the_way_out(raised, told, tmp_path, monkeypatch):
+    def refuse(*_):
         raise RuntimeError(raised)
+
+    monkeypatch.setattr("raydqn.layouts.inline.Trainer", refuse)
+    with pytest.raises(RaydqnError, match=told):
+        raydqn.train("cartpole", out=tmp_path / "run", **TINY)
+    with pytest.raises(RaydqnError, match=told):
+        raydqn.resume(tmp_path / "run", quiet=True)
 
 
 def test_the_second_card_is_used_when_it_is_named(machine, monkeypatch):
