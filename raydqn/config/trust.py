@@ -2,7 +2,7 @@
 
 Each such setting has a *claim*: a digest of its name, its value and the files behind it. Approval
 is a file of that name in the user's own data folder, which no stored file can bring along. To
-carry it between the user's machines, a run also holds each claim signed with their Ray token.
+carry it between the user's machines, a Ray job's run also holds each claim signed with their token.
 """
 
 import hashlib

@@ -18,6 +18,7 @@ from raydqn.config.kept import Kept, option_defaults
 from raydqn.config.migrations import KEPT_TABLE, migrated, stored_form
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, to_dict
+from raydqn.layouts.ray.private_api import job_config
 from raydqn.runs.folder import Run
 from raydqn.runs.reopening import Reopened
 
@@ -33,6 +34,7 @@ class Record:
     config: Config
     kept: Kept
     reopened: Reopened
+    claims: tuple[str, ...]
 
     @staticmethod
     def of(config: Config, reopened: Reopened) -> "Record":
@@ -50,16 +52,19 @@ class Record:
 
         own = {k: v for k, v in everything.items() if k not in {**inherited, **earlier.defaults}}
         bundles = {**earlier.bundles, **bundles_of(own)}
-        claims = trust.claims(everything, bundles, config.env).values()
+        claims = tuple(trust.claims(everything, bundles, config.env).values())
         trust.approve(claims)
         defaults = without_passwords(defaults)
-        kept = Kept(bundles, defaults, tuple(trust.signed(claims)), earlier.run)
-        return Record(build(Config, settings), kept, reopened)
+        kept = Kept(bundles, defaults, earlier.signatures, earlier.run)
+        return Record(build(Config, settings), kept, reopened, claims)
 
-    def made_at(self, run: Run) -> "Record":
-        return replace(
-            self, kept=replace(self.kept, run="" if run.mirror else str(run.path.resolve()))
-        )
+    def at(self, run: Run) -> "Record":
+        """Signed, if the run is likely to be opened on another of the user's machines."""
+        travels = run.mirror or job_config() is not None
+        signatures = {*self.kept.signatures, *trust.signed(self.claims if travels else ())}
+        made_at = self.kept.run or ("" if run.mirror else str(run.path.resolve()))
+        kept = replace(self.kept, run=made_at, signatures=tuple(sorted(signatures)))
+        return replace(self, kept=kept)
 
     def document(self) -> dict[str, Any]:
         return {**stored_form(self.config), KEPT_TABLE: self.kept.table()}

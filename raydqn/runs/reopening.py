@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,8 @@ def read_config(path: str | Path | None, given: Settings, trust_code: bool = Fal
     stored, kept, file = migrated(document), Kept.read(document), Path(path or "").expanduser()
     if not (path and (KEPT_TABLE in document or (file.parent / "checkpoints").is_dir())):
         return Reopened(layer(stored, given))
-    return Source(str(path), file.parent, kept).reopen(stored, given, trust_code)
+    opened = Source(str(path), file.parent, kept).reopen(stored, given, trust_code)
+    return replace(opened, kept=replace(opened.kept, run=""))  # the new run has its own place
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Source:
             if defaults.get(key) == value:
                 del usable[key]
         usable = {key: value for key, value in usable.items() if not lacks_password(value)}
-        kept = Kept(bundles, defaults, (), self.kept.run)
+        kept = replace(self.kept, bundles=bundles, defaults=defaults)
         return Reopened(layer(usable, given), stored, kept, self)
 
     def contents(self, bundle: Bundle, file: File) -> bytes:

@@ -65,7 +65,7 @@ def train(
         run = Run.create(out, algorithm.config)
         stack.enter_context(run.locked())
         run.check_unused()  # another process may have been here before the lock
-        (record := record.made_at(run)).write(run)
+        (record := record.at(run)).write(run)
         run.publish()  # claims the URI, and finds out now if it cannot be written
         return _drive(
             run, algorithm, start, Bookkeeping(record.document()), callbacks, quiet, on_ready
@@ -103,7 +103,7 @@ def resume(
         latest = past.latest
         if past.began:
             _check_weights(algorithm, latest, str(run))
-        record = past.compared(Record.of(config, opened))
+        record = past.compared(Record.of(config, opened).at(folder))
         if past.began:
             key = derive(config.seed, latest.counters["starts"])
             start = Start(key, latest.tensors, past.totals, past.replay(config))
