@@ -103,6 +103,15 @@ class AlwaysDrops(nn.Linear):
         return super().forward(functional.dropout(x))
 
 
+_GAIN = random.random()
+
+
+class RandomAtImport(PythonRandom):
+    def __init__(self, observation, outputs):
+        super().__init__(observation, outputs)
+        self.gain = _GAIN
+
+
 def too_wide(observation, outputs):
     return nn.Linear(observation.features, outputs + 1)
 

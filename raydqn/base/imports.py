@@ -71,6 +71,20 @@ def unpickled(place: str) -> Any:
 
 
 @contextmanager
+def imported_anew(reference: str) -> Iterator[None]:
+    """In this block, the user's code behind `reference` runs again, as in another process."""
+    tops = sources.sources_of(reference.rpartition(":")[0]).roots.keys()
+    names = [
+        n for n in sys.modules if n.partition(".")[0] in tops or n.startswith(FILE_MODULE_PREFIX)
+    ]
+    usual = {name: sys.modules.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        sys.modules.update(usual)
+
+
+@contextmanager
 def _explained(place: str) -> Iterator[None]:
     try:
         yield

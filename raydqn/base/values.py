@@ -39,7 +39,7 @@ _REPEATABLE_MARSHAL = 2  # later versions depend on reference counts
 _LONGEST_TEXT = 2**16  # characters of one value; a config file is for reading
 
 
-def reference_to(thing: Any) -> str:
+def reference_to(thing: Any, key: str = "env") -> str:
     """The name under which `import_object` finds a class, a function or any object again."""
     name, module = getattr(thing, "__qualname__", ""), inspect.getmodule(thing)
     file = getattr(module, "__file__", None) or ""
@@ -50,7 +50,7 @@ def reference_to(thing: Any) -> str:
             return f"{Path(file).parent}:{name}"
         return f"{file}:{name}"
     label = getattr(thing, "__name__", type(thing).__name__)
-    return f"{pickled(thing, 'the environment')}:{label if label.isidentifier() else 'Env'}"
+    return f"{pickled(thing, key)}:{label if label.isidentifier() else 'Env'}"
 
 
 def _is_installed(module: str, file: str) -> bool:
@@ -65,10 +65,12 @@ def plain_value(value: Any, key: str) -> Any:
 
 
 def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Flat settings, with the environment and its options in the form that a config holds."""
+    """Flat settings, with each object and each option in the form that a config holds."""
     plain = {k: plain_value(v, k) if k.startswith("options.") else v for k, v in settings.items()}
-    if not isinstance(env := plain.get("env"), str | PurePath | None):
-        plain["env"] = reference_to(env)
+    for key, value in settings.items():
+        names_code = key == "env" or key.endswith("network.module")
+        if names_code and not isinstance(value, str | PurePath | None):
+            plain[key] = reference_to(value, key)
     return plain
 
 

@@ -15,6 +15,7 @@ from raydqn.kernels.device import finish
 from raydqn.kernels.episodes import Seeds
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.learner.base import GradientLearner
+from raydqn.learner.networks.state import state_of
 from raydqn.learner.play import Evaluator, Score, evaluation_lanes
 
 if TYPE_CHECKING:  # the inline layout does without Ray
@@ -83,7 +84,7 @@ class Trainer:
         return pack(header, feedback) if feedback else None
 
     def evaluate(self, seconds: float = math.inf) -> Score:
-        self._evaluator.policy.take(self.learner.weights.networks[0]["scores"].state_dict())
+        self._evaluator.policy.take(state_of(self.learner.weights.networks[0]["scores"]))
         judged = self.config.eval
         return self._evaluator.score(Seeds(judged.first_seed), judged.episodes, seconds)
 

@@ -74,10 +74,13 @@ class Record:
         run.write_config(self.document())
         for bundle in self.kept.bundles.values():
             for file in bundle.files:
-                if not file.is_at(path := run.path / bundle.name_in_run(file)):
-                    self._copy(bundle, file, path)
+                if not file.is_at(run.path / bundle.name_in_run(file)):
+                    self._copy(bundle, file, run)
 
-    def _copy(self, bundle: Bundle, file: File, path: Path) -> None:
+    def _copy(self, bundle: Bundle, file: File, run: Run) -> None:
+        path = run.path / bundle.name_in_run(file)
+        if not path.resolve().is_relative_to(run.path.resolve()):
+            raise RaydqnError(f"{path} is a link that leads out of the run; remove it")
         origin, source = Path(file.origin), self.reopened.source
         if source and not file.is_at(origin):
             contents = source.contents(bundle, file)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from raydqn.algorithms.base import Algorithm
 from raydqn.base.errors import RaydqnError
+from raydqn.base.imports import imported_anew
 from raydqn.base.sources import is_ours
 from raydqn.checkpoints import Checkpoint
 from raydqn.learner.networks.encoder import example_features
@@ -28,7 +29,8 @@ def check_network(algorithm: Algorithm) -> None:
         torch.default_generator.manual_seed(1)
         trained = algorithm.policy()
         torch.default_generator.manual_seed(2)
-        reloaded = algorithm.policy()
+        with imported_anew(name):
+            reloaded = algorithm.policy()
         features = example_features(trained.encoder.observation, _ROWS)
         networks, config = {"scores": trained.network}, algorithm.config.network
         weights = Weights(networks, config, trained.device, steady=True)

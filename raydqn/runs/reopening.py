@@ -117,17 +117,18 @@ class Source:
         }
         if unknown and not trust_code:
             named = ", ".join(f"{key} = {settings[key]!r:.300}" for key in unknown)
-            files = [
-                repr(str(self._find(bundle, file)))
+            folders = {
+                str(path.parents[file.name.count("/")]): None
                 for place in places_in({key: settings[key] for key in unknown})
                 if place.is_code and (bundle := bundles.get(place.place))
                 for file in bundle.files[:1]
-            ]
+                if (path := self._find(bundle, file))
+            }
+            where = f", and lies in {' and '.join(map(repr, folders))}" if folders else ""
             raise RaydqnError(
                 f"{self.name} names code that you have neither made nor approved: {named}. "
-                f"It would run with your rights. "
-                + (f"Read {' and '.join(files)} and what lies beside it. " if files else "")
-                + "If you trust it, pass --trust-code (in Python, trust_code=True) once"
+                f"It would run with your rights{where}. "
+                "If you trust it, pass --trust-code (in Python, trust_code=True) once"
             )
         trust.approve(unknown.values())
 

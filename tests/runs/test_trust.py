@@ -150,3 +150,13 @@ def test_a_run_is_ones_own_on_each_machine_that_has_ones_ray_token(tmp_path, bec
     become("stranger")
     with pytest.raises(RaydqnError, match="--trust-code"):
         score(uri)
+
+
+def test_a_link_in_a_run_leads_no_copy_out_of_it(tmp_path):
+    run, elsewhere = trained(project(tmp_path / "project")), tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    shutil.rmtree(run.path / "kept")
+    (run.path / "kept").symlink_to(elsewhere)
+    with pytest.raises(RaydqnError, match="leads out of the run"):
+        raydqn.resume(run.path, steps=64, quiet=True)
+    assert not list(elsewhere.iterdir())

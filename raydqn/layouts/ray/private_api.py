@@ -1,8 +1,10 @@
 """Every use of what Ray does not promise to keep. Check each against Ray's source at an upgrade."""
 
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -114,3 +116,23 @@ def release_record(object_id: bytes) -> None:
 def job_config() -> str | None:
     """Under `ray job submit`, the job's config as JSON."""
     return os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
+
+
+def job_for_any_folder() -> Any:
+    """Ray sends workers the driver's folders as UTF-8, which a folder's name need not be."""
+    from ray.job_config import JobConfig
+
+    if all(map(_is_utf8, (str(Path.cwd()), sys.argv[0]))):
+        return None
+    job = JobConfig()
+    job._py_driver_sys_path = _Utf8Paths()
+    return job
+
+
+class _Utf8Paths(list[str]):
+    def extend(self, paths: Iterable[str]) -> None:
+        super().extend(filter(_is_utf8, paths))
+
+
+def _is_utf8(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text

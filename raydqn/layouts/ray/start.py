@@ -19,6 +19,7 @@ from raydqn.base.signals import uninterrupted
 from raydqn.layouts.ray.private_api import (
     head_environment,
     job_config,
+    job_for_any_folder,
     leaving_signals_alone,
     on_loopback,
 )
@@ -130,7 +131,8 @@ def _join(address: str, private: bool) -> None:
         if host:  # Ray would keep trying for minutes
             socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
         with uninterrupted(), leaving_signals_alone():
-            ray.init(address, runtime_env=package, logging_level=logging.ERROR)
+            job = job_for_any_folder()
+            ray.init(address, runtime_env=package, job_config=job, logging_level=logging.ERROR)
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
         raise RaydqnError(f"cannot connect to Ray at {address}: {_cause(error)}") from error
 

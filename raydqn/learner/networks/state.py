@@ -32,7 +32,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
 def load_state(network: nn.Module, stored: Mapping[str, Tensor]) -> None:
     """Copy `stored` into the network. A buffer that it lacks stays as the network built it."""
     own, names = state_of(network), network.state_dict().keys()
-    if unknown := [name for name in stored if name not in names]:
+    if unknown := [name for name in stored if name not in own and name not in names]:
         raise RaydqnError(f"the stored weights have {unknown[0]}, which the network lacks")
     for name, tensor in own.items():
         target = as_real(tensor)
@@ -71,9 +71,16 @@ def declare_state(network: nn.Module, inputs: Tensor) -> Tensor:
             )
         delattr(module, name)
         module.register_buffer(name, tensor.detach() if tensor.requires_grad else tensor)
+    for module in network.modules():
+        if isinstance(module, nn.RNNBase):
+            vars(module)["flatten_parameters"] = _leave_in_place
     for tensor in state_of(network).values():  # two tensors may be views of the same memory
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
     return outputs
+
+
+def _leave_in_place() -> None:
+    """On a GPU, `flatten_parameters` would move the weights out of the tensor that is trained."""
 
 
 def _undeclared(network: nn.Module) -> dict[tuple[nn.Module, str], Tensor]:
