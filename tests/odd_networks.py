@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -32,6 +33,7 @@ class Buffers(nn.Module):
         self.register_buffer("brain", torch.rand(size).bfloat16())
         self.register_buffer("ceiling", torch.full((size,), torch.inf))
         self.register_buffer("unsaved", torch.rand(size), persistent=False)
+        self.indices = np.random.permutation(size)
         self.plain = torch.rand(size)
         self.phase = nn.Parameter(torch.randn(size, dtype=torch.complex64))
         self.head = nn.Linear(size, outputs)
@@ -39,7 +41,7 @@ class Buffers(nn.Module):
     def forward(self, x):
         x = x[:, self.order] * self.kept + self.large % 3 + self.precise.float() + self.brain
         self.last = x = x.minimum(self.ceiling) + self.unsaved + self.plain
-        return self.head((x * self.phase).imag)
+        return self.head((x * self.phase).imag[:, self.indices])
 
 
 class Running(nn.Module):
@@ -110,6 +112,12 @@ class RandomAtImport(PythonRandom):
     def __init__(self, observation, outputs):
         super().__init__(observation, outputs)
         self.gain = _GAIN
+
+
+def never_shaped(observation, outputs):
+    network = nn.Linear(observation.features, outputs)
+    network.spare = nn.LazyLinear(1)
+    return network
 
 
 def too_wide(observation, outputs):

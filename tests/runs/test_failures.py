@@ -157,3 +157,16 @@ def test_a_run_outlives_its_storage_and_says_where_its_files_are(uri, monkeypatc
 def test_a_bad_uri_is_named(act, cause):
     with pytest.raises(raydqn.RaydqnError, match=cause):
         act()
+
+
+def test_a_read_only_disk_is_named_in_one_line(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "ro", "locked", str(tmp_path)]
+    if sys.platform != "linux" or subprocess.run([*OWN_MOUNTS, *mount]).returncode:
+        pytest.skip("needs a mount namespace for a read-only disk")
+    policy = "builtin:drop7-candidate"
+    commands = [["report", "run"], ["export", policy], ["watch", policy, "--gif", "game.gif"]]
+    code = f"from raydqn.cli import main; [main(words) for words in {commands}]"
+    script = f'{" ".join(mount)} && cd {tmp_path} && exec "$0" -c "$1"'
+    command = [*OWN_MOUNTS, "sh", "-c", script, sys.executable, code]
+    lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert len(lines) == 3 and all("its folder is read-only" in line for line in lines)

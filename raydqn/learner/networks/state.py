@@ -1,11 +1,13 @@
 """The tensors that make up a network's state, and how a user's module comes to declare them all."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from raydqn.base.errors import RaydqnError
 
@@ -59,8 +61,14 @@ def declare_state(network: nn.Module, inputs: Tensor) -> Tensor:
             )
     with torch.no_grad():
         network.eval()(inputs.clone())
+        _arrays_to_tensors(network, inputs)
         before = _undeclared(network)
         outputs = network(inputs.clone())
+    for name, tensor in state_of(network).items():
+        if is_lazy(tensor):
+            raise RaydqnError(
+                f"{name} is in a lazy layer that forward does not use; give its sizes"
+            )
     for (module, name), tensor in _undeclared(network).items():
         if tensor is not before.get((module, name)):
             continue
@@ -77,6 +85,24 @@ def declare_state(network: nn.Module, inputs: Tensor) -> Tensor:
     for tensor in state_of(network).values():  # two tensors may be views of the same memory
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
     return outputs
+
+
+def _arrays_to_tensors(network: nn.Module, inputs: Tensor) -> None:
+    """A NumPy attribute becomes a tensor, if `forward` makes the same of that, as of an index."""
+
+    def outputs() -> Tensor:
+        with torch.random.fork_rng(devices=[]):
+            return network(inputs.clone())
+
+    for module in network.modules():
+        for name, array in list(vars(module).items()):
+            if isinstance(array, np.ndarray):
+                wanted = outputs()
+                with suppress(Exception):  # then it stays, and the run's own check judges it
+                    setattr(module, name, torch.tensor(array))
+                    if outputs().equal(wanted):
+                        continue
+                setattr(module, name, array)
 
 
 def _leave_in_place() -> None:

@@ -81,6 +81,7 @@ def test_ppos_ratio_is_one_until_the_weights_move(settings, device):
         ("Unlisted", "other outputs once it is stored.*ModuleList"),
         ("PythonRandom", "other outputs once it is stored"),
         ("RandomAtImport", "other outputs once it is stored"),
+        ("never_shaped", "spare.weight is in a lazy layer that forward does not use"),
         ("Stale", "Stale.transposed is computed from parameters once"),
         ("AlwaysDrops", "corrupt ppo's ratio"),
         ("too_wide", r"shape \(3, 2\) for 3 observations, not \(3, 3\)"),
