@@ -168,9 +168,8 @@ def _forget(names: Iterable[str]) -> None:
 
 def _lend(folder: Path) -> None:
     """For imports whose names are computed. Only one such folder is on the path at a time."""
-    sys.path[:] = [entry for entry in sys.path if entry not in sources.lent_to_path]
-    sources.lent_to_path[:] = [] if str(folder) in sys.path else [str(folder)]
-    sys.path += sources.lent_to_path
+    sys.path[:] = [entry for entry in sys.path if not isinstance(entry, sources.LentFolder)]
+    sys.path.append(sources.LentFolder(folder))
 
 
 def _import_file(found: sources.Sources) -> ModuleType:

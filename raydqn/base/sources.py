@@ -31,7 +31,10 @@ _PRIVATE = re.compile(r"^\.|secret|credential|passw|token|key\b|keys\b", re.IGNO
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 _NEVER_THE_USERS = {"raydqn", "gymnasium", "numpy", "ray", "torch", *sys.stdlib_module_names}
 _frozen: list[dict[Path, bytes]] = []
-lent_to_path: list[str] = []  # the entry of sys.path that `imports` added, if any
+
+
+class LentFolder(str):
+    """An entry of sys.path that we added, and that says nothing of where the user's modules are."""
 
 
 @dataclass
@@ -178,7 +181,7 @@ def _holds(folder: Path, top: str) -> bool:
 
 
 def _root_on_path(top: str) -> Path | None:
-    path = [entry for entry in sys.path if entry not in lent_to_path]
+    path = [entry for entry in sys.path if not isinstance(entry, LentFolder)]
     PathFinder.invalidate_caches()
     spec: ModuleSpec | None = PathFinder.find_spec(top, path)
     for finder in sys.meta_path:  # an editable install may have a finder of its own
