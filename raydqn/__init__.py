@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from raydqn.base.errors import RaydqnError
     from raydqn.envs.gym_vector import make
     from raydqn.kernels.commands import CommandBatch
-    from raydqn.kernels.environment import Environment, play, state
+    from raydqn.kernels.environment import Environment, play
+    from raydqn.kernels.fields import state
     from raydqn.kernels.searchable import Searchable
     from raydqn.kernels.spaces import Categories, Flags, Values, get_flag, set_flag
     from raydqn.learner.policy import Policy
-    from raydqn.runs.evaluation import evaluate, load
+    from raydqn.runs.evaluation import compare, evaluate, load
     from raydqn.runs.folder import Run
     from raydqn.runs.training import resume, train
 
@@ -27,7 +28,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 
 # Imported on first use, because torch and Ray take seconds to load.
 _EXPORTS = {
-    "runs.evaluation": ("evaluate", "load"),
+    "runs.evaluation": ("compare", "evaluate", "load"),
     "envs.gym_vector": ("make",),
     "kernels.commands": ("CommandBatch",),
     "kernels.environment": ("Environment", "play", "state"),
@@ -48,6 +49,7 @@ __all__ = [
     "Run",
     "Searchable",
     "Values",
+    "compare",
     "evaluate",
     "get_flag",
     "load",

@@ -11,15 +11,12 @@ from raydqn.base.archives import MAX_BYTES, write_arrays
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic, output_path
 from raydqn.base.seeds import TRAINING_SEEDS
-from raydqn.base.values import reference_to
-from raydqn.envs.lookup import make_batch
-from raydqn.envs.parts import action_indices, own_actions
-from raydqn.kernels.batch import Batch
+from raydqn.envs.parts import own_actions
 from raydqn.kernels.environment import Act
 from raydqn.kernels.episodes import summarize
-from raydqn.kernels.spaces import Flags, Observation
-from raydqn.learner.play import Greedy, Player, play_out
-from raydqn.runs.policies import open_playable
+from raydqn.learner.play import play_out
+from raydqn.learner.rules import as_users_see
+from raydqn.runs.entrants import open_entrant
 
 MAX_EPISODES = 2**16
 
@@ -46,11 +43,12 @@ def record(
         raise RaydqnError(
             f"episodes must be from 1 to {MAX_EPISODES}, and seed from 0 to below 2**31 / episodes"
         )
-    envs, player = _seat(policy, env, options or {}, episodes, trust_code)
+    entrant = open_entrant(policy, env, options, trust_code)
+    envs = entrant.batch(episodes, "cpu")
     lanes, observations, actions, size = [], [], [], 0
-    for playing, chosen in play_out(envs, player, TRAINING_SEEDS[seed * episodes]):
+    for playing, chosen in play_out(envs, entrant.player(envs), TRAINING_SEEDS[seed * episodes]):
         lanes.append(playing)
-        observations.append(_as_users_see(envs.obs[playing].numpy(), envs.spaces.observation))
+        observations.append(as_users_see(envs.obs[playing].numpy(), envs.spaces.observation))
         actions.append(chosen[playing])
         if (size := size + observations[-1].nbytes + actions[-1].nbytes) > 0.99 * MAX_BYTES:
             raise RaydqnError("the games exceed the 4 GiB that a file may hold; record fewer")
@@ -64,36 +62,3 @@ def record(
             episode_lengths=envs.episodes.total("length").long().numpy(),
         )
     return summarize(envs.take_totals())
-
-
-def _seat(
-    policy: str | Path | Act, env: Any, options: Mapping[str, Any], lanes: int, trust_code: bool
-) -> tuple[Batch, Player]:
-    if not callable(policy):
-        loaded, config, _ = open_playable(policy, env, options, trust_code)
-        envs = make_batch(config.env, config.options, lanes, "cpu")
-        return envs, Greedy(envs, loaded)
-    if not env:
-        raise RaydqnError("a function needs an environment to play; name it with --env")
-    envs = make_batch(env if isinstance(env, str) else reference_to(env), options, lanes, "cpu")
-
-    def player() -> torch.Tensor:
-        shown = _as_users_see(envs.obs.numpy().copy(), envs.spaces.observation)
-        legal = np.ones((lanes, envs.spaces.actions), bool)
-        if envs.mask is not None:
-            legal = _as_users_see(envs.mask.numpy(), Flags(envs.spaces.actions)).view(bool)
-        actions = np.asarray(policy(shown, legal))
-        if (
-            actions.shape != (lanes, *envs.spaces.action_part.shape)
-            or actions.dtype.kind not in "iu"
-        ):
-            raise RaydqnError("the function must give one integer action for each observation")
-        return torch.from_numpy(action_indices(envs.spaces, actions))
-
-    return envs, player
-
-
-def _as_users_see(stored: np.ndarray, space: Observation) -> np.ndarray:
-    if isinstance(space, Flags):
-        return np.unpackbits(stored, 1, space.count, "little")
-    return stored.reshape(len(stored), *space.shape)

@@ -77,6 +77,7 @@ def test_every_command_parses_and_every_name_exists(page):
         "docs/environments.md",
         "docs/gymnasium.md",
         "docs/tools.md",
+        "docs/comparing.md",
         "docs/afterstates.md",
     ],
 )

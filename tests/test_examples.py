@@ -1,6 +1,7 @@
 """The defaults learn the examples, in any units, and are judged by classical answers."""
 
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,9 @@ from raydqn.kernels import envs
 from raydqn.runs.training import resolve
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-BASELINES = runpy.run_path(str(EXAMPLES / "baselines.py"))
-INVENTORY, SCHEDULING = BASELINES["INVENTORY"], BASELINES["SCHEDULING"]
+RULES = runpy.run_path(str(EXAMPLES / "rules.py"))
+INVENTORY = f"{EXAMPLES}/inventory.py:Inventory"
+SCHEDULING = f"{EXAMPLES}/scheduling.py:Scheduling"
 QUIET = {"layout": "inline", "threads": 1, "quiet": True}
 
 
@@ -69,13 +71,18 @@ def test_the_draws_have_their_distributions():
     )
 
 
+def score(env, rule):
+    return raydqn.evaluate(rule, env=env)["return_mean"]
+
+
 def test_default_dqn_orders_stock_better_than_the_best_base_stock_policy(tmp_path, device):
     steps = 6e5 if device.type == "cpu" else 3e7
     run = raydqn.train(INVENTORY, out=tmp_path, steps=steps, device=device.type, **QUIET)
     learned = raydqn.evaluate(run.path, device=device.type)["return_mean"]
-    score, base_stock = BASELINES["mean_return"], BASELINES["base_stock"]
-    best_base_stock = max(score(INVENTORY, base_stock(level)) for level in range(17, 24))
-    assert best_base_stock < learned < score(INVENTORY, BASELINES["optimal_ordering"]()) + 20
+    levels = [partial(RULES["base_stock"], level=level) for level in range(17, 24)]
+    stock_levels = [score(INVENTORY, rule) for rule in levels]
+    assert max(stock_levels) == score(INVENTORY, RULES["base_stock"])
+    assert max(stock_levels) < learned < score(INVENTORY, RULES["optimal_ordering"]) + 20
 
 
 def test_an_own_network_schedules_better_than_weighted_shortest_first(tmp_path, device):
@@ -83,8 +90,10 @@ def test_an_own_network_schedules_better_than_weighted_shortest_first(tmp_path, 
     settings = {"steps": 4e4 if device.type == "cpu" else 3e6, "device": device.type, **QUIET}
     run = raydqn.train(SCHEDULING, out=tmp_path, algo="ppo", network=network, **settings)
     learned = raydqn.evaluate(run.path, device=device.type)["return_mean"]
-    rule = BASELINES["dispatch"](lambda minutes, weight, *_: weight / minutes)
-    assert BASELINES["mean_return"](SCHEDULING, rule) < learned < BASELINES["optimal_schedules"]()
+    rule, best = (
+        score(SCHEDULING, RULES[n]) for n in ("weighted_shortest_first", "optimal_schedule")
+    )
+    assert rule < learned < best == pytest.approx(-1605, abs=0.5)
 
 
 def test_a_script_that_trains_on_import_is_told_what_to_do(tmp_path):

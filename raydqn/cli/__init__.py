@@ -22,6 +22,7 @@ COMMANDS = {
     "train": "train a policy",
     "resume": "go on from a run's latest checkpoint",
     "eval": "score a policy on fresh games",
+    "compare": "play the same games with several policies",
     "watch": "play one episode in the terminal or into a GIF",
     "export": "write a policy as ONNX",
     "report": "compare runs in one HTML page",

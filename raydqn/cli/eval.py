@@ -1,45 +1,62 @@
 import argparse
 import json
+from typing import Any
 
 from raydqn.base.coercion import coerce
 from raydqn.cli.flags import add_game_flags, add_search_flags, parse
 
 __all__ = ["add_arguments", "parse", "run"]
 
+POLICY_HELP = "a run, a folder of seeds, a checkpoint, builtin:NAME, file.py:function or random"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "policy", metavar="POLICY", help="a run folder, a checkpoint or builtin:NAME"
-    )
+    parser.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
+    add_play_flags(parser)
+
+
+def add_play_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", metavar="N", help="by default, the environment's own number")
     parser.add_argument(
         "--seed", type=int, default=0, metavar="K", help="another K, other games [0]"
     )
     add_game_flags(parser)
     add_search_flags(parser)
+    parser.add_argument(
+        "--warmup", default="0", metavar="N", help="first steps left out of the reward per step [0]"
+    )
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:1 [auto]")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--csv", metavar="FILE.csv", help="write each game's figures there")
+    parser.add_argument("--force", action="store_true", help="replace that file")
+
+
+def play_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """What `add_play_flags` asked for, as `evaluate` and `compare` take it."""
+    names = ("seed", "device", "depth", "width", "env", "options", "csv", "force", "trust_code")
+    return {
+        "episodes": coerce("--episodes", args.episodes, int | None),
+        "warmup": coerce("--warmup", args.warmup, int),
+        **{name: getattr(args, name) for name in names},
+    }
 
 
 def run(args: argparse.Namespace) -> None:
     from raydqn.runs.evaluation import evaluate
 
-    episodes = coerce("--episodes", args.episodes, int | None)
-    result = evaluate(
-        args.policy,
-        episodes,
-        args.seed,
-        args.device,
-        args.depth,
-        args.width,
-        env=args.env,
-        options=args.options,
-        trust_code=args.trust_code,
-    )
+    result = evaluate(args.policy, **play_arguments(args))
     if args.json:
         print(json.dumps(result))
         return
     print(f"{'episodes':24}{result['episodes']}")
+    if "seeds" in result:
+        scores = result["seeds"].values()
+        print(f"{'seeds':24}{len(scores)}, from {min(scores):.6g} to {max(scores):.6g}")
     print(f"{'return':24}{result['return_mean']:.6g} ± {result['return_ci95']:.2g} (95%)")
-    for name, value in {"length": result["length_mean"], **result["metrics"]}.items():
+    figures = {
+        "length": result["length_mean"],
+        **{name: result[name] for name in ("reward_per_step", "truncated_share")},
+        **result["metrics"],
+    }
+    for name, value in figures.items():
         print(f"{name:24}{value:.7g}")

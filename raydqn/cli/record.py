@@ -1,9 +1,6 @@
 import argparse
-from pathlib import Path
 
 from raydqn.base.coercion import coerce
-from raydqn.base.errors import RaydqnError
-from raydqn.base.imports import import_object
 from raydqn.cli.flags import add_game_flags, parse
 
 __all__ = ["add_arguments", "parse", "run"]
@@ -26,14 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from raydqn.demonstrations import record
 
-    policy = args.policy
-    if policy.rpartition(":")[0].endswith(".py") and not Path(policy).exists():
-        policy = import_object(policy)
-        if not callable(policy):
-            raise RaydqnError(f"{args.policy} is not a function of (observations, mask)")
     episodes = coerce("--episodes", args.episodes, int)
     figures = record(
-        policy,
+        args.policy,
         args.out,
         env=args.env,
         options=args.options,

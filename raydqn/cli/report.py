@@ -1,6 +1,7 @@
 import argparse
 
 from raydqn.base.files import output_path
+from raydqn.cli.flags import add_trust_flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -8,6 +9,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", default="report.html", metavar="FILE.html", help="the file to write [report.html]"
     )
+    parser.add_argument(
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="POLICY",
+        help="draw a line at its return on the first run's game, or at a number",
+    )
+    add_trust_flag(parser)
     parser.add_argument("--force", action="store_true", help="replace that file")
 
 
@@ -16,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     from raydqn.base.files import atomic
     from raydqn.tools.report import report
 
-    page = report(args.runs)
+    page = report(args.runs, args.baseline, args.trust_code)
     with atomic(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
     print(f"Wrote {path}")

@@ -31,6 +31,7 @@ def head_start(args: argparse.Namespace, interrupted_status: int) -> None:
     device, inline = str(settings.get("device", "auto")), settings.get("layout") == "inline"
     # A resumed run and a config file can name another layout or device than the flags do.
     by_flags = getattr(args, "env", None) and not getattr(args, "config", None)
+    by_flags = by_flags and not getattr(args, "seeds", None)  # whose runs need other workers
     private_ray = by_flags and not inline and uses_own_ray(settings.get("address", ""))
     atexit.register(gc.freeze)  # or Python would search all of torch for garbage before it exits
     with handling(leave):

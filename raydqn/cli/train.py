@@ -2,11 +2,12 @@ import argparse
 import shlex
 from typing import TYPE_CHECKING
 
-from raydqn.cli import INTERRUPTED
+from raydqn.cli import FAILED, INTERRUPTED
 from raydqn.cli.flags import add_config_flags, add_trust_flag, parse
 
 if TYPE_CHECKING:
     from raydqn.runs.folder import Run
+    from raydqn.runs.seeds import SeedRuns
 
 __all__ = ["add_arguments", "parse", "run"]
 
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="RUN", help="a new folder or URI; by default under runs/")
     parser.add_argument("--config", metavar="FILE.toml", help="settings, which flags override")
+    parser.add_argument("--seeds", metavar="N", help="train N runs, with consecutive seeds")
     add_trust_flag(parser)
     add_config_flags(parser)
 
@@ -25,11 +27,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from raydqn.runs.training import train
 
-    settings = {"env": args.env, **args.settings}
+    settings = {"env": args.env, "seeds": args.seeds, **args.settings}
     return conclude(train(out=args.out, config=args.config, trust_code=args.trust_code, **settings))
 
 
-def conclude(finished: "Run") -> int:
+def conclude(finished: "Run | SeedRuns") -> int:
+    if isinstance(finished, list):
+        done = sum(run.status == "finished" for run in finished)
+        path = shlex.quote(str(finished.path))
+        print(f"{done} of {len(finished)} seeds finished. To score them: raydqn eval {path}")
+        return 0 if done == len(finished) else FAILED
     summary, path = finished.summary, shlex.quote(finished.location)
     if summary["status"] == "interrupted":
         print(f"Saved. To go on: raydqn resume {path}")

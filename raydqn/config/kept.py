@@ -13,8 +13,7 @@ from raydqn.base.values import simple_value
 from raydqn.config.bundles import Bundle
 from raydqn.config.migrations import KEPT_TABLE
 from raydqn.config.settings import Settings
-from raydqn.envs.gym_make import source_of
-from raydqn.envs.lookup import is_gym
+from raydqn.envs.gym_make import is_gym, source_of
 from raydqn.kernels.envs import BUILTIN
 
 

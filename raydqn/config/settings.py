@@ -15,7 +15,7 @@ from raydqn.base.errors import RaydqnError, unknown
 
 Settings = dict[str, Any]  # by dotted key
 MAX_FILE_BYTES = 2**20
-_BUDGET = ("seconds", "steps")
+BUDGET = ("seconds", "steps")
 T = TypeVar("T")
 # TOML cannot hold the bytes of a file name that is not UTF-8, so private letters stand for them.
 _TO_BYTES = {0x10FF00 + byte: 0xDC00 + byte for byte in range(128, 256)}
@@ -55,7 +55,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
 def layer(under: Settings, over: Settings) -> Settings:
     """`over` wins, and a budget in it replaces the whole budget below."""
     over = {key: value for key, value in over.items() if value is not None}
-    replaced = _BUDGET if any(key in over for key in _BUDGET) else ()
+    replaced = BUDGET if any(key in over for key in BUDGET) else ()
     return {**{key: value for key, value in under.items() if key not in replaced}, **over}
 
 

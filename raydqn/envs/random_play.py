@@ -30,13 +30,18 @@ class RandomPlay:
         return len(self.rewards) < _STEPS
 
 
+def legal_actions(envs: Batch) -> np.ndarray:
+    """A bool for each lane and action."""
+    if envs.mask is None:
+        return np.ones((envs.lanes, envs.spaces.actions), bool)
+    return np.unpackbits(envs.mask.numpy(), 1, envs.spaces.actions, "little").view(bool)
+
+
 def random_actions(
     envs: Batch, generator: np.random.Generator, preferences: np.ndarray | float = 1
 ) -> torch.Tensor:
     """Legal actions, in proportion to `preferences`. A lane that has none gets -1."""
-    legal = np.ones((envs.lanes, envs.spaces.actions), bool)
-    if envs.mask is not None:
-        legal = np.unpackbits(envs.mask.numpy(), 1, envs.spaces.actions, "little").view(bool)
+    legal = legal_actions(envs)
     waits = np.where(legal, generator.exponential(size=legal.shape) / preferences, np.inf)
     return torch.from_numpy(np.where(legal.any(1), waits.argmin(1), -1))
 

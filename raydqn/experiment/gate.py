@@ -1,5 +1,6 @@
-"""Compares players on the same seeds. Intervals come from resampling those seeds together."""
+"""Compares players on the same seeds, with the statistics of `raydqn compare`."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -7,11 +8,11 @@ import numpy as np
 
 from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError, unknown
+from raydqn.base.statistics import Estimate, bootstrap_estimates, difference_estimate, mean_estimate
 from raydqn.experiment.config import ExperimentConfig
 from raydqn.kernels.batch import CompiledBatch
 
 Results = Mapping[str, np.ndarray]  # each figure, for each seed
-_RESAMPLES = 2000
 _RELATIVE = ("score_ratio", "moves_ratio", "score_difference", "moves_difference", "share_won")
 
 
@@ -45,31 +46,43 @@ def comparison(ours: Results, theirs: Results) -> dict[str, float]:
     return {**result, "share_won": won.mean()}
 
 
-def with_intervals(statistics: Callable[..., dict[str, float]], *played: Results) -> dict[str, Any]:
-    """Each statistic's value and its 95% percentile interval, or None where it has none."""
-    generator, count = np.random.default_rng(0), len(played[0]["moves"])
-    draws = []
-    for _ in range(_RESAMPLES):
-        rows = generator.integers(count, size=count)
-        draws.append(statistics(*({k: v[rows] for k, v in games.items()} for games in played)))
-    result = {}
-    for name, value in statistics(*played).items():
-        bounds = np.quantile([draw[name] for draw in draws], (0.025, 0.975))
-        result[name] = {
+def with_intervals(
+    statistics: Callable[..., dict[str, float]], means: Mapping[str, Estimate], *played: Results
+) -> dict[str, Any]:
+    """Each statistic's value and its 95% interval, or None where it has none.
+
+    Those that are not among the `means` get theirs from resampling the seeds.
+    """
+
+    def resampled(rows: np.ndarray) -> list[float]:
+        return list(statistics(*({k: v[rows] for k, v in one.items()} for one in played)).values())
+
+    with warnings.catch_warnings(action="ignore"):  # a ratio may be NaN
+        estimates = bootstrap_estimates(resampled, len(played[0]["moves"]))
+    return {
+        name: {
             "value": float(value) if np.isfinite(value) else None,
-            "ci95": bounds.tolist() if np.isfinite(bounds).all() else None,
+            "ci95": [float(low), float(high)] if np.isfinite([low, high]).all() else None,
         }
-    return result
+        for name, (value, low, high) in {
+            **dict(zip(statistics(*played), estimates, strict=True)),
+            **means,
+        }.items()
+    }
 
 
 def judge(played: Mapping[str, Results], floors: Mapping[str, float]) -> dict[str, Any]:
     """Floors apply to the candidate: alone, or for the relative ones, against the inherited."""
-    players = {name: with_intervals(measures, games) for name, games in played.items()}
-    against = {
-        name: with_intervals(comparison, played["candidate"], games)
-        for name, games in played.items()
-        if name != "candidate"
-    }
+    players, against, candidate = {}, {}, played["candidate"]
+    for name, games in played.items():
+        means = {figure: mean_estimate(values) for figure, values in games.items()}
+        players[name] = with_intervals(measures, means, games)
+        if name != "candidate":
+            means = {
+                f"{figure}_difference": difference_estimate(candidate[figure], games[figure])
+                for figure in ("score", "moves")
+            }
+            against[name] = with_intervals(comparison, means, candidate, games)
     checks = {}
     for name, floor in floors.items():
         found = (against["inherited"] if name in _RELATIVE else players["candidate"])[name]

@@ -3,7 +3,8 @@
 from typing import Any
 
 from raydqn.base.errors import RaydqnError
-from raydqn.kernels.environment import Environment, state
+from raydqn.kernels.environment import Environment
+from raydqn.kernels.fields import state
 from raydqn.kernels.random import derive, shuffled, uniform
 from raydqn.kernels.spaces import Observation
 

@@ -13,6 +13,7 @@ from raydqn.base.progress import doing
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.device import captured, finish
 from raydqn.kernels.episodes import Seeds, summarize
+from raydqn.learner.game_log import GameLog
 from raydqn.learner.policy import Policy
 
 # Gives an int64 action for each lane of the batch that it was made for.
@@ -90,15 +91,18 @@ class Score:
 
 
 class Evaluator:
-    """Scores a policy. On a GPU, the steps between two looks at the games are one graph."""
+    """Scores a player. On a GPU, a network's steps between two looks at the games are one graph."""
 
-    def __init__(self, envs: Batch, policy: Policy) -> None:
+    def __init__(self, envs: Batch, player: Policy | Player, log: GameLog | None = None) -> None:
         self.envs = envs
-        self.policy = policy
-        self._player = Greedy(envs, policy)
-        policy.claim(envs)
-        envs.reset(Seeds(), 1 if policy.searches else None)  # one game compiles a search
-        self._play = captured(self._steps, envs.device, not policy.searches)
+        self._log = log
+        self._player: Player = player
+        self._play: Callable[[], None] = self._steps
+        if isinstance(player, Policy):
+            self.policy, self._player = player, Greedy(envs, player)
+            player.claim(envs)
+            envs.reset(Seeds(), 1 if player.searches else None)  # one game compiles a search
+            self._play = captured(self._steps, envs.device, not player.searches)
 
     def __call__(self, seeds: Seeds, episodes: int) -> dict[str, float]:
         return self.score(seeds, episodes).figures
@@ -107,6 +111,8 @@ class Evaluator:
         """Play for at most about `seconds`."""
         envs, deadline = self.envs, time.monotonic() + seconds
         between_looks, looks, so_far = _STEPS_BETWEEN_LOOKS[envs.device.type], 0, list[float]()
+        if self._log:
+            self._log.clear()
         with doing(lambda: f"evaluating, at step {looks * between_looks:,}"):
             for playing in until_played(envs, seeds, episodes):
                 if looks.bit_count() == 1:
@@ -137,3 +143,5 @@ class Evaluator:
     def _steps(self) -> None:
         for _ in range(_STEPS_BETWEEN_LOOKS[self.envs.device.type]):
             self.envs.step(self._player())
+            if self._log:
+                self._log.note()

@@ -17,7 +17,8 @@ from raydqn.config.migrations import migrated
 from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build
-from raydqn.envs.lookup import is_gym, make_batch
+from raydqn.envs.gym_make import is_gym
+from raydqn.envs.lookup import make_batch
 from raydqn.envs.random_play import RandomPlay, play_randomly
 from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.envs import BUILTIN

@@ -1,24 +1,35 @@
-"""Loads a stored policy, and scores it on seeds that training never uses."""
+"""`load`, `evaluate` and `compare`: what users do with a trained policy."""
 
+import logging
 from collections.abc import Mapping
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from raydqn.base.errors import RaydqnError
-from raydqn.base.seeds import TEST_SEEDS
-from raydqn.envs.lookup import is_gym, make_batch
+from raydqn.base.files import output_path
+from raydqn.base.statistics import Estimate, difference_estimate, mean_estimate
+from raydqn.config.migrations import acting_settings
 from raydqn.kernels.availability import choose_device
-from raydqn.kernels.episodes import Seeds
+from raydqn.kernels.spaces import Values
 from raydqn.learner.config import SEARCH_WIDTH
-from raydqn.learner.play import Evaluator, evaluation_lanes
 from raydqn.learner.policy import Policy
-from raydqn.runs.policies import open_playable, open_policy
+from raydqn.runs.entrants import Entrant, Reference, is_stored, members, name_of, open_entrant
+from raydqn.runs.games import (
+    Fixture,
+    Played,
+    play_games,
+    summary,
+    table_of,
+    usual_episodes,
+    write_games,
+)
+from raydqn.runs.keeping import differences
+from raydqn.runs.policies import open_policy
 
-_FIGURES = ("episodes", "return_mean", "return_ci95", "length_mean")
-_GYM_LANES = 32
-_CPU_SEARCH_EPISODES = 128  # by default, since a move can take milliseconds there
+_log = logging.getLogger("raydqn")
 
 
 def load(
@@ -38,7 +49,7 @@ def load(
 
 
 def evaluate(
-    policy: str | Path,
+    policy: Reference,
     episodes: int | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -47,23 +58,126 @@ def evaluate(
     *,
     env: Any = None,
     options: Mapping[str, Any] | None = None,
+    warmup: int = 0,
+    csv: str | Path | None = None,
+    force: bool = False,
     trust_code: bool = False,
 ) -> dict[str, Any]:
-    """Play greedily on block `seed` of the evaluation seeds, where a block has `episodes`.
+    """Play greedily on block `seed` of the test seeds, where a block has `episodes`.
 
-    The game is the one that trained the policy, unless `env` or `options` choose another.
+    `policy` may also be a folder of seeds, a function of `(observations, mask)`, or "random". The
+    game is the one that trained the policy, unless `env` or `options` choose another.
+    `reward_per_step` leaves out the first `warmup` steps of each game. `csv` names a file for each
+    game's figures, which must be new unless `force` is given.
     """
-    loaded, config, sample = open_playable(policy, env, options, trust_code)
-    where = torch.device(choose_device(device))
-    if episodes is None:
-        episodes = sample.evaluation_episodes
-        if loaded.searches and where.type == "cpu":
-            episodes = min(episodes, _CPU_SEARCH_EPISODES)
-    if not 0 < episodes <= len(TEST_SEEDS) or seed < 0:
-        raise RaydqnError(f"episodes must be from 1 to {len(TEST_SEEDS)}, and seed 0 or more")
-    lanes = min(episodes, _GYM_LANES) if is_gym(config.env) else evaluation_lanes(episodes, where)
-    envs = make_batch(config.env, config.options, lanes, where)
-    seeds = Seeds(TEST_SEEDS.start, len(TEST_SEEDS), seed * episodes % len(TEST_SEEDS))
-    figures = Evaluator(envs, loaded.look_ahead(depth, width))(seeds, episodes)
-    result = {name: figures.pop(name) for name in _FIGURES}
-    return {**result, "metrics": {**figures, **envs.report(loaded.act)}}
+    path = csv and output_path(csv, force)
+    entrants = [open_entrant(one, env, options, trust_code) for one in members(policy)]
+    fixture, [played] = _play([entrants], episodes, seed, device, depth, width, warmup)
+    if path:
+        write_games(path, played, fixture)
+    return summary(played, fixture)
+
+
+def compare(
+    *policies: Reference,
+    episodes: int | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    depth: int = 1,
+    width: int = SEARCH_WIDTH,
+    env: Any = None,
+    options: Mapping[str, Any] | None = None,
+    warmup: int = 0,
+    csv: str | Path | None = None,
+    force: bool = False,
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """Play the same games with each of `policies`, which are as for `evaluate`.
+
+    The game is that of the first stored policy, unless `env` or `options` choose another. The
+    result has each one's figures under `policies`, and the paired difference of each pair's returns
+    under `differences`. The 95% intervals count the games and, for a folder, its training seeds.
+    """
+    if len(policies) < 2:
+        raise RaydqnError("a comparison needs two policies or more")
+    path = csv and output_path(csv, force)
+    groups = _on_one_game([members(policy) for policy in policies], env, options, trust_code)
+    fixture, played = _play(groups, episodes, seed, device, depth, width, warmup)
+    if fixture.episodes < 2:
+        raise RaydqnError("a comparison needs two episodes or more")
+    if path:
+        write_games(path, [one for seeds in played for one in seeds], fixture)
+    names, returns = list(map(name_of, policies)), [table_of(seeds, "return") for seeds in played]
+    rows = [
+        {"policy": name, **summary(seeds, fixture), **_figures("return", mean_estimate(table))}
+        for name, seeds, table in zip(names, played, returns, strict=True)
+    ]
+    pairs = [
+        {
+            "policy": names[first],
+            "against": names[second],
+            **_figures("difference", difference_estimate(returns[first], returns[second])),
+        }
+        for first, second in combinations(range(len(policies)), 2)
+    ]
+    return {"episodes": fixture.episodes, "policies": rows, "differences": pairs}
+
+
+def _figures(name: str, estimate: Estimate) -> dict[str, float]:
+    return {f"{name}_mean": estimate.mean, f"{name}_ci95": estimate.high - estimate.mean}
+
+
+def _play(
+    groups: list[list[Entrant]],
+    episodes: int | None,
+    block: int,
+    device: str,
+    depth: int,
+    width: int,
+    warmup: int,
+) -> tuple[Fixture, list[list[Played]]]:
+    """A depth and a width apply to those that search. If none does, they are refused."""
+    entrants, where = (
+        [one for group in groups for one in group],
+        torch.device(choose_device(device)),
+    )
+    policies = [entrant.policy for entrant in entrants if entrant.policy]
+    for policy in [policy for policy in policies if policy.searches] or policies:
+        policy.look_ahead(depth, width)
+    count = usual_episodes(entrants, where) if episodes is None else episodes
+    fixture = Fixture(count, block, where, warmup)
+    return fixture, [[play_games(entrant, fixture) for entrant in group] for group in groups]
+
+
+def _on_one_game(
+    groups: list[list[Reference]], env: Any, options: Mapping[str, Any] | None, trust_code: bool
+) -> list[list[Entrant]]:
+    def opened(reference: Reference) -> Entrant:
+        return open_entrant(reference, env, options, trust_code)
+
+    stored = [reference for group in groups for reference in group if is_stored(reference)]
+    if env or not stored:
+        return [list(map(opened, group)) for group in groups]
+    host = opened(stored[0])
+    game = {name: v for name, v in host.config.options.items() if name not in Values.OPTIONS}
+
+    def seated(reference: Reference) -> Entrant:
+        if is_stored(reference):
+            entrant = host if reference is stored[0] else opened(reference)
+            unlike = _differences_in_game(host, entrant)
+            if not unlike:
+                return entrant
+            _log.warning(
+                "%s was trained with another %s; it plays the game of %s here",
+                *(entrant.name, ", ".join(unlike), host.name),
+            )
+        return open_entrant(reference, host.config.env, game, trust_code)
+
+    return [list(map(seated, group)) for group in groups]
+
+
+def _differences_in_game(one: Entrant, other: Entrant) -> list[str]:
+    """The range of the observations belongs to the policy, and not to the game."""
+    keys = differences(one.stored, other.stored, acting_settings)
+    in_game = (key for key in keys if key == "env" or key.startswith("options."))
+    return [key for key in in_game if key.removeprefix("options.") not in Values.OPTIONS]

@@ -20,6 +20,7 @@ from raydqn.config.schema import Config
 from raydqn.config.settings import read_toml, toml_text
 from raydqn.layouts.ray.start import job_folder
 
+SEEDS_MARK = "seeds.json"  # in a folder of runs that differ only in their seed
 _DRAFTS = (".*.draft", "checkpoints/.*.draft", "checkpoints/.tmp*")  # left by a killed driver
 
 
@@ -32,7 +33,7 @@ class Run:
     def create(out: Path | str | None, config: Config) -> "Run":
         """A new, empty folder. One that holds anything is refused."""
         try:
-            run = Run(_fresh_folder(config)) if out is None else Run._at(out)
+            run = Run(fresh_folder(config)) if out is None else Run._at(out)
             if run.mirror and run.mirror.holds_anything():
                 raise RaydqnError(f"{out} already exists; choose another --out, or resume it")
             run.check_unused()
@@ -155,7 +156,15 @@ class Run:
             draft.write_text(text, encoding="utf-8")
 
 
-def _fresh_folder(config: Config) -> Path:
+def runs_in(folder: Path) -> list[Run]:
+    """The runs directly inside a folder, unless it is a run itself."""
+    folder = folder.expanduser()
+    if (folder / "config.toml").exists():
+        return []
+    return [Run(config.parent) for config in sorted(folder.glob("*/config.toml"))]
+
+
+def fresh_folder(config: Config) -> Path:
     name = "".join(c if c.isalnum() else "-" for c in config.env.rpartition(":")[2].lower())
     parent = Path.home() / "raydqn-runs" if job_folder() else Path("runs")
     path = parent / f"{name}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}"

@@ -43,6 +43,16 @@ def device_for(asked: Config) -> str:
     return device
 
 
+def require_resources(needs: Mapping[str, float], wait: bool) -> None:
+    """A task that asks Ray for more than the cluster has would wait for ever."""
+    import ray
+
+    offered = ray.cluster_resources()
+    for name, amount in needs.items():
+        if amount > offered.get(name, 0) and not wait:
+            raise RaydqnError(f"a run needs {amount:g} {name}; Ray has {offered.get(name, 0):g}")
+
+
 def _cluster_device(asked: Config) -> str:
     """The driver's own machine need not have a GPU, and an autoscaler may have none running."""
     if card_index(asked.device) is not None:

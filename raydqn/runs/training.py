@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from raydqn.algorithms.base import Algorithm
+from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
 from raydqn.base.seeds import ALL_SEEDS
@@ -17,7 +18,7 @@ from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.files import move_files
 from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config, algorithm_for
-from raydqn.config.settings import build, flatten
+from raydqn.config.settings import build, flatten, layer
 from raydqn.envs.lookup import checked_spaces
 from raydqn.kernels.random import derive
 from raydqn.layouts.base import Layout, Start
@@ -27,7 +28,7 @@ from raydqn.layouts.seats import check_seats
 from raydqn.runs.calibration import calibrated
 from raydqn.runs.dashboard import dashboard
 from raydqn.runs.driver import Bookkeeping, Callback, Driver
-from raydqn.runs.folder import Run
+from raydqn.runs.folder import SEEDS_MARK, Run
 from raydqn.runs.interrupts import interruptible
 from raydqn.runs.keeping import Record
 from raydqn.runs.network_check import check_network
@@ -36,12 +37,20 @@ from raydqn.runs.resuming import Resumption
 from raydqn.runs.surroundings import attended, device_for, is_local, users_cluster
 from raydqn.runs.tensorboard_log import tensorboard_log
 
+if TYPE_CHECKING:
+    from raydqn.runs.seeds import SeedRuns
+
 _log = logging.getLogger("raydqn")
 
 
+@overload
+def train(env: Any = None, *, seeds: None = None, **arguments: Any) -> Run: ...
+@overload
+def train(env: Any = None, *, seeds: int, **arguments: Any) -> "SeedRuns": ...
 def train(
     env: Any = None,
     *,
+    seeds: int | None = None,
     out: str | Path | None = None,
     config: str | Path | None = None,
     callbacks: Iterable[Callback] = (),
@@ -49,16 +58,23 @@ def train(
     quiet: bool = False,
     trust_code: bool = False,
     **settings: Any,
-) -> Run:
+) -> "Run | SeedRuns":
     """Train on `env`, which is a name, a class or an object, and return the run.
 
     `settings` are config fields, as in `seconds=30, dqn={"learning_rate": 3e-4}`. They win over
     the TOML file `config`, which wins over the preset. Each callback gets every metrics record.
     `on_ready` is called once, when start-up is over and the clock is about to start.
     `trust_code` approves the code that `config` names, if that is someone else's stored run.
+    With `seeds`, that many runs are trained and returned, with consecutive seeds.
     """
     with attended(quiet), frozen(), ExitStack() as stack:
         opened = read_config(config, plain_settings(flatten({**settings, "env": env})), trust_code)
+        if seeds is not None:
+            from raydqn.runs.seeds import train_seeds  # it calls this for each seed
+
+            return train_seeds(
+                opened.settings, coerce("seeds", seeds, int), out, [*callbacks], quiet
+            )
         stack.enter_context(users_cluster(opened.settings))
         algorithm = checked_algorithm(resolve(opened.settings))
         start, record = _first_start(algorithm), Record.of(algorithm.config, opened)
@@ -81,12 +97,17 @@ def resume(
     quiet: bool = False,
     trust_code: bool = False,
     **settings: Any,
-) -> Run:
+) -> "Run | SeedRuns":
     """Go on from a run's latest checkpoint: for `seconds` or `steps` more, or to its budget's end.
 
     `settings` change its config from here on, as in `device="cpu"`. `trust_code` approves the code
     that someone else's run names.
     """
+    if (place := Path(run).expanduser()).joinpath(SEEDS_MARK).is_file():
+        from raydqn.runs.seeds import resume_seeds
+
+        changes = layer({}, flatten({**settings, "seconds": seconds, "steps": steps}))
+        return resume_seeds(place, changes, [*callbacks], quiet, trust_code)
     folder = Run.open(run)
     with attended(quiet), frozen(), folder.locked(), ExitStack() as stack:
         past = Resumption(folder)

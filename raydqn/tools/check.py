@@ -14,7 +14,8 @@ from raydqn.algorithms.afterstate.audit import audit_searchable, search_once
 from raydqn.base.errors import RaydqnError
 from raydqn.envs import plain_play
 from raydqn.envs.audit import Audit, describe
-from raydqn.envs.lookup import checked_spaces, is_gym, make_batch
+from raydqn.envs.gym_make import is_gym
+from raydqn.envs.lookup import checked_spaces, make_batch
 from raydqn.envs.random_play import play_randomly
 from raydqn.kernels import envs
 from raydqn.kernels.batch import Batch

@@ -1,6 +1,8 @@
 """One HTML page that compares runs. It has no script, and loads nothing."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -14,9 +16,10 @@ from raydqn.base.formatting import amount
 from raydqn.base.statistics import half_widths
 from raydqn.config.migrations import migrated
 from raydqn.config.settings import Settings, read_toml
-from raydqn.runs.folder import Run
+from raydqn.runs.folder import Run, runs_in
 from raydqn.tools.charts import Curve, Level, chart, colour
 
+Reference = str | Path | Callable[..., Any]
 MAX_RUNS = 4096
 _SCORE = "eval_return_mean"
 _MAIN = {
@@ -67,8 +70,12 @@ class Group:
         return f'<i style="background:{self.colour}"></i>{escape(self.runs[0].path.name)}{more}'
 
 
-def report(paths: Sequence[str | Path], baselines: Sequence[Level] = ()) -> str:
-    """The page for these run folders, or folders of run folders. A baseline is a return to beat."""
+def report(
+    paths: Sequence[str | Path],
+    baselines: Sequence[Reference | float] = (),
+    trust_code: bool = False,
+) -> str:
+    """The page for these runs, or folders of runs. A baseline is a return, or a policy."""
     groups = group([_read(folder) for folder in _run_folders(paths)])
     names = {name for g in groups for run in g.runs for row in run.metrics for name in row}
     others = sorted(name for name in names - _UNCHARTED - set(_MAIN) if not name.endswith("_ci95"))
@@ -77,8 +84,9 @@ def report(paths: Sequence[str | Path], baselines: Sequence[Level] = ()) -> str:
         f'<label for="{axis}"> by {label}</label>'
         for axis, label in _AXES.items()
     )
+    levels = [_level(baseline, groups[0].runs[0], trust_code) for baseline in baselines]
     scores = "".join(
-        f"<figure>{chart(_curves(groups, axis, _SCORE), label, baselines)}</figure>"
+        f"<figure>{chart(_curves(groups, axis, _SCORE), label, levels)}</figure>"
         for axis, label in _AXES.items()
     )
     return f"""<!doctype html>
@@ -113,9 +121,7 @@ def group(runs: Iterable[StoredRun]) -> list[Group]:
 def _run_folders(paths: Sequence[str | Path]) -> list[Path]:
     folders = []
     for path in paths:
-        local = Path(path).expanduser()
-        inside = [] if (local / "config.toml").exists() else sorted(local.glob("*/config.toml"))
-        folders += [config.parent for config in inside] or [Run.open(path).path]
+        folders += [run.path for run in runs_in(Path(path)) or [Run.open(path)]]
     unique = list(dict.fromkeys(folder.resolve() for folder in folders))
     if len(unique) > MAX_RUNS:
         raise RaydqnError(f"a report takes at most {MAX_RUNS} runs, not {len(unique)}")
@@ -130,6 +136,17 @@ def _read(folder: Path) -> StoredRun:
     except (OSError, ValueError, TypeError) as error:
         raise RaydqnError(f"the metrics or the summary in {folder} are damaged: {error}") from error
     return StoredRun(folder, migrated(read_toml(folder / "config.toml")), metrics, summary)
+
+
+def _level(baseline: Reference | float, run: StoredRun, trust_code: bool) -> Level:
+    with suppress(ValueError, TypeError):
+        if math.isfinite(value := float(baseline)):  # type: ignore[arg-type]
+            return Level("baseline", value)
+    from raydqn.runs.evaluation import compare  # only this needs torch
+
+    assert not isinstance(baseline, float)
+    scored = compare(run.path, baseline, trust_code=trust_code)["policies"][1]
+    return Level(scored["policy"], scored["return_mean"])
 
 
 def _results(groups: list[Group]) -> str:

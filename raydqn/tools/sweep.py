@@ -24,7 +24,7 @@ from raydqn.config.settings import Settings, layer, leaf_fields
 from raydqn.layouts.ray.start import connected
 from raydqn.runs.folder import Run
 from raydqn.runs.grid import checked_folder, claimed, complete, grid_points, grid_size
-from raydqn.runs.surroundings import users_cluster
+from raydqn.runs.surroundings import require_resources, users_cluster
 from raydqn.runs.training import checked_algorithm, resolve
 
 MAX_TRIALS = 4096
@@ -98,7 +98,6 @@ def sweep(
 
 def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool) -> dict[int, str]:
     """The errors of the trials that failed, by index."""
-    import ray
     from ray import tune
 
     def needs(trial: dict[str, Any]) -> Any:
@@ -111,11 +110,8 @@ def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool)
             index = trial.config["index"]
             print(f"trial {index + 1} of {len(configs)}, in {folders[index]}", file=sys.stderr)
 
-    offered = ray.cluster_resources()
     for index, config in enumerate(configs):
-        for name, amount in needs({"index": index}).items():
-            if amount > offered.get(name, 0) and not config.cluster.wait:
-                raise RaydqnError(f"a trial needs {amount} {name}; Ray has {offered.get(name, 0)}")
+        require_resources(needs({"index": index}), config.cluster.wait)
 
     trainable = tune.with_parameters(_trial, configs=configs, folders=folders)
     scheduler = tune.schedulers.ASHAScheduler(

@@ -13,9 +13,9 @@ from rich.text import Text
 
 from raydqn.base.seeds import ALL_SEEDS
 from raydqn.config.schema import Config
-from raydqn.envs.gym_make import make_envs
+from raydqn.envs.gym_make import is_gym, make_envs
 from raydqn.envs.gym_options import GymOptions
-from raydqn.envs.lookup import is_gym, make_batch
+from raydqn.envs.lookup import make_batch
 from raydqn.envs.parts import own_actions
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds

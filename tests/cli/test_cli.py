@@ -42,7 +42,15 @@ def test_eval_prints_one_json_object_and_repeats(run, capsys):
         assert main(["eval", str(run.path), "--episodes", "300", "--seed", seed, "--json"]) == 0
         results.append(json.loads(capsys.readouterr().out))
     assert results[0] == results[1] != results[2]
-    assert results[0].keys() == {"episodes", "return_mean", "return_ci95", "length_mean", "metrics"}
+    assert results[0].keys() == {
+        "episodes",
+        "return_mean",
+        "return_ci95",
+        "length_mean",
+        "reward_per_step",
+        "truncated_share",
+        "metrics",
+    }
     assert results[0]["episodes"] == 300 and 0 <= results[0]["metrics"]["win_rate"] <= 1
 
 

@@ -8,10 +8,11 @@ import tomli_w
 from clusters import ENVS, LIGHT
 
 from raydqn import Run
+from raydqn.base.tables import write_csv
 from raydqn.cli import main
 from raydqn.runs import grid
 from raydqn.tools.scale.grid import ScalingExperiment
-from raydqn.tools.scale.results import add_efficiency, measure, write_csv
+from raydqn.tools.scale.results import add_efficiency, measure
 
 TRAIN = {"env": f"{ENVS}:Echo", "layout": "inline", "device": "cpu", "steps": 80_000, **LIGHT}
 

@@ -14,7 +14,7 @@ from raydqn.algorithms.afterstate.records import afterstate_transition
 from raydqn.algorithms.afterstate.rollout import AfterstateRollout
 from raydqn.algorithms.base import Algorithm
 from raydqn.base.errors import RaydqnError
-from raydqn.envs.lookup import is_gym
+from raydqn.envs.gym_make import is_gym
 from raydqn.kernels import envs
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.searchable import Searchable, afterstate_of

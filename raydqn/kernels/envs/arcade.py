@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from raydqn.kernels.environment import Environment, state
+from raydqn.kernels.environment import Environment
+from raydqn.kernels.fields import state
 from raydqn.kernels.spaces import Values
 
 ATTACK, HEAL, CHARGE = range(3)

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from raydqn.kernels.environment import Environment, state
+from raydqn.kernels.environment import Environment
+from raydqn.kernels.fields import state
 from raydqn.kernels.spaces import Values
 
 GRAVITY = 9.8

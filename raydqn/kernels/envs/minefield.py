@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.environment import Act, Environment, state
+from raydqn.kernels.environment import Act, Environment
+from raydqn.kernels.fields import state
 from raydqn.kernels.random import derive, shuffled
 from raydqn.kernels.spaces import Categories
 

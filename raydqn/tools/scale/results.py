@@ -1,12 +1,9 @@
 """One row of figures for each finished run of an experiment."""
 
-import csv
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean, linear_regression
 from typing import Any
 
-from raydqn.base.files import atomic
 from raydqn.runs.folder import Run
 from raydqn.tools.scale.grid import Point, ScalingExperiment, label
 
@@ -61,16 +58,3 @@ def add_efficiency(experiment: ScalingExperiment, rows: Sequence[Row]) -> None:
         unit = fmean(row["steps_per_s"] for row in series if row[axis] == least) / least
         for row in series:
             row["efficiency"] = row["steps_per_s"] / row[axis] / unit if unit else None
-
-
-def write_csv(rows: Sequence[Row], path: Path) -> None:
-    with atomic(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        lines = [list(rows[0]), *(row.values() for row in rows)]
-        csv.writer(file, lineterminator="\n").writerows(map(_cell, line) for line in lines)
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else value

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.formatting import amount
+from raydqn.base.tables import write_csv
 from raydqn.config.schema import Config
 from raydqn.layouts.ray.start import connected
 from raydqn.layouts.seats import check_seats
@@ -15,7 +16,7 @@ from raydqn.runs.grid import checked_folder, claimed, complete
 from raydqn.runs.surroundings import users_cluster
 from raydqn.runs.training import checked_algorithm, resolve
 from raydqn.tools.scale.grid import Point, ScalingExperiment
-from raydqn.tools.scale.results import Row, add_efficiency, measure, write_csv
+from raydqn.tools.scale.results import Row, add_efficiency, measure
 
 _MARK = ".scale"  # says that the folder's runs are this command's to replace
 
@@ -73,7 +74,7 @@ def _report(experiment: ScalingExperiment, out: Path) -> list[Row]:
     rows = [measure(experiment, point, _run(out, point)) for point in done]
     if rows:
         add_efficiency(experiment, rows)
-        write_csv(rows, out / "results.csv")
+        write_csv(out / "results.csv", rows[0], (row.values() for row in rows))
         plot(experiment, rows, out / "results.png")
     return rows
 

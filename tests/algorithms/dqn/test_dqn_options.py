@@ -4,7 +4,7 @@ from torch.nn import functional
 
 from raydqn import Environment, RaydqnError, Values, state
 from raydqn.actors.rollout import Identity
-from raydqn.base.imports import reference_to
+from raydqn.base.values import reference_to
 from raydqn.config.settings import flatten
 from raydqn.layouts.base import Start
 from raydqn.layouts.inline import InlineLayout

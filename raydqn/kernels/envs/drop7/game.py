@@ -3,7 +3,6 @@
 from typing import Any
 
 from raydqn.base.seeds import TRAINING_SEEDS
-from raydqn.kernels.environment import state
 from raydqn.kernels.envs.drop7.afterstate import CELL_BYTES, write_afterstate
 from raydqn.kernels.envs.drop7.board import (
     CELLS,
@@ -40,6 +39,7 @@ from raydqn.kernels.envs.drop7.views import (
     write_position,
     write_views,
 )
+from raydqn.kernels.fields import state
 from raydqn.kernels.searchable import Searchable
 from raydqn.kernels.spaces import Flags
 from raydqn.kernels.starts import Restartable

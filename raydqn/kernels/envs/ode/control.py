@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.environment import state
+from raydqn.kernels.fields import state
 
 ACTIONS = 32  # action `a` multiplies the step by (a + 1) / 10
 FEATURES = 64

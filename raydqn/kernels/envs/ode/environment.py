@@ -2,10 +2,11 @@
 
 import math
 
-from raydqn.kernels.environment import Environment, state
+from raydqn.kernels.environment import Environment
 from raydqn.kernels.envs.ode.control import ACTIONS, FEATURES
 from raydqn.kernels.envs.ode.families import COMPONENTS, NAMES, PARAMETERS, RANGES, SIZES
 from raydqn.kernels.envs.ode.survey import Survey
+from raydqn.kernels.fields import state
 from raydqn.kernels.spaces import Values
 
 # Beyond this an error's cost grows slowly: a very bad step spoils one solution, and no more.

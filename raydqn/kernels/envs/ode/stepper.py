@@ -2,9 +2,9 @@
 
 import math
 
-from raydqn.kernels.environment import state
 from raydqn.kernels.envs.ode.control import StepControl, allowance
 from raydqn.kernels.envs.ode.tableau import BULGE, ERROR, NODES, PAIRS, STAGES, VECTORS, WEIGHTS
+from raydqn.kernels.fields import state
 
 
 class Stepper(StepControl):

@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
-from raydqn.kernels.environment import state
 from raydqn.kernels.envs.ode.families import COMPONENTS, PARAMETERS, slope
 from raydqn.kernels.envs.ode.stepper import Stepper
 from raydqn.kernels.envs.ode.tableau import STAGES
+from raydqn.kernels.fields import state
 
 MOST_STEPS = 400  # a problem that needs more ends early
 _NUDGE = 1e-7

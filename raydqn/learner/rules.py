@@ -1,0 +1,60 @@
+"""Players that are not networks: a user's function, and random moves. Both play on the CPU."""
+
+from functools import partial
+
+import numpy as np
+import torch
+
+from raydqn.base.errors import RaydqnError
+from raydqn.envs.audit import describe
+from raydqn.envs.parts import action_indices
+from raydqn.envs.random_play import legal_actions, random_actions
+from raydqn.kernels.batch import Batch
+from raydqn.kernels.environment import Act
+from raydqn.kernels.spaces import Flags, Observation
+from raydqn.learner.play import Player
+
+
+def random_player(envs: Batch) -> Player:
+    return partial(random_actions, envs, np.random.default_rng(0))
+
+
+class RulePlayer:
+    """`rule(observations, mask)` gets a row for every lane, and gives an action for each."""
+
+    def __init__(self, envs: Batch, rule: Act) -> None:
+        self.envs = envs
+        self.rule = rule
+        self.name = getattr(rule, "__name__", "the function")
+
+    def __call__(self) -> torch.Tensor:
+        envs, spaces = self.envs, self.envs.spaces
+        playing, legal = envs.episodes.playing().numpy(), legal_actions(envs)
+        legal[~legal.any(1)] = True  # a lane that has finished may have no legal action
+        shown = as_users_see(envs.obs.numpy().copy(), spaces.observation)
+        try:
+            actions = np.asarray(self.rule(shown, legal.copy()))
+        except Exception as error:
+            raise RaydqnError(
+                f"{self.name}(observations, mask) failed: {describe(error)}"
+            ) from error
+        wanted = (envs.lanes, *spaces.action_part.shape)
+        if actions.shape != wanted or actions.dtype.kind not in "biu":
+            raise RaydqnError(
+                f"{self.name} must give one integer action for each observation, with the shape "
+                f"{wanted}, not {actions.dtype} with the shape {actions.shape}"
+            )
+        indices = action_indices(spaces, actions)
+        wrong = playing[(indices[playing] < 0) | ~legal[playing, indices[playing]]]
+        if wrong.size:
+            seen = np.array2string(shown[wrong[0]], threshold=16)
+            raise RaydqnError(
+                f"{self.name} chose {actions[wrong[0]]}, which is not legal for {seen}"
+            )
+        return torch.from_numpy(indices)
+
+
+def as_users_see(stored: np.ndarray, space: Observation) -> np.ndarray:
+    if isinstance(space, Flags):
+        return np.unpackbits(stored, 1, space.count, "little")
+    return stored.reshape(len(stored), *space.shape)

@@ -1,0 +1,136 @@
+"""Plays the same test games with any players, and keeps each game's figures."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from raydqn.base.errors import RaydqnError
+from raydqn.base.seeds import TEST_SEEDS
+from raydqn.base.statistics import mean_estimate
+from raydqn.base.tables import write_csv
+from raydqn.config.migrations import migrated
+from raydqn.envs.gym_make import is_gym
+from raydqn.kernels.episodes import Seeds
+from raydqn.learner.game_log import GameLog, Games
+from raydqn.learner.play import Evaluator, evaluation_lanes
+from raydqn.runs.entrants import Entrant
+
+_GYM_LANES = 32
+_CPU_SEARCH_EPISODES = 128  # by default, since a move can take milliseconds there
+_OWN_FIGURES = ("episodes", "return_mean", "return_ci95", "length_mean")
+_log = logging.getLogger("raydqn")
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """Block `block` of the test seeds, where a block has `episodes` games."""
+
+    episodes: int
+    block: int
+    device: torch.device
+    warmup: int = 0  # steps at the start of each game that the reward for each step leaves out
+
+    def __post_init__(self) -> None:
+        if not 0 < self.episodes <= len(TEST_SEEDS) or self.block < 0:
+            raise RaydqnError(f"episodes must be from 1 to {len(TEST_SEEDS)}, and seed 0 or more")
+        if self.warmup < 0:
+            raise RaydqnError(f"warmup must be 0 or more, not {self.warmup}")
+
+    @property
+    def seeds(self) -> Seeds:
+        return Seeds(
+            TEST_SEEDS.start, len(TEST_SEEDS), self.block * self.episodes % len(TEST_SEEDS)
+        )
+
+    def seed_numbers(self) -> np.ndarray:
+        return TEST_SEEDS.start + (self.seeds.start + np.arange(self.episodes)) % len(TEST_SEEDS)
+
+
+@dataclass(frozen=True)
+class Played:
+    name: str
+    games: Games
+    figures: dict[str, float]  # means over the games, and what the environment reports
+
+
+def usual_episodes(entrants: Sequence[Entrant], device: torch.device) -> int:
+    episodes = entrants[0].batch(1, "meta").evaluation_episodes
+    searches = any(entrant.policy and entrant.policy.searches for entrant in entrants)
+    return min(episodes, _CPU_SEARCH_EPISODES) if searches and device.type == "cpu" else episodes
+
+
+def play_games(entrant: Entrant, fixture: Fixture) -> Played:
+    _warn_if_seen(entrant, fixture)
+    lanes = evaluation_lanes(fixture.episodes, fixture.device)
+    envs = entrant.batch(
+        min(lanes, _GYM_LANES) if is_gym(entrant.config.env) else lanes, fixture.device
+    )
+    log = GameLog(envs, fixture.episodes, fixture.warmup)
+    evaluator = Evaluator(envs, entrant.policy or entrant.player(envs), log)
+    figures = evaluator(fixture.seeds, fixture.episodes)
+    reported = envs.report(entrant.policy.act) if entrant.policy else {}
+    return Played(entrant.name, log.games(), figures | reported)
+
+
+def table_of(seeds: Sequence[Played], figure: str) -> np.ndarray:
+    """A row for each training seed, and a column for each game."""
+    return np.array([played.games[figure] for played in seeds], float)
+
+
+def summary(seeds: Sequence[Played], fixture: Fixture) -> dict[str, Any]:
+    """The figures of one player, or of the seeds of one method together."""
+    means = {
+        name: float(np.mean([one.figures[name] for one in seeds])) for name in seeds[0].figures
+    }
+    result: dict[str, Any] = {name: means.pop(name) for name in _OWN_FIGURES}
+    result["episodes"] = fixture.episodes
+    returns, lengths = table_of(seeds, "return"), table_of(seeds, "length")
+    if len(seeds) > 1:
+        estimate = mean_estimate(returns)
+        result["return_ci95"] = estimate.high - estimate.mean
+        result["seeds"] = {one.name: one.figures["return_mean"] for one in seeds}
+    counted = lengths > fixture.warmup
+    if not counted.any():
+        raise RaydqnError(f"no game outlasts a warmup of {fixture.warmup} steps")
+    earned = (returns - table_of(seeds, "warmup_return"))[counted].sum()
+    result["reward_per_step"] = float(earned / (lengths[counted] - fixture.warmup).sum())
+    result["truncated_share"] = float(table_of(seeds, "truncated").mean())
+    return {**result, "metrics": means}
+
+
+def write_games(path: Path, players: Sequence[Played], fixture: Fixture) -> None:
+    """A row for each player and game."""
+    names = [name for name in players[0].games if fixture.warmup or name != "warmup_return"]
+    rows = (
+        (played.name, *row)
+        for played in players
+        for row in zip(
+            fixture.seed_numbers().tolist(),
+            *(played.games[name].astype(float).tolist() for name in names),
+            strict=True,
+        )
+    )
+    write_csv(path, ["policy", "seed", *(n.removesuffix("_mean") for n in names)], rows, digits=12)
+
+
+def _warn_if_seen(entrant: Entrant, fixture: Fixture) -> None:
+    stored: Mapping[str, Any] = migrated(entrant.stored)
+    seeds = fixture.seed_numbers()
+    uses = {
+        "chose its best checkpoint": ("eval.first_seed", "eval.episodes"),
+        "trained it": ("rollout.first_seed", "rollout.seed_count"),
+    }
+    for use, (first, count) in uses.items():
+        if first in stored:
+            seen = ((seeds >= stored[first]) & (seeds < stored[first] + stored[count])).sum()
+            if seen:
+                _log.warning(
+                    "%s: %d of these games are among those that %s, so its score is too high; "
+                    "another --seed plays others",
+                    *(entrant.name, seen, use),
+                )
