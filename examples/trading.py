@@ -37,4 +37,5 @@ class Trading(Environment):
 
 
 def follow_the_trend(seen, mask):
-    return np.where(seen[:, :WINDOW].sum(1) > 0, 2, 0)
+    """Bet that yesterday's move goes on."""
+    return np.where(seen[:, WINDOW - 1] > 0, 2, 0)

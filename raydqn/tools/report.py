@@ -16,7 +16,7 @@ from raydqn.base.formatting import amount
 from raydqn.base.statistics import half_widths
 from raydqn.config.migrations import migrated
 from raydqn.config.settings import Settings, read_toml
-from raydqn.runs.folder import Run, runs_in
+from raydqn.runs.folder import SEEDS_MARK, Run, runs_in
 from raydqn.tools.charts import Curve, Level, chart, colour
 
 Reference = str | Path | Callable[..., Any]
@@ -66,8 +66,12 @@ class Group:
 
     @property
     def title(self) -> str:
-        more = f" and {len(self.runs) - 1} more" if len(self.runs) > 1 else ""
-        return f'<i style="background:{self.colour}"></i>{escape(self.runs[0].path.name)}{more}'
+        first, others = self.runs[0].path, len(self.runs) - 1
+        if (first.parent / SEEDS_MARK).exists():
+            name = first.parent.name if others else f"{first.parent.name}/{first.name}"
+        else:
+            name = f"{first.name} and {others} more" if others else first.name
+        return f'<i style="background:{self.colour}"></i>{escape(name)}'
 
 
 def report(
