@@ -98,8 +98,10 @@ def _assemble(kind: Any, settings: Settings) -> Any:
     for name, wanted in get_type_hints(kind).items():
         start = f"{name}."
         inside = {k.removeprefix(start): v for k, v in settings.items() if k.startswith(start)}
-        if inside:
-            values[name] = _assemble(wanted, inside) if is_dataclass(wanted) else _nested(inside)
+        if inside and is_dataclass(wanted):
+            values[name] = _assemble(wanted, inside)
+        elif inside:  # other free tables hold settings, which stay dotted keys
+            values[name] = _nested(inside) if name.endswith("options") else inside
     return kind(**values)
 
 

@@ -72,7 +72,7 @@ def test_efficiency_is_measured_within_each_series_and_text_stays_text(tmp_path)
     rows = [dict(zip(("actors", "env", "steps_per_s"), row, strict=True)) for row in speeds]
     add_efficiency(ScalingExperiment(grid={"actors": [2, 8], "env": ["a", "=1+1"]}), rows)
     assert [row["efficiency"] for row in rows] == [0.9, 1.1, 0.75, 1, 1]
-    write_csv(rows, tmp_path / "results.csv")
+    write_csv(tmp_path / "results.csv", rows[0], (row.values() for row in rows))
     assert rows_of(tmp_path / "results.csv")[-1]["env"] == "'=1+1"
 
 
