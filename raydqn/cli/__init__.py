@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from raydqn import __version__
 from raydqn.base.devices import check_system
-from raydqn.base.errors import RaydqnError, unknown
+from raydqn.base.errors import CompileError, RaydqnError, unknown
 from raydqn.base.progress import narrated
 from raydqn.cli.startup import head_start
 
@@ -63,7 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 head_start(args, INTERRUPTED)
             return int(command.run(args) or 0)
     except RaydqnError as error:
-        print("raydqn: error:", *str(error).split(), file=sys.stderr)
+        lines = str(error) if isinstance(error, CompileError) else " ".join(str(error).split())
+        print("raydqn: error:", lines, file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
         print("raydqn: interrupted", file=sys.stderr)

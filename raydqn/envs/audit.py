@@ -1,23 +1,40 @@
 """Random play of a compiled environment under watch, with plain Python replaying its steps."""
 
-import traceback
+import time
 from collections import deque
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
-import torch
 
 from raydqn.base.errors import KernelFault, RaydqnError
-from raydqn.envs.plain_play import advance, look
+from raydqn.envs.lookup import checked_spaces
+from raydqn.envs.plain_play import advance, describe, look
 from raydqn.envs.random_play import random_actions
-from raydqn.kernels.driven import DrivenBatch
+from raydqn.envs.repeatability import compared_elsewhere
+from raydqn.kernels import envs
+from raydqn.kernels.batch import CompiledBatch
+from raydqn.kernels.compiler.values import ENDLESS
 from raydqn.kernels.environment import Environment, play
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.fields import SEPARATOR, state_values
-from raydqn.kernels.spaces import Categories
+from raydqn.kernels.spaces import Categories, Flags
+from raydqn.kernels.states import Viewer
 
 _MOST_ACTIONS_SHOWN = 40
-_PACKAGE = Path(__file__).parents[1]
+_TRIAL_LANES, _TRIAL_STEPS, _TRIAL_SECONDS = 16, 300, 0.25
+
+
+def try_briefly(name: str, options: Mapping[str, Any]) -> None:
+    """The quickest part of `raydqn check`, for the start of a run."""
+    with compared_elsewhere(name, options):
+        checked_spaces(name, options)
+        audit = Audit(envs.create(name, options), _TRIAL_LANES)
+        audit.step()  # which compiles
+        deadline = time.perf_counter() + _TRIAL_SECONDS
+        for _ in range(_TRIAL_STEPS):
+            if time.perf_counter() < deadline:
+                audit.step()
 
 
 class Audit:
@@ -25,89 +42,147 @@ class Audit:
 
     def __init__(self, env: Environment, lanes: int) -> None:
         self.env = env
-        self.batch = DrivenBatch(env, lanes, "cpu")
-        self.batch.seeds.copy_(torch.arange(lanes))
-        self.batch.due.fill_(True)
+        self.batch = CompiledBatch(env, lanes, "cpu")
+        self._view = Viewer(self.batch.games)
         self.rewarded = False
         self.low = self.high = np.zeros(0)
         self._generator = np.random.default_rng(0)
-        self._actions: list[np.ndarray] = []
+        self._actions: deque[np.ndarray] = deque(maxlen=_MOST_ACTIONS_SHOWN)
+        self._words = self.batch.games._words.numpy()
+        self._before = self._words[:0]
+        self._turn = 0
+        try:
+            self.batch.reset(Seeds())
+        except KernelFault as fault:
+            self._explain(fault)
+        self._inspect(np.arange(lanes), starting=True)
+        self._compare_start(0)
+
+    def game(self, lane: int) -> Environment:
+        game: Environment = self._view(self._words[lane])
+        return game
 
     def step(self) -> None:
-        batch = self.batch
-        self._before, self._starting = batch.states().copy(), batch.due.numpy().copy()
-        self._seeds = batch.seeds.numpy().copy()
-        batch.actions.copy_(random_actions(batch, self._generator))
-        self._actions.append(batch.actions.numpy().copy())
+        batch, actions = self.batch, random_actions(self.batch, self._generator)
+        self._before = self._words.copy()
+        self._actions.append(actions.numpy())
         try:
-            batch.play()
+            batch.step(actions)
         except KernelFault as fault:
-            for lane in range(batch.lanes):
-                self._replay(lane)
-            raise fault
-        self._inspect()
-        self._compare(len(self._actions) % batch.lanes)
+            self._explain(fault)
+        ended = np.flatnonzero((batch.terminated | batch.truncated).numpy())
+        self._inspect(np.arange(batch.lanes), starting=False)
+        self._inspect(ended, starting=True)
+        self._turn += 1
+        self._compare_step(lane := self._turn % batch.lanes, lane in ended)
+        if len(ended) and self._turn % 4 == 0:  # endings are rare, and have code of their own
+            self._compare_step(ended[0], True)
+            self._compare_start(ended[0])
 
-    def _inspect(self) -> None:
+    def _seen(self, starting: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The observations and the masks, with flags unpacked."""
         batch, space = self.batch, self.batch.spaces.observation
-        shown, rewards = batch.shown.numpy(), batch.reward.numpy()
-        self._refuse(~np.isfinite(rewards), "the reward is {}", rewards)
-        self._refuse(~np.isfinite(shown), "observation[{index}] is {}", shown)
+        shown, mask = (batch.obs, batch.mask) if starting else (batch.next_obs, batch.next_mask)
+        allowed = np.ones((batch.lanes, batch.spaces.actions), np.uint8)
+        if mask is not None:
+            allowed = np.unpackbits(mask.numpy(), 1, batch.spaces.actions, "little")
+        if isinstance(space, Flags):
+            return np.unpackbits(shown.numpy(), 1, space.count, "little"), allowed
+        return shown.numpy(), allowed
+
+    def _inspect(self, lanes: np.ndarray, starting: bool) -> None:
+        if not len(lanes):
+            return
+        batch, space = self.batch, self.batch.spaces.observation
+        shown, allowed = (rows[lanes] for rows in self._seen(starting))
+        rewards = batch.reward.numpy()[lanes]
+        stuck = ~allowed.any(1) & (starting | ~batch.terminated.numpy()[lanes])
+        mistakes = [
+            (~np.isfinite(rewards), "the reward is {}", rewards),
+            (~np.isfinite(shown), "observation[{index}] is {}", shown),
+            (stuck, "no action is legal, but the game has not ended", rewards),
+        ]
         if isinstance(space, Categories):
             outside = (shown < 0) | (shown >= np.array(space.counts))
-            self._refuse(outside, "observation[{index}] is {}, outside its category", shown)
-        stuck = ~batch.allowed.numpy().any(1) & ~batch.terminated.numpy()
-        self._refuse(stuck, "no action is legal, but the game has not ended", rewards)
+            mistakes.append((outside, "observation[{index}] is {}, outside its category", shown))
+        for wrong, message, values in mistakes:
+            if wrong.any():
+                place = tuple(np.argwhere(wrong)[0])
+                self._refuse(
+                    lanes[place[0]], starting, message.format(values[place], index=place[-1])
+                )
         self.rewarded |= bool(rewards.any())
         seen = np.vstack([shown, self.low, self.high]) if self.low.size else shown
         self.low, self.high = seen.min(0), seen.max(0)
 
-    def _refuse(self, wrong: np.ndarray, message: str, values: np.ndarray) -> None:
-        if not wrong.any():
-            return
-        place = tuple(np.argwhere(wrong)[0])
-        with np.errstate(divide="raise", invalid="raise"):
-            game = self._replay(place[0])[0]  # Python raises on most lines that make a NaN
+    def _refuse(self, lane: int, starting: bool, problem: str) -> NoReturn:
+        with np.errstate(divide="raise", invalid="raise"):  # which names the line that made a NaN
+            game = self._start(self.game(lane).seed)[0] if starting else self._replay(lane)[0]
         held = {n: v for n, v in state_values(game).items() if isinstance(v, float | np.ndarray)}
         names = [name for name, value in held.items() if np.isnan(value).any()]
         cause = f", and {', '.join(names)} holds a NaN" if names else ""
-        self._fail(place[0], message.format(values[place], index=place[-1]) + cause)
+        where = f"at the start of seed {game.seed}" if starting else self._where(lane)
+        raise RaydqnError(f"{problem}{cause} ({where})")
+
+    def _explain(self, fault: KernelFault) -> NoReturn:
+        """Plain Python can say more, such as the value that was out of bounds."""
+        seeds = [self._view(words).seed for words in self._before]
+        if fault.seed in seeds:
+            lane = seeds.index(fault.seed)
+            if ENDLESS not in str(fault):
+                self._replay(lane)
+            raise KernelFault(f"{str(fault).rpartition(' (')[0]} ({self._where(lane)})") from fault
+        if fault.seed is not None and ENDLESS not in str(fault):
+            self._start(fault.seed)
+        raise fault
+
+    def _start(self, seed: int) -> tuple[Environment, dict[str, Any]]:
+        try:
+            observation, mask = look(game := play(self.env, seed))
+        except Exception as error:
+            raise RaydqnError(f"{describe(error)} (at the start of seed {seed})") from error
+        return game, {"the observation": observation, "the mask": mask}
 
     def _replay(self, lane: int) -> tuple[Environment, dict[str, Any]]:
         """The lane's last step in plain Python: the game after it, and what it gave."""
+        game = self._view(self._before[lane])
         try:
-            if self._starting[lane]:
-                game, reward, ended = play(self.env, int(self._seeds[lane])), 0.0, False
-            else:
-                game = self.batch.view(self._before[lane])
-                reward, ended = advance(game, int(self._actions[-1][lane]))
+            reward, ended = advance(game, int(self._actions[-1][lane]))
             observation, mask = look(game)
         except Exception as error:
-            self._fail(lane, describe(error))
-        return game, {"observation": observation, "mask": mask, "reward": reward, "ending": ended}
+            raise RaydqnError(f"{describe(error)} ({self._where(lane)})") from error
+        given = {"the reward": reward, "the ending": ended}
+        return game, {"the observation": observation, "the mask": mask, **given}
 
-    def _compare(self, lane: int) -> None:
-        batch = self.batch
+    def _compare_start(self, lane: int) -> None:
+        compiled = self.game(lane)
         with np.errstate(all="ignore"):
-            game, plain = self._replay(lane)
-        compiled = state_values(batch.view(batch.states()[lane]))
-        rows = (batch.shown, batch.allowed, batch.reward, batch.terminated)
-        compiled |= zip(plain, (row.numpy()[lane] for row in rows), strict=True)
-        for name, value in (state_values(game) | plain).items():
-            if difference := _difference(value, compiled[name]):
-                self._fail(lane, f"{name.replace(SEPARATOR, '.')} holds {difference}")
+            game, given = self._start(compiled.seed)
+        wanted = dict(zip(given, (rows[lane] for rows in self._seen(True)), strict=True))
+        where = f"at the start of seed {game.seed}"
+        _require_same(state_values(game) | given, state_values(compiled) | wanted, where)
 
-    def _fail(self, lane: int, problem: str) -> NoReturn:
-        raise RaydqnError(f"{problem} ({self._where(lane)})")
+    def _compare_step(self, lane: int, ended: bool) -> None:
+        with np.errstate(all="ignore"):
+            game, given = self._replay(lane)
+        rows = (*self._seen(False), self.batch.reward.numpy(), self.batch.terminated.numpy())
+        wanted = dict(zip(given, (each[lane] for each in rows), strict=True))
+        if not ended:  # or else the lane already holds its next game
+            given, wanted = state_values(game) | given, state_values(self.game(lane)) | wanted
+        _require_same(given, wanted, self._where(lane))
 
     def _where(self, lane: int) -> str:
-        seed = self._seeds[lane]
-        if self._starting[lane]:
-            return f"at the start of seed {seed}"
-        count = self.batch.view(self._before[lane]).steps + 1
-        if count > _MOST_ACTIONS_SHOWN:
-            return f"in step {count} of seed {seed}"
-        return f"in seed {seed}, with the actions {[int(a[lane]) for a in self._actions[-count:]]}"
+        game = self._view(self._before[lane])
+        if (count := game.steps + 1) > len(self._actions):
+            return f"in step {count} of seed {game.seed}"
+        actions = [int(each[lane]) for each in self._actions][-count:]
+        return f"in seed {game.seed}, with the actions {actions}"
+
+
+def _require_same(plain: dict[str, Any], compiled: dict[str, Any], where: str) -> None:
+    for name, value in plain.items():
+        if difference := _difference(value, compiled[name]):
+            raise RaydqnError(f"{name.replace(SEPARATOR, '.')} holds {difference} ({where})")
 
 
 def _difference(plain: Any, compiled: Any) -> str:
@@ -117,17 +192,9 @@ def _difference(plain: Any, compiled: Any) -> str:
     if isinstance(compiled, np.ndarray | np.generic | float):
         plain, compiled = np.ravel(plain), np.ravel(compiled)
         same = plain == compiled
-        if compiled.dtype.kind == "f":
+        if compiled.dtype.kind == "f" and not same.all():
             same = np.isclose(plain, compiled, rtol=1e-4, atol=1e-6, equal_nan=True)
         plain, compiled = plain[same.argmin()], compiled[same.argmin()]
     else:
         same = np.array(plain == compiled)
     return "" if same.all() else f"{plain} in plain Python, and {compiled} when it is compiled"
-
-
-def describe(error: Exception) -> str:
-    """An exception in one line, with the innermost place that is not one of raydqn's helpers."""
-    frames = traceback.extract_tb(error.__traceback__)
-    outside = [f for f in frames if not Path(f.filename).is_relative_to(_PACKAGE)]
-    frame = (outside or frames)[-1]
-    return f"{frame.filename}:{frame.lineno}: {type(error).__name__}: {error}"

@@ -20,8 +20,8 @@ from gymnasium.wrappers import TimeLimit
 from raydqn.base.errors import RaydqnError, unknown
 from raydqn.base.imports import import_object, import_place
 from raydqn.envs import gym_atari
-from raydqn.envs.audit import describe
 from raydqn.envs.gym_options import GymOptions
+from raydqn.envs.plain_play import describe
 
 Env = gymnasium.Env[Any, Any]
 PREFIX = "gym:"

@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,12 +11,15 @@ import torch
 from raydqn.base.errors import CompileError
 from raydqn.envs.gym_batch import GymBatch
 from raydqn.envs.gym_make import is_gym
+from raydqn.envs.plain_batch import PlainBatch
 from raydqn.kernels import envs
 from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces
 
-__all__ = ["checked_spaces", "is_gym", "make_batch"]
+
+def stays_in_python(name: str, options: Mapping[str, Any]) -> bool:
+    return is_gym(name) or not envs.is_compiled(options)
 
 
 def make_batch(
@@ -23,6 +28,8 @@ def make_batch(
     """A Gymnasium environment stays on the CPU, so callers follow the batch's own `device`."""
     if is_gym(name):
         return GymBatch(name, options, lanes)
+    if stays_in_python(name, options):
+        return PlainBatch(envs.create(name, options), lanes)
     return CompiledBatch(envs.create(name, options), lanes, device)
 
 
@@ -31,17 +38,29 @@ def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
     batch = make_batch(name, options, 1, "meta")
     if not isinstance(batch, CompiledBatch):
         return batch.spaces
-    try:
-        batch.reset(Seeds())
-        batch.step(torch.zeros(1, dtype=torch.int64, device=batch.device))
-    except CompileError as error:
-        if not str(error).startswith(inspect.getfile(CompiledBatch)):
-            raise
-        # The line at fault is the caller's, which means nothing to the user.
-        kind = type(batch.env)
-        raise CompileError(
-            f"{inspect.getfile(kind)}: {kind.__name__} needs step(self, action) that returns "
-            "(reward, ended), observe(self, out), legal(self, action) that returns a bool, and "
-            f"numbers in `tracked`, but: {str(error).partition(': ')[2]}"
-        ) from error
+    refusals: list[str] = []
+    actions = torch.zeros(1, dtype=torch.int64, device=batch.device)
+    for launch in (partial(batch.step, actions), partial(batch.reset, Seeds())):
+        try:
+            launch()
+        except CompileError as error:
+            refusals += [_in_users_terms(line, type(batch.env)) for line in str(error).splitlines()]
+    if refusals := list(dict.fromkeys(refusals)):
+        way_out = "or train it as plain Python, slowly, with --options.compile false"
+        if len(refusals) == 1:
+            raise CompileError(f"{refusals[0]}; mend this, {way_out}")
+        heading = f"{len(refusals)} lines do not compile; mend them, {way_out}"
+        raise CompileError("\n  ".join([heading, *refusals]))
     return batch.spaces
+
+
+def _in_users_terms(refusal: str, kind: type) -> str:
+    """A line of the batch's own means nothing to the user."""
+    if not refusal.startswith(str(Path(inspect.getfile(CompiledBatch)).parent)):
+        return refusal
+    file = inspect.getsourcefile(kind.step) or ""  # type: ignore[attr-defined]
+    return (
+        f"{file}: {kind.__name__} needs step(self, action) that returns (reward, ended), "
+        "observe(self, out), legal(self, action) that returns a bool, and numbers in `tracked`, "
+        f"but: {refusal.partition(': ')[2].rpartition(' [')[0]}"
+    )

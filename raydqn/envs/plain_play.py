@@ -1,28 +1,31 @@
 """Steps an environment as ordinary Python, as the compiled batch would. It needs no torch."""
 
-import json
-import sys
-import zlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
-from raydqn.kernels import envs
+from raydqn.base.errors import RaydqnError
 from raydqn.kernels.environment import E, Environment, play
 from raydqn.kernels.spaces import Flags
 
-_EPISODES, _STEPS = 4, 50
+_STEPS = 50
+_NOT_THE_USERS = (
+    f"{Path(__file__).parents[1]}/",
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib")),
+)
 
 
-def observation_of(game: Environment, fill: int = 0) -> np.ndarray:
+def observation_of(game: Environment) -> np.ndarray:
     """Flat, with flags unpacked, and in 64 bits, so that it holds whatever was written."""
     space = game.observation
     if isinstance(space, Flags):
-        packed = np.full(space.size, 255 * fill, np.uint8)
+        packed = np.zeros(space.size, int)
         game.observe(packed)
-        return np.unpackbits(packed, count=space.count, bitorder="little")
-    out = np.full(space.size, fill, float if np.dtype(space.dtype).kind == "f" else int)
+        return np.unpackbits(packed.astype(np.uint8), count=space.count, bitorder="little")
+    out = np.zeros(space.size, float if np.dtype(space.dtype).kind == "f" else int)
     game.observe(out)
     return out
 
@@ -32,11 +35,18 @@ def look(game: Environment) -> tuple[np.ndarray, np.ndarray]:
     observation = observation_of(game)
     if game.observation_is_mask:
         return observation, observation.astype(bool)
+    if type(game).legal is Environment.legal:
+        return observation, np.ones(game.actions, bool)
     return observation, np.array([bool(game.legal(action)) for action in range(game.actions)])
 
 
 def advance(game: Environment, action: int) -> tuple[float, bool]:
+    before = game.steps
     reward, terminated = game.step(action)
+    if game.steps != before:
+        raise RaydqnError(
+            f"{type(game).__name__}.step changes self.steps, which is counted for you"
+        )
     game.steps += 1
     return float(reward), bool(terminated)
 
@@ -54,13 +64,9 @@ def random_positions(env: E, episodes: int) -> Iterator[tuple[E, np.ndarray, np.
             reward, terminated = advance(game, int(generator.choice(np.flatnonzero(mask))))
 
 
-def fingerprint(name: str, options: Mapping[str, Any]) -> int:
-    """A checksum of the start of a few games."""
-    checksum = 0
-    for _, observation, mask, reward in random_positions(envs.create(name, options), _EPISODES):
-        checksum = zlib.crc32(np.hstack([observation, mask, reward]).tobytes(), checksum)
-    return checksum
-
-
-if __name__ == "__main__":
-    print(fingerprint(*json.loads(sys.argv[1])))
+def describe(error: Exception) -> str:
+    """An exception in one line, with the innermost place that is the user's own."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    frame = (own or frames)[-1]
+    return f"{frame.filename}:{frame.lineno}: {type(error).__name__}: {error}"

@@ -10,7 +10,7 @@ from raydqn.base.errors import unknown
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.environment import Act, Environment, needs_clearing, spaces_of
 from raydqn.kernels.episodes import Episodes, Seeds
-from raydqn.kernels.fields import declared_state
+from raydqn.kernels.fields import own_state
 from raydqn.kernels.intrinsics import attributes
 from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.spaces import Spaces, get_flag
@@ -81,8 +81,8 @@ class CompiledBatch(Batch):
         self.evaluation_episodes = env.evaluation_episodes
         self.games = GameStates(env, lanes, device)
         for name in env.tracked.values():
-            if name not in declared_state(env):
-                raise unknown("state attribute in `tracked`:", name, declared_state(env))
+            if name not in (known := own_state(env)) and not hasattr(type(env), name):
+                raise unknown("state attribute in `tracked`:", name, known)
         self._tracked = tuple(env.tracked.values())
         self._clears = needs_clearing(env.observe)
         self._masks_apart = self.spaces.mask_bytes > 0

@@ -1,6 +1,7 @@
 """Which episode each lane of a batch plays, and the sums over those that have ended."""
 
 import copy
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,12 @@ _TOTALS = ("episodes", "return", "return_squared", "length")
 _EPISODES, _RETURN, _RETURN_SQUARED, _LENGTH = range(len(_TOTALS))
 _FIRST, _COUNT, _START, _STRIDE, _LIMIT = range(5)
 _ENDLESS = 2**62
+# The names of a run's own figures. A tracked one of such a name gets a prefix.
+_TAKEN = re.compile(
+    r"episodes|(return|length)(_squared|_mean|_ci95)?|progress|train_seconds|steps_per_s|updates"
+    r"|env_steps|learner_samples|replay_ratio|policy_lag|stale_priority_share|cut_after_steps"
+    r"|td_error|loss|entropy|(eval|busy|dropped|restarts)_.*"
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,8 @@ class Episodes:
     """Every kind of batch starts and finishes its episodes through this."""
 
     def __init__(self, lanes: int, device: torch.device, tracked: tuple[str, ...]) -> None:
-        self.names = (*_TOTALS, *tracked)
+        own = [f"tracked_{name}" if _TAKEN.fullmatch(name) else name for name in tracked]
+        self.names = (*_TOTALS, *own)
         self.totals: Any = torch.zeros((lanes, len(self.names)), dtype=torch.float64, device=device)
         self.returns: Any = self.totals.new_zeros(lanes)  # of the episodes under way
         self.places: Any = torch.zeros(lanes, dtype=torch.int64, device=device)  # in the seeds

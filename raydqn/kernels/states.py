@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from raydqn.base.errors import RaydqnError
 from raydqn.kernels.compiler import Table
+from raydqn.kernels.device import free_memory
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.fields import declared_state, helpers_of
 from raydqn.kernels.plain import Mould
-from raydqn.kernels.records import torch_dtype
+from raydqn.kernels.records import WORD, torch_dtype
+
+_SURELY_FREE = 2**28  # bytes; asking a GPU takes time
 
 
 class GameStates(Table):
@@ -23,6 +27,7 @@ class GameStates(Table):
         sizes = [
             -(-field.dtype.itemsize * math.prod(field.shape) // 8) for field in fields.values()
         ]
+        _require_memory(type(env).__name__, lanes, WORD * sum(sizes), torch.device(device))
         # Each game's state is contiguous, so that it can be cleared, copied and stored whole.
         # Views of fewer than two rows would get other strides, which compiled code relies on.
         block = torch.zeros((max(lanes, 2), sum(sizes)), dtype=torch.int64, device=device)
@@ -35,6 +40,16 @@ class GameStates(Table):
 
     def __len__(self) -> int:
         return len(self._words)
+
+
+def _require_memory(name: str, lanes: int, each: int, device: torch.device) -> None:
+    needed = lanes * each
+    if needed > _SURELY_FREE and device.type != "meta" and needed > (free := free_memory(device)):
+        raise RaydqnError(
+            f"{name} has {each:,} bytes of state, so {lanes:,} games need "
+            f"{needed / 2**30:.1f} GiB, and the {device.type} has {free / 2**30:.1f} GiB free; "
+            "declare less state, or lower rollout.envs"
+        )
 
 
 class Viewer:

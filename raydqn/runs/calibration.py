@@ -17,11 +17,11 @@ from raydqn.config.migrations import migrated
 from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build
-from raydqn.envs.gym_make import is_gym
-from raydqn.envs.lookup import make_batch
+from raydqn.envs.audit import try_briefly
+from raydqn.envs.lookup import make_batch, stays_in_python
 from raydqn.envs.random_play import RandomPlay, play_randomly
 from raydqn.envs.watchdog import calls_limited
-from raydqn.kernels.envs import BUILTIN
+from raydqn.kernels.envs import BUILTIN, is_compiled
 from raydqn.kernels.spaces import Values
 from raydqn.learner.networks.convolution import ConvNet, is_image
 from raydqn.runs.sizing import check_first_layer, sizes_for_memory, sizes_for_pace
@@ -38,8 +38,9 @@ _RANGE_KEYS = tuple(f"options.{name}" for name in Values.OPTIONS)
 def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     """`given`, over the settings that suit its environment. `local`: it runs on this machine."""
     asked = build(Config, given)
-    builtin = asked.env in BUILTIN
-    preset = asked.env if builtin else "gym" if is_gym(asked.env) else "own"
+    builtin = asked.env in BUILTIN and is_compiled(asked.options)
+    in_python = stays_in_python(asked.env, asked.options)
+    preset = asked.env if builtin else "gym" if in_python else "own"
     settings = {**with_presets({**given, "env": preset}, device), "env": asked.env}
     config = build(Config, settings)
     spaces = make_batch(asked.env, config.options, 1, "meta").spaces
@@ -47,6 +48,9 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     found = sizes_for_memory(config, spaces, memory, tuned=builtin)
     if builtin:
         return {**found, **given}
+    if not in_python:
+        with doing("checking the environment"):
+            try_briefly(asked.env, config.options)
     if is_image(spaces.observation) and not config.network.module:
         found["network.module"] = f"{ConvNet.__module__}:{ConvNet.__name__}"
     else:
@@ -64,7 +68,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         found[scale_key] = _reward_scale(scored, algorithm.return_size)
         if needs_range:
             found |= _inherited_ranges(config) or _ranges(sample, better)
-        plays_on_cpu = is_gym(asked.env) or "cpu" in (device, config.rollout.device)
+        plays_on_cpu = in_python or "cpu" in (device, config.rollout.device)
         if sample.is_cut and plays_on_cpu and config.seconds:
             sized = build(Config, {**settings, **found, **given})
             found |= sizes_for_pace(sized, sample, config.seconds)
@@ -80,7 +84,7 @@ def _memory(device: str, local: bool) -> dict[str, float]:
 
 
 def _sample(config: Config) -> RandomPlay:
-    lanes = _GYM_LANES if is_gym(config.env) else _COMPILED_LANES
+    lanes = _GYM_LANES if stays_in_python(config.env, config.options) else _COMPILED_LANES
     share = _TIME_SHARE * (config.seconds or math.inf)
     with doing("measuring the environment"), calls_limited(config.cluster.hang_seconds):
         envs = make_batch(config.env, config.options, lanes, "cpu")

@@ -14,7 +14,7 @@ from raydqn.base.seeds import TEST_SEEDS
 from raydqn.base.statistics import mean_estimate
 from raydqn.base.tables import write_csv
 from raydqn.config.migrations import migrated
-from raydqn.envs.gym_make import is_gym
+from raydqn.envs.lookup import stays_in_python
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.game_log import GameLog, Games
 from raydqn.learner.play import Evaluator, evaluation_lanes
@@ -68,7 +68,10 @@ def play_games(entrant: Entrant, fixture: Fixture) -> Played:
     _warn_if_seen(entrant, fixture)
     lanes = evaluation_lanes(fixture.episodes, fixture.device)
     envs = entrant.batch(
-        min(lanes, _GYM_LANES) if is_gym(entrant.config.env) else lanes, fixture.device
+        min(lanes, _GYM_LANES)
+        if stays_in_python(entrant.config.env, entrant.config.options)
+        else lanes,
+        fixture.device,
     )
     log = GameLog(envs, fixture.episodes, fixture.warmup)
     evaluator = Evaluator(envs, entrant.policy or entrant.player(envs), log)

@@ -1,10 +1,6 @@
 """Finds an environment's mistakes before training does, on a machine with or without a GPU."""
 
 import importlib.util
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -12,11 +8,12 @@ import numpy as np
 
 from raydqn.algorithms.afterstate.audit import audit_searchable, search_once
 from raydqn.base.errors import RaydqnError
-from raydqn.envs import plain_play
-from raydqn.envs.audit import Audit, describe
+from raydqn.envs.audit import Audit
 from raydqn.envs.gym_make import is_gym
-from raydqn.envs.lookup import checked_spaces, make_batch
+from raydqn.envs.lookup import checked_spaces, make_batch, stays_in_python
+from raydqn.envs.plain_play import describe
 from raydqn.envs.random_play import play_randomly
+from raydqn.envs.repeatability import compared_elsewhere
 from raydqn.kernels import envs
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import cuda
@@ -35,18 +32,19 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
     with recorded_cuda_sources() as sources:
         spaces = checked_spaces(name, options)
     yield "ok", _summary(spaces)
-    if is_gym(name):
-        yield from _check_gym(name, options)
+    if stays_in_python(name, options):
+        yield from _check_in_python(name, options)
         return
     yield _compile_for_gpu(sources)
 
     env = envs.create(name, options)
-    audit = Audit(env, _LANES)
-    for _ in range(steps):
-        audit.step()
+    with compared_elsewhere(name, options):
+        audit = Audit(env, _LANES)
+        for _ in range(steps):
+            audit.step()
     yield "ok", f"{steps * _LANES:,} random steps: no fault, NaN, overflow or empty mask"
     yield "ok", f"plain Python gives the same on the {steps:,} steps that it replayed"
-    yield _check_repeats(name, options)
+    yield "ok", "another process builds the same environment"
     if isinstance(env, Searchable):
         doubt = audit_searchable(env)
         search_once(env)
@@ -56,7 +54,7 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
             else ("ok", "a search compiles, recalls each position, and simulates what step does")
         )
 
-    game = audit.batch.view(audit.batch.states()[0])
+    game = audit.game(0)
     try:
         text, info = game.render(), game.info()
     except Exception as error:
@@ -86,31 +84,14 @@ def _compile_for_gpu(sources: set[str]) -> Finding:
     return "ok", "compiles for the CPU, and with NVRTC for a GPU (sm_90)"
 
 
-def _check_repeats(name: str, options: Mapping[str, Any]) -> Finding:
-    """Each actor builds the environment in a process of its own, and all must get the same one."""
-    other = subprocess.run(
-        [sys.executable, "-m", plain_play.__name__, json.dumps([name, options], default=str)],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "random"},
-        capture_output=True,
-        text=True,
-    )
-    if other.returncode:
-        raise RaydqnError(f"in another process: {other.stderr.strip().splitlines()[-1:]}")
-    if other.stdout.split()[-1] != str(plain_play.fingerprint(name, options)):
-        raise RaydqnError(
-            "the same seeds and actions play other games in another process; draw with "
-            "self.random(), and give a fixed seed to any generator in __init__ or at the top level"
-        )
-    return "ok", "the same seeds play the same games in another process"
-
-
-def _check_gym(name: str, options: Mapping[str, Any]) -> Iterator[Finding]:
+def _check_in_python(name: str, options: Mapping[str, Any]) -> Iterator[Finding]:
     batches = [make_batch(name, options, _GYM_LANES, "cpu") for _ in range(2)]
     first, second = (play_randomly(batch) for batch in batches)
     yield "ok", f"{first.rewards.size:,} random steps: no NaN or empty mask"
     sums = [(play.rewards.tobytes(), play.mean.tobytes()) for play in (first, second)]
     if sums[0] != sums[1]:
-        raise RaydqnError("the same seeds and actions play other games; draw from self.np_random")
+        source = "self.np_random" if is_gym(name) else "self.random() and its kin"
+        raise RaydqnError(f"the same seeds and actions play other games; draw from {source}")
     yield "ok", "the same seeds play the same games"
     yield _episodes(batches[0])
     yield from _check_range(batches[0].spaces, first.low.min(0), first.high.max(0))

@@ -10,8 +10,7 @@ from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.search import Search
 from raydqn.algorithms.afterstate.split import afterstate_seen, audit_split, recalled
 from raydqn.base.errors import RaydqnError
-from raydqn.envs.audit import describe
-from raydqn.envs.plain_play import observation_of, random_positions
+from raydqn.envs.plain_play import describe, observation_of, random_positions
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.plain import clone

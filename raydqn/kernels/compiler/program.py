@@ -15,7 +15,7 @@ from raydqn.kernels.compiler.values import Scalar, Static, Table, Unsupported, V
 DEFAULT_MAX_ITEMS = 256
 UNBOUNDED = 2**31  # an upper limit from here on says nothing
 _LONGEST_INFERRED = 2**14  # list; a longer bound is mostly far from what is needed
-_MOST_CHANGES = 8  # to a size, before it is taken to grow without end
+_MOST_CHANGES = 5  # to a size, before it is taken to grow without end
 _SIMPLE = (int, str, bytes, tuple, list, dict, range, type(None), np.generic, np.ndarray)
 
 

@@ -59,8 +59,7 @@ def definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     for file in _versions[name]:
         if found := file.find(code):
             return found
-    linecache.checkcache(name)
-    if not (lines := linecache.getlines(name, namespace)):
+    if not (lines := _lines(name, namespace)):
         raise Unsupported(f"{code.co_name}() has no source; put it in a file or a notebook cell")
     try:
         _versions[name].append(_File(name, lines))
@@ -73,6 +72,15 @@ def definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
             f"{name} was edited after {code.co_name}() was imported from it; start Python again"
         )
     return found
+
+
+def _lines(name: str, namespace: dict[str, Any]) -> list[str]:
+    linecache.checkcache(name)
+    if (lines := linecache.getlines(name, namespace)) or not Path(name).is_file():
+        return lines
+    # Python lets a comment hold bytes that are not UTF-8, and linecache does not.
+    with Path(name).open(encoding="utf-8-sig", errors="replace") as file:
+        return list(file)
 
 
 def line_of(name: str, number: int) -> str:

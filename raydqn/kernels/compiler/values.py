@@ -12,6 +12,7 @@ import numpy as np
 from raydqn.kernels.compiler import ir
 
 Shape = tuple[Any, ...]  # of operands
+ENDLESS = "so it probably never will"  # in the fault of a loop that has not ended
 LONGEST_TUPLE = 64  # a longer constant is a table, and is not taken apart
 
 

@@ -1,5 +1,6 @@
 """The built-in environments, and the lookup of any environment by name."""
 
+import copy
 import inspect
 from collections.abc import Mapping
 from types import GenericAlias
@@ -25,8 +26,8 @@ BUILTIN = {
 }
 
 
-def create(name: str | type, options: Mapping[str, Any] | None = None) -> Environment:
-    """An environment from its class or its name: a built-in, `file.py:Name` or `module:Name`."""
+def create(name: str | type | Environment, options: Mapping[str, Any] | None = None) -> Environment:
+    """From an instance, a class or a name: a built-in, `file.py:Name` or `module:Name`."""
     if isinstance(name, str) and name.startswith("gym:"):
         raise RaydqnError(f"{name} is Gymnasium's, and this needs a raydqn.Environment")
     if isinstance(name, str) and name not in BUILTIN and ":" not in name:
@@ -34,23 +35,29 @@ def create(name: str | type, options: Mapping[str, Any] | None = None) -> Enviro
             raise RaydqnError(f"name the class too, as in {name}:MyEnv")
         raise unknown("environment", name, BUILTIN)
     kind = import_object(BUILTIN.get(name, name)) if isinstance(name, str) else name
+    ready = copy.copy(kind) if isinstance(kind, Environment) else None
+    kind = type(ready) if ready else kind
     if not (isinstance(kind, type) and issubclass(kind, Environment)):
         raise RaydqnError(f"{name} is not a subclass of raydqn.Environment")
-    parameters = inspect.signature(kind, eval_str=True).parameters
+    parameters = {} if ready else inspect.signature(kind, eval_str=True).parameters
     given = {}
     options = option_values(options or {})
     for option, value in options.items():
         if option in parameters:
             given[option] = _as_wanted(parameters[option], value)
-        elif option not in Values.OPTIONS:
+        elif option not in (*Values.OPTIONS, "compile"):
             raise unknown(f"{kind.__name__} option", option, parameters)
     try:
-        env = kind(**given)
-    except (TypeError, ValueError) as error:
+        env = ready or kind(**given)
+    except (TypeError, ValueError, MemoryError) as error:
         raise RaydqnError(f"{kind.__name__}: {error}") from error
     check_untouched(env)
     env.observation = rescaled(spaces_of(env).observation, options)
     return env
+
+
+def is_compiled(options: Mapping[str, Any]) -> bool:
+    return bool(coerce("options.compile", options.get("compile", True), bool))
 
 
 def _as_wanted(parameter: inspect.Parameter, value: Any) -> Any:

@@ -145,6 +145,12 @@ def polyval(p: Any, x: Any) -> Any:
     return elementwise(horner, x)
 
 
+@implements(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    need(len(a) >= len(v), "correlate() takes the longer array first")
+    return convolve(a, as_array(v)[::-1], mode)
+
+
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     x, y = as_array(a), as_array(v)

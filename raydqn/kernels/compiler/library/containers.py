@@ -361,9 +361,10 @@ class Tally(Dict):
 
 
 @implements(dict, dict.copy)
-def new_dict(pairs: Any = ()) -> Any:
+def new_dict(pairs: Any = (), **named: Any) -> Any:
     made = Dict()
     made.update(pairs)
+    made.update(zip(type(named)._fields, named, strict=False))  # type: ignore[attr-defined]
     return made
 
 

@@ -179,15 +179,20 @@ def product(*pools: Any) -> Iterator[Any]:
 
 @implements(itertools.combinations)
 def combinations(items: Any, r: int) -> Iterator[Any]:
-    return _combinations(list(items), r, 0)
+    return _combinations(list(items), r, 0, 1)
 
 
-def _combinations(pool: Any, size: int, start: int) -> Iterator[Any]:
+@implements(itertools.combinations_with_replacement)
+def combinations_with_replacement(items: Any, r: int) -> Iterator[Any]:
+    return _combinations(list(items), r, 0, 0)
+
+
+def _combinations(pool: Any, size: int, start: int, gap: int) -> Iterator[Any]:
     if size == 0:
         yield ()
         return
     for place in range(start, len(pool)):
-        for rest in _combinations(pool, size - 1, place + 1):
+        for rest in _combinations(pool, size - 1, place + gap, gap):
             yield (pool[place], *rest)
 
 
@@ -240,6 +245,38 @@ def islice(items: Any, start: Any, stop: Any = NOTHING) -> Iterator[Any]:
 @implements(itertools.count)
 def count(start: int = 0, step: int = 1) -> Any:
     return range(start, 2**62 if step > 0 else -(2**62), step)
+
+
+@implements(itertools.repeat)
+def repeat(item: Any, times: int = 2**62) -> Iterator[Any]:
+    return (item for _ in range(times))
+
+
+@implements(itertools.starmap)
+def starmap(function: Any, items: Any) -> Iterator[Any]:
+    return (function(*arguments) for arguments in items)
+
+
+@implements(itertools.compress)
+def compress(items: Any, selectors: Any) -> Iterator[Any]:
+    return (item for item, chosen in zip(items, selectors, strict=False) if chosen)
+
+
+@implements(itertools.zip_longest)
+def zip_longest(first: Any, second: Any, *, fillvalue: Any = None) -> Iterator[Any]:
+    a, b = list(first), list(second)
+    for place in range(max(len(a), len(b))):
+        yield a[place] if place < len(a) else fillvalue, b[place] if place < len(b) else fillvalue
+
+
+@implements(itertools.groupby)
+def groupby(items: Any, key: Any = None) -> Iterator[Any]:
+    pool = list(items)
+    keys, start = pool if key is None else [key(item) for item in pool], 0
+    for end in range(1, len(pool) + 1):
+        if end == len(pool) or keys[end] != keys[start]:
+            yield keys[start], pool[start:end]
+            start = end
 
 
 @implements(itertools.takewhile)

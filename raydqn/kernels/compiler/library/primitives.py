@@ -45,6 +45,11 @@ def exponent(x: float) -> int:
     return int(np.frexp(x)[1]) - 1
 
 
+def room(array: Any) -> int:
+    """The greatest length that this array can have."""
+    return len(array)
+
+
 def need(condition: Any, message: str) -> None:
     """An error at compile time if the condition can never hold, and otherwise at run time."""
     if not condition:

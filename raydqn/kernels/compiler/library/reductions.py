@@ -106,6 +106,19 @@ def nansum(a: Any, axis: Any = None) -> Any:
     return np.sum(np.where(np.isnan(a), 0, a), axis)
 
 
+@implements(np.nanmean)
+def nanmean(a: Any, axis: Any = None) -> Any:
+    return nansum(a, axis) / np.count_nonzero(~np.isnan(a), axis)
+
+
+@implements(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: float = 1.0) -> Any:
+    heights = as_array(y)
+    return np.sum(
+        (dx if x is None else np.diff(x)) * (heights[..., 1:] + heights[..., :-1]) / 2, -1
+    )
+
+
 @implements(np.ufunc.reduce)
 def reduce(function: Any, a: Any, axis: Any = 0) -> Any:
     if function is np.add:
@@ -265,7 +278,12 @@ def cumprod(a: Any, axis: Any = None) -> Any:
 
 
 @implements(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    need(np.ndim(a) == 1 or (prepend is None and append is None), "diff() extends only vectors")
+    if prepend is not None:
+        return diff(np.hstack((prepend, a)), n, axis, None, append)
+    if append is not None:
+        return diff(np.hstack((a, append)), n, axis)
     if n == 0:
         return as_array(a)
     rows = np.moveaxis(as_array(a), axis, 0)

@@ -238,6 +238,40 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     return counts
 
 
+@implements(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    values = np.ravel(a)
+    if np.ndim(bins) == 0:
+        low, high = (values.min(), values.max()) if range is None else range
+        spread = 0.5 if low == high else 0.0
+        return histogram(values, np.linspace(low - spread, high + spread, bins + 1))
+    edges = np.array(bins)
+    counts = np.zeros(len(edges) - 1, int)
+    for value in values:
+        if edges[0] <= value <= edges[-1]:
+            counts[min(searchsorted(edges, value, "right"), len(counts)) - 1] += 1
+    return counts, edges
+
+
+@implements(np.setdiff1d)
+def setdiff1d(ar1: Any, ar2: Any) -> Any:
+    values = unique(ar1)
+    return values[~isin(values, ar2)]
+
+
+@implements(np.intersect1d)
+def intersect1d(ar1: Any, ar2: Any) -> Any:
+    values = unique(ar1)
+    return values[isin(values, ar2)].astype(np.result_type(values, as_array(ar2)))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+    rows, chosen = np.moveaxis(arr, axis, -1), np.moveaxis(indices, axis, -1)
+    chosen = np.broadcast_to(chosen, (*rows.shape[:-1], chosen.shape[-1]))
+    return np.moveaxis(build(chosen.shape, lambda *i: rows[i[:-1]][chosen[i]]), -1, axis)
+
+
 @implements(np.take, np.ndarray.take)
 def take(a: Any, indices: Any, axis: Any = None) -> Any:
     chosen: Any = indices if np.isscalar(indices) else as_array(indices)

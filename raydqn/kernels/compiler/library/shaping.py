@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.library.primitives import as_array, build, each, need
+from raydqn.kernels.compiler.library.primitives import as_array, build, each, need, room
 from raydqn.kernels.compiler.registry import implements
 
 
@@ -180,6 +180,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @implements(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, list) and axis == 0:
+        return _joined(arrays, dtype)
     if axis is None:
         return concatenate(each(np.ravel, arrays), 0, dtype=dtype)
     parts = each(lambda part: np.moveaxis(as_array(part), axis, 0), arrays)
@@ -187,6 +189,35 @@ def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
     result = np.empty((_added(each(len, parts)), *parts[0].shape[1:]), kind)
     _lay(result, 0, parts)
     return np.moveaxis(result, 0, axis)
+
+
+def _joined(parts: Any, dtype: Any) -> Any:
+    """For a list, whose length may vary."""
+    need(len(parts) > 0, "ValueError: there are no arrays to join")
+    first, filled = as_array(parts[0]), 0
+    most = min(sum(len(part) for part in parts), len(parts) * room(first))
+    result = np.empty((most, *first.shape[1:]), first.dtype if dtype is None else dtype)
+    for part in parts:
+        _lay(result, filled, (as_array(part),))
+        filled += len(part)
+    return result
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(indices_or_sections) == 0:
+        need(len(ary) % indices_or_sections == 0, "ValueError: the parts would not be equal")
+    return array_split(ary, indices_or_sections)
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any) -> Any:
+    a, cuts = np.asarray(ary), indices_or_sections
+    if not isinstance(cuts, int | np.integer):
+        ends = (0, *cuts, len(a))
+        return each(lambda part: a[ends[part] : ends[part + 1]], range(len(cuts) + 1))
+    size, spare = divmod(len(a), cuts)
+    return array_split(a, each(lambda part: part * size + min(part, spare), range(1, cuts)))
 
 
 def _added(counts: Any) -> Any:

@@ -58,13 +58,19 @@ def _new(cx: Context, shape: Shape, kind: Any) -> tuple[View, ir.Allocate]:
     dtype = np.dtype(kind)
     if dtype.type not in TYPES:
         raise Unsupported(f"arrays of {dtype} are not supported; use a type of number")
-    if math.prod(map(high, shape)) * dtype.itemsize > MOST_STACK_BYTES:
-        shape = tuple(bounded(cx, length) for length in shape)
+    shape = _with_room(cx, shape, dtype.itemsize)
     most = [max(high(length), 0) for length in shape]
     made = cx.allocate(math.prod(most) * dtype.itemsize)
     strides = tuple(math.prod(most[axis + 1 :]) for axis in range(len(shape)))
     kind = np.dtype(dtype.name).type
     return View(made.target, 0, shape, strides, dtype.name, kind, cx.site()), made
+
+
+def _with_room(cx: Context, shape: Shape, size: int) -> Shape:
+    """Where the lengths that vary could make an array too large, they get the stated bound."""
+    if math.prod(map(high, shape)) * size > MOST_STACK_BYTES:
+        return tuple(bounded(cx, length) for length in shape)
+    return shape
 
 
 def bounded(cx: Context, length: Operand) -> Any:
@@ -172,7 +178,7 @@ def broadcast(cx: Context, view: View, shape: Shape) -> View:
 
 def generate(cx: Context, shape: Shape, element: Callable[..., Value]) -> View:
     """A new array of `element(*indices)`, whose type follows from those elements."""
-    result, made = _new(cx, shape, np.uint8)
+    result, made = _new(cx, _with_room(cx, shape, 8), np.uint8)
     room = math.prod(max(high(length), 0) for length in result.shape)
 
     def fill(*indices: Operand) -> None:
@@ -183,8 +189,6 @@ def generate(cx: Context, shape: Shape, element: Callable[..., Value]) -> View:
         result = result.but(stored=dtype.name, kind=dtype.type)
         cx.store(dtype.name, result.pointer, at(cx, result, indices).offset, given.operand)
 
-    if 8 * room > MOST_STACK_BYTES and not all(map(is_known, shape)):
-        return generate(cx, tuple(bounded(cx, length) for length in shape), element)
     each(cx, result.shape, fill)
     return result
 
@@ -205,7 +209,7 @@ def elementwise(cx: Context, function: Callable[..., Value], values: Sequence[Va
 
 def copy(cx: Context, view: View, kind: Any = None) -> View:
     result = new(cx, view.shape, kind or view.kind)
-    assign(cx, result, view.but(shape=result.shape))
+    _copy(cx, result, view, casting=True)
     return result
 
 
@@ -322,20 +326,33 @@ def view_of(cx: Context, value: Value) -> View:
 
 
 def _one_of(cx: Context, union: Union) -> View:
-    """One of several constant tables, whose lengths may differ."""
+    """One of several constant tables, whose shapes may differ."""
     tag, objects = tables.objects_of(union)
-    rows = [np.array(item) for item in objects]
-    if min(row.ndim for row in rows) == 0:
+    options = [np.array(item) for item in objects]
+    filled = [each for each in options if each.size] or options
+    if min(each.ndim for each in options) == 0:
         return gather(cx, numbers.number(cx, union))
-    whole = cx.program.constant(np.concatenate([row for row in rows if len(row)] or rows))
-    start, length, _ = tables.flatten(cx, tag, rows)
-    offset = cx.add(whole.offset, cx.mul(start, whole.strides[0]))
-    return whole.but(offset=offset, shape=(length, *whole.shape[1:]))
+    if len({each.ndim for each in filled}) > 1:
+        raise Unsupported("the arrays of this table do not all have the same number of axes")
+    options = [each if each.size else filled[0][:0] for each in options]
+    frozen = cx.program.frozen
+    sites = frozenset(frozen[id(item)] for item in objects if id(item) in frozen)
+    whole = cx.program.constant(np.concatenate([each.ravel() for each in options]), sites)
+    starts = np.cumsum([whole.offset, *(each.size for each in options)])[:-1].tolist()
+    lengths = zip(*(each.shape for each in options), strict=True)
+    shape = tuple(tables.choose(cx, tag, column, INT) for column in lengths)
+    return laid_out(cx, whole.but(offset=tables.choose(cx, tag, starts, INT)), shape)
+
+
+def laid_out(cx: Context, view: View, shape: Shape) -> View:
+    """The elements from the view's first one on, side by side in this shape."""
+    strides = tuple(size_of(cx, shape[axis + 1 :]) for axis in range(len(shape)))
+    return view.but(shape=shape, strides=strides)
 
 
 def gather(cx: Context, value: Value, kind: Any = None) -> View:
     """`np.array(value, kind)`."""
-    if is_array(value):
+    if all(map(is_array, getattr(value, "options", [value]))):
         return copy(cx, view_of(cx, value), kind)
     kinds: list[type] = []
     shape = _measure(cx, value, kinds)

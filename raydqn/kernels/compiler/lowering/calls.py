@@ -84,7 +84,9 @@ def is_own_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     is_standard = file.startswith(_STANDARD) and "-packages" not in file
     is_built_in = name in sys.builtin_module_names
-    return not (is_standard or is_built_in or name.partition(".")[0] in _FOREIGN)
+    return name == "__main__" or not (
+        is_standard or is_built_in or name.partition(".")[0] in _FOREIGN
+    )
 
 
 def compiles(function: Any) -> bool:
@@ -115,9 +117,9 @@ def unknown(function: Any) -> Unsupported:
         )
     if function is print:
         return Unsupported("print() does not compile; debug with raydqn.play(env)")
-    if function in (str, repr, format) or name.startswith("str."):
+    if function in (str, repr, format, chr) or name.startswith("str."):
         return Unsupported("text cannot be built from numbers that vary; use numbers or an Enum")
-    advice = "; write it with loops and the functions that the manual's page on Python lists"
+    advice = "; write it with loops, or with the functions that docs/python.md lists"
     return Unsupported(f"{name or type(function).__name__}() of {module} does not compile{advice}")
 
 
@@ -199,6 +201,7 @@ def _call_known(
     elif is_method and is_static(arguments[0]) and _CHANGING.fullmatch(function.__name__):
         raise tables.thaw(cx, arguments[0])
     if function in NATIVE:
+        _check_signature(function, arguments, keywords)
         lower = functools.partial(apply, functools.partial(NATIVE[function], cx))
         return (
             lower(*values) if function in TAKES_UNIONS else flow.distribute(cx, values, lower)
@@ -206,7 +209,7 @@ def _call_known(
     if function in LIBRARY:
 
         def run(*items: Value, **named: Value) -> Value:
-            return invoke(cx, LIBRARY[function], list(items), named)
+            return invoke(cx, LIBRARY[function], list(items), named, function.__name__)
 
         if _module(function).startswith("numpy") and not any(map(is_static, _unions(values))):
             return flow.distribute(cx, values, functools.partial(apply, run))
@@ -220,6 +223,16 @@ def _call_known(
     if isinstance(function, type):
         return objects.construct(cx, function, arguments, keywords)
     raise unknown(function)
+
+
+def _check_signature(function: Any, arguments: list[Value], keywords: dict[str, Value]) -> None:
+    try:
+        _signature(NATIVE[function]).bind(None, *arguments, **keywords)
+    except TypeError as error:
+        raise Unsupported(f"{function.__name__}() does not compile like this: {error}") from None
+
+
+_signature = functools.cache(inspect.signature)
 
 
 def _unions(values: list[Value]) -> list[Value]:
@@ -316,15 +329,17 @@ def _call_closure(
     return _inline(cx, frame, bound)
 
 
-def invoke(cx: Context, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+def invoke(
+    cx: Context, function: Any, arguments: list[Value], keywords: dict[str, Value], name: str = ""
+) -> Value:
     node = source.definition(function.__code__, function.__globals__)
     named = {name: Static(item) for name, item in (function.__kwdefaults__ or {}).items()}
     by_keyword: Any = [named.get(each.arg) for each in node.args.kwonlyargs]
     defaults = _aligned(node, [Static(item) for item in function.__defaults__ or ()], by_keyword)
-    bound = _bind(function.__name__.strip("_"), node, defaults, arguments, keywords)
+    bound = _bind(name or function.__name__, node, defaults, arguments, keywords)
     frame = new_frame(cx, function, node)
-    if arguments and not cx.strict:
-        frame.seed = rows.seed_of(cx, arguments[0]) if frame.is_user else frame.seed
+    if arguments and frame.is_user and is_known(frame.seed):
+        frame.seed = rows.seed_of(cx, arguments[0])
     before = cx.any_order
     cx.any_order = getattr(function, "any_order", before and frame.is_library)
     cx.any_order &= bound.get("key", NONE) == NONE

@@ -11,6 +11,7 @@ from raydqn.kernels.compiler.lowering import forms
 from raydqn.kernels.compiler.lowering.context import Context, Key, Target
 from raydqn.kernels.compiler.program import UNBOUNDED
 from raydqn.kernels.compiler.values import (
+    ENDLESS,
     NONE,
     SPOILED,
     UNBOUND,
@@ -281,9 +282,7 @@ def watchdog(cx: Context) -> Callable[[], None]:
     if not cx.strict:
         return lambda: None
     turns, last, waited = cx.variable(0), cx.variable(0), cx.variable(0)
-    fault = cx.fault(
-        f"this loop has not ended after {PATIENCE_SECONDS:g} s, so it probably never will"
-    )
+    fault = cx.fault(f"this loop has not ended after {PATIENCE_SECONDS:g} s, {ENDLESS}")
 
     def watch() -> None:
         cx.assign(turns, cx.add(turns, 1))

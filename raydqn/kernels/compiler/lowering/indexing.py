@@ -27,6 +27,7 @@ from raydqn.kernels.compiler.values import (
     NONE,
     TYPES,
     List,
+    Range,
     Row,
     Shape,
     Slice,
@@ -109,6 +110,10 @@ def get(cx: Context, container: Value, index: Value) -> Value:
         return _from_array(cx, container, index)
     if type(container) is Static and isinstance(container.object, Table):
         return Row(container, numbers.integer(cx, index))
+    if type(container) is Static and container.object is np.r_:
+        return calls.call(
+            cx, Static(np.hstack), [index if type(index) is Tuple else Tuple((index,))]
+        )
     if method := objects.special(cx, container, "__getitem__"):
         return calls.call(cx, method, [index])
     if is_static(container):
@@ -131,6 +136,9 @@ def _sliced(cx: Context, container: Value, part: Value) -> Value:
     start, step, count = span(cx, part, items.length())
     if issubclass(kind, tuple) and is_known(count):
         return tuple_of(items.item(cx.add(start, cx.mul(step, place))) for place in range(count))
+    if kind is range and type(whole := forms.opened(cx, container)) is Range:
+        first, gap = cx.add(whole.start, cx.mul(start, whole.step)), cx.mul(step, whole.step)
+        return Range(first, cx.add(first, cx.mul(count, gap)), gap)
     if not issubclass(kind, list | tuple):
         raise Unsupported(f"{describe(container)} takes no slice that varies; make a list of it")
     kind = list if issubclass(kind, list) else tuple
@@ -195,7 +203,9 @@ def put(cx: Context, container: Value, index: Value, value: Value) -> None:
 
 
 def delete(cx: Context, container: Value, index: Value) -> None:
-    if method := objects.special(cx, container, "__delitem__"):
+    if type(container) is Union and not is_static(container):
+        flow.distribute(cx, [container], lambda option: delete(cx, option, index))
+    elif method := objects.special(cx, container, "__delitem__"):
         calls.call(cx, method, [index])
     elif type(container) is not List or container.kind is tuple:
         raise _unchangeable(cx, container)

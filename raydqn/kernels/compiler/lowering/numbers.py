@@ -38,6 +38,7 @@ COMPARISONS = {
 }
 _SIMPLE = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 _BITWISE = {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
+_OF_INTEGERS = (*_BITWISE, operator.lshift, operator.rshift)
 _LOGICAL = {
     **{operator.and_: "both", operator.mul: "both", operator.xor: "differ"},
     **{operator.or_: "either", operator.add: "either"},
@@ -94,10 +95,14 @@ def widened(cx: Context, value: Value) -> Value:
 
 def integer(cx: Context, value: Value, what: str = "an index") -> Any:
     given = number(cx, value)
-    if TYPES[given.kind] not in (BOOL, INT):
-        hint = " on some paths" if given.vague else ""
-        raise Unsupported(f"{what} must be an integer, and this is a float{hint}; use // or int()")
-    return convert(cx, given, INT)
+    if (of := TYPES[given.kind]) in (BOOL, INT):
+        return convert(cx, given, INT)
+    problem = f"{what} must be an integer, and this is a float; use // or int()"
+    if not given.vague:
+        raise Unsupported(problem)
+    is_whole = cx.op("feq", cx.op("floor", given.operand, of=of), given.operand, of=of)
+    cx.check(is_whole, f"TypeError: {problem}")
+    return to_integer(cx, given)
 
 
 def convert(cx: Context, given: Scalar, to: Type) -> Any:
@@ -188,6 +193,11 @@ def binary(cx: Context, function: Any, left: Value, right: Value, ufunc: Any = N
     a, b = number(cx, left), number(cx, right)
     if function in COMPARISONS:
         return _compare(cx, function, a, b, ufunc)
+    if function in _OF_INTEGERS:
+        a, b = (
+            Scalar(integer(cx, n, "this"), int) if n.vague and n.kind is float else n
+            for n in (a, b)
+        )
     kind = kind_here(cx, result_kind(ufunc or function, a.kind, b.kind))
     of, vague = TYPES[kind], a.vague or b.vague
     if of is BOOL:
@@ -219,7 +229,7 @@ def binary(cx: Context, function: Any, left: Value, right: Value, ufunc: Any = N
 
 def _check_digits(cx: Context, given: Scalar) -> None:
     """A variable that is an integer on some paths is kept as a float, which has 53 bits."""
-    if given.vague and given.kind is float:
+    if given.vague and TYPES[given.kind] is FLOAT:
         exact = cx.op("not", cx.op("fle", 2.0**53, cx.op("fabs", given.operand)))
         cx.check(exact, f"OverflowError: this may have lost digits, since it {_MIXED}")
 

@@ -243,6 +243,11 @@ def construct(cx: Context, kind: Any, arguments: list[Value], keywords: dict[str
         bound.apply_defaults()
         given = bound.arguments.values()
         return tuple_of((item if isinstance(item, Value) else Static(item) for item in given), kind)
+    if kind is types.SimpleNamespace and not arguments:
+        made = instance(cx, kind)
+        for name, value in keywords.items():
+            set_field(cx, made, name, value)
+        return made
     if kind.__new__ is not object.__new__ or not calls.is_own_module(kind.__module__):
         raise calls.unknown(kind)
     made = instance(cx, kind)

@@ -121,6 +121,8 @@ def _as_one(cx: Context, value: Value) -> Value:
         return numbers.number(cx, value)
     if {type(option) for option in options} == {tuple} and len(set(map(len, options))) == 1:
         return Tuple(tuple(iteration.unpacked(cx, value)))
+    if all(map(arrays.is_array, value.options)) and len({(a.ndim, a.dtype) for a in options}) == 1:
+        return arrays.view_of(cx, value)
     if {type(option) for option in options} == {list}:
         return lists.collect(cx, value)
     return value

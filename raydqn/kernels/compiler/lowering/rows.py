@@ -112,6 +112,8 @@ def _put_number(cx: Context, row: Row, name: str, view: View, value: Value) -> N
     if not is_number(value) and type(value) is not Union:
         raise Unsupported(f"{name} is declared as one number, and cannot hold {describe(value)}")
     given = numbers.number(cx, value)
+    if view.kind is int and given.vague:
+        given = Scalar(numbers.integer(cx, given, name), int)
     if view.kind is not float and TYPES[given.kind] not in (ir.BOOL, ir.INT):
         raise Unsupported(
             f"a float cannot be stored as {view.stored}; convert it with int() or round(), or "
@@ -125,10 +127,12 @@ def _put_number(cx: Context, row: Row, name: str, view: View, value: Value) -> N
 def _detach(cx: Context, row: Row, name: str) -> None:
     """What was read from this state before keeps its old values, as it would in Python."""
     code: list[ir.Instruction] = []
+    variables = cx.variables.copy()  # the code may be dropped, so nothing must come from it
     with cx.into(code):
         view = column(cx, row, name)
         assert view
         snapshot = arrays.copy(cx, view, view.stored)
+    cx.variables = variables
     problem = f"{name} is replaced while a list holds the old one; put a copy in the list"
     cx.emit(ir.Detach(code, view.pointer, snapshot.pointer, cx.refusal(problem)))
     cx.detaches = True

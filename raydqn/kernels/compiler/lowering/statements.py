@@ -1,9 +1,12 @@
 """Lowers statements. After one is refused the rest go on, so that one run reports them all."""
 
 import ast
+import copy
 import importlib
 from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from raydqn.kernels.compiler import ir, source
 from raydqn.kernels.compiler.builder import high
@@ -126,6 +129,8 @@ def _statement(cx: Context, node: ast.stmt) -> None:
             for wrapper in reversed(wrappers):
                 value = calls.call(cx, wrapper, [value])
             bind(cx, name, value)
+        case ast.With([ast.withitem(context, None)], body) if _only_quiets(evaluate(cx, context)):
+            block(cx, body)
         case ast.Match():
             patterns.match(cx, node)
         case ast.Delete(targets):
@@ -137,6 +142,14 @@ def _statement(cx: Context, node: ast.stmt) -> None:
             pass
         case _:
             raise Unsupported(_ADVICE.get(type(node), "this statement does not compile"))
+
+
+def _only_quiets(context: Value) -> bool:
+    """`np.errstate` can silence warnings, which compiled code does not give."""
+    if not isinstance(settings := getattr(context, "object", None), np.errstate):
+        return False
+    with copy.copy(settings):
+        return "raise" not in np.geterr().values()
 
 
 def bind(cx: Context, name: str, value: Value) -> None:

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from raydqn.kernels.compiler.builder import is_known
+from raydqn.kernels.compiler.builder import high, is_known
 from raydqn.kernels.compiler.ir import MOST
 from raydqn.kernels.compiler.library import primitives
 from raydqn.kernels.compiler.lowering import arrays, calls, flow, iteration, numbers, objects
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.natives.python import constant
+from raydqn.kernels.compiler.program import UNBOUNDED
 from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import (
     NONE,
@@ -69,7 +70,7 @@ def _for_each_option(cx: Context, value: Value, lower: Any) -> Value:
 @native(np.asarray, np.ascontiguousarray, np.asanyarray, unions=True)
 def _asarray(cx: Context, items: Value, dtype: Value = NONE) -> Value:
     def lower(each: Value) -> Value:
-        if arrays.is_array(each):
+        if all(map(arrays.is_array, getattr(each, "options", [each]))):
             view = arrays.view_of(cx, each)
             if dtype == NONE or np.dtype(constant(dtype, "dtype")) == np.dtype(view.kind):
                 return view
@@ -107,6 +108,11 @@ def _ndindex(cx: Context, *shape: Value) -> Value:
         arrays.each(cx, sizes, lambda *i: body(tuple_of(scalar(each, int) for each in i)), changed)
 
     return Iterator(run, len(cx.loops), math.prod(sizes) if all(map(is_known, sizes)) else None)
+
+
+@native(primitives.room)
+def _room(cx: Context, array: Value) -> Value:
+    return Static(min(high(arrays.view_of(cx, array).shape[0]), UNBOUNDED))
 
 
 @native(np.isscalar)
@@ -225,13 +231,8 @@ def _ravel(cx: Context, a: Value) -> Value:
 def _packed(cx: Context, view: View, shape: tuple[Any, ...]) -> View:
     """A copy with its elements side by side, in another shape of the same size."""
     flat = arrays.new(cx, (arrays.size_of(cx, view.shape),), view.kind)
-    arrays.assign(cx, _laid_out(cx, flat, view.shape), view)
-    return _laid_out(cx, flat, shape)
-
-
-def _laid_out(cx: Context, view: View, shape: tuple[Any, ...]) -> View:
-    strides = tuple(arrays.size_of(cx, shape[axis + 1 :]) for axis in range(len(shape)))
-    return view.but(shape=shape, strides=strides)
+    arrays.assign(cx, arrays.laid_out(cx, flat, view.shape), view)
+    return arrays.laid_out(cx, flat, shape)
 
 
 @native(np.reshape, np.ndarray.reshape)
@@ -247,7 +248,7 @@ def _reshape(cx: Context, a: Value, *sizes: Value, shape: Value = NONE) -> Value
         cx.op("eq", arrays.size_of(cx, lengths), size), f"ValueError: cannot reshape {shapes}"
     )
     if arrays.is_contiguous(view):
-        return arrays.read(cx, _laid_out(cx, view, lengths))
+        return arrays.read(cx, arrays.laid_out(cx, view, lengths))
     if not all(map(is_known, (*view.shape, *view.strides, *lengths))):
         return _packed(cx, view, lengths).but(frozen=frozenset())
     # NumPy is asked whether it would copy, on a model with a byte for each element.
@@ -259,3 +260,13 @@ def _reshape(cx: Context, a: Value, *sizes: Value, shape: Value = NONE) -> Value
     if not np.may_share_memory(model, memory):
         return _packed(cx, view, lengths)
     return view.but(shape=lengths, strides=model.strides)
+
+
+@native(sliding_window_view)
+def _windows(cx: Context, x: Value, window_shape: Value) -> Value:
+    view, window = arrays.view_of(cx, x), _shape(cx, window_shape)
+    cx.require(len(window) == len(view.shape), "ValueError: the window needs a size for each axis")
+    counts = [cx.add(cx.sub(*pair), 1) for pair in zip(view.shape, window, strict=True)]
+    for count in counts:
+        cx.require(cx.op("lt", 0, count), "ValueError: the window is larger than the array")
+    return view.but(shape=(*counts, *window), strides=view.strides * 2, frozen=frozenset())

@@ -51,12 +51,15 @@ _WRITTEN: dict[Any, Any] = {
 
 def _register(ufunc: Any, element: Callable[..., Value]) -> None:
     @native(ufunc)
-    def lower(cx: Context, *values: Value, out: Value = NONE) -> Value:
+    def lower(cx: Context, *values: Value, out: Value = NONE, where: Value = NONE) -> Value:
         if len(values) == ufunc.nin + 1:
             values, out = values[:-1], values[-1]
         if len(values) != ufunc.nin:
             raise Unsupported(f"np.{ufunc.__name__}() takes {ufunc.nin} arguments")
         result = arrays.elementwise(cx, partial(element, ufunc, cx), values)
+        if where != NONE:
+            cx.require(out != NONE, "`where` needs `out`, for the elements that it leaves")
+            result = calls.call(cx, Static(np.where), [where, result, out])
         return result if out == NONE else calls.call(cx, Static(searching.written), [result, out])
 
 

@@ -1,0 +1,96 @@
+"""An `Environment` that is not compiled, stepped game by game as ordinary Python."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from raydqn.base.errors import RaydqnError
+from raydqn.envs.plain_play import advance, describe, look
+from raydqn.kernels.batch import Batch
+from raydqn.kernels.environment import Act, Environment, blank, spaces_of
+from raydqn.kernels.episodes import Seeds
+from raydqn.kernels.fields import members
+from raydqn.kernels.spaces import Flags
+
+_MOST_COPIED_BYTES = 2**20  # a larger array, such as a table of prices, is shared by all games
+
+
+class PlainBatch(Batch):
+    """Each lane has its own copy of the environment, so any of its attributes may change."""
+
+    def __init__(self, env: Environment, lanes: int) -> None:
+        super().__init__(spaces_of(env), lanes, "cpu", tuple(env.tracked))
+        self.env = env
+        arrays = [item for item in members(env).values() if isinstance(item, np.ndarray)]
+        shared = {id(array): array for array in arrays if array.nbytes > _MOST_COPIED_BYTES}
+        self.games = [copy.deepcopy(env, dict(shared)) for _ in range(lanes)]
+        self._episodes = self.episodes.for_plain_python()
+
+    def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
+        self.episodes.schedule(seeds, episodes)
+        for lane in range(self.lanes):
+            self._begin(lane)
+
+    def step(self, actions: torch.Tensor) -> None:
+        chosen, ended = actions.tolist(), []
+        for lane in self.episodes.playing().tolist():
+            with _blamed(game := self.games[lane]):
+                if chosen[lane] < 0:
+                    raise ValueError("no action is legal, but the game has not ended")
+                reward, terminated = advance(game, chosen[lane])
+                self._show(lane)
+                truncated = not terminated and game.steps >= game.max_steps
+                self.reward.numpy()[lane], self.terminated.numpy()[lane] = reward, terminated
+                self.truncated.numpy()[lane] = truncated
+                self._episodes.returns[lane] += reward
+                if terminated or truncated:
+                    self._finish(lane)
+                    ended.append(lane)
+        self.next_obs.copy_(self.obs)
+        if self.spaces.mask_bytes:
+            self.next_mask.copy_(self.mask)
+        for lane in filter(self._episodes.remain, ended):
+            self._begin(lane)
+
+    def render(self, lane: int) -> str:
+        return self.games[lane].render()
+
+    def report(self, act: Act) -> dict[str, float]:
+        return self.env.report(act)
+
+    def _begin(self, lane: int) -> None:
+        self.games[lane] = game = blank(self.games[lane])
+        game.seed = int(self._episodes.begin(lane))
+        with _blamed(game):
+            game.reset()
+            self._show(lane)
+
+    def _finish(self, lane: int) -> None:
+        game = self.games[lane]
+        self._episodes.finish(lane, game.steps)
+        for index, name in enumerate(game.tracked.values()):
+            self._episodes.track(lane, index, getattr(game, name))
+
+    def _show(self, lane: int) -> None:
+        observation, mask = look(self.games[lane])
+        if isinstance(self.spaces.observation, Flags):
+            observation = np.packbits(observation, bitorder="little")
+        stored = self.obs.numpy()[lane]
+        stored[:] = observation
+        if stored.dtype.kind != "f" and (stored != observation).any():
+            raise OverflowError(f"the observation does not fit {stored.dtype}")
+        if self.spaces.mask_bytes:
+            self.mask.numpy()[lane] = np.packbits(mask, bitorder="little")
+
+
+@contextmanager
+def _blamed(game: Environment) -> Iterator[None]:
+    try:
+        yield
+    except RaydqnError:
+        raise
+    except Exception as error:
+        raise RaydqnError(f"{describe(error)} (in the game of seed {game.seed})") from error
