@@ -10,13 +10,14 @@ from pathlib import Path
 
 import platformdirs
 
+CACHE_VARIABLE = "RAYDQN_CACHE_DIR"
 # The variable that moves each library's cache, and its usual place.
 _GPU_CACHES = {"CUPY_CACHE_DIR": "~/.cupy/kernel_cache", "TRITON_CACHE_DIR": "~/.triton/cache"}
 _log = logging.getLogger("raydqn")
 
 
 def cache_folder() -> Path:
-    return _writable(platformdirs.user_cache_path("raydqn"))
+    return _writable(Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("raydqn")))
 
 
 def move_unwritable_gpu_caches() -> None:
@@ -32,8 +33,9 @@ def _writable(folder: Path) -> Path:
         return folder
     _log.warning(
         "cannot write %s, so kernels are compiled anew at each start; "
-        "set XDG_CACHE_HOME to a folder that you can write",
+        "set %s to a folder that you can write",
         folder,
+        CACHE_VARIABLE,
     )
     stand_in = tempfile.mkdtemp(prefix="raydqn-cache-")
     atexit.register(shutil.rmtree, stand_in, ignore_errors=True)

@@ -22,6 +22,7 @@ _MOST_FRAME = 2**27
 _BYTES_PER_WEIGHT = 64  # in the learner with its moments, in the actors, and in a checkpoint
 _LEAST_MINIBATCH = 64  # in a smaller one, updating the weights is most of the work
 _FRAMES_IN_A_RUN, _WARMUP_SHARE = 24, 0.1
+_FEWEST_UPDATES, _HIGHEST_RATIO = 400, 64.0  # a few steps are each learned from more often
 _FEWEST_ENVS, _FEWEST_STEPS, _FEWEST_EPISODES = 4, 4, 2
 
 
@@ -72,7 +73,7 @@ def sizes_for_pace(config: Config, sample: RandomPlay, seconds: float) -> Settin
     steps = min(config.rollout.steps, max(int(frame / envs), _FEWEST_STEPS))
     episode_length = sample.ended.size / max(sample.ended.sum(), 1)
     episodes = int(config.eval.max_share * steps_in_all / 2 / episode_length)
-    sizes = {
+    sizes: Settings = {
         "rollout.envs": envs,
         "rollout.steps": steps,
         "replay.warmup": min(config.replay.warmup, int(_WARMUP_SHARE * steps_in_all)),
@@ -80,8 +81,12 @@ def sizes_for_pace(config: Config, sample: RandomPlay, seconds: float) -> Settin
     }
     learning, section = config.algorithm_class.learning(config), config.algorithm_class.sections[0]
     if hasattr(learning, "burst"):  # each burst waits for the steps that pay for it
-        paid_for = int(envs * steps * config.replay.ratio / learning.batch_size)
+        wanted = _FEWEST_UPDATES * learning.batch_size // max(steps_in_all, 1)
+        ratio = sizes["replay.ratio"] = max(config.replay.ratio, min(wanted, _HIGHEST_RATIO))
+        paid_for = int(envs * steps * ratio / learning.batch_size)
         sizes[f"{section}.burst"] = min(learning.burst, max(paid_for, 1))
+    if section == "dqn" and envs < config.rollout.envs:  # a ladder this short hardly explores
+        sizes |= {"dqn.epsilon_schedule": "linear", "dqn.epsilon": 1.0}
     return sizes | _minibatches(config, envs * steps)
 
 

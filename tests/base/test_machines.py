@@ -201,12 +201,12 @@ def test_a_cache_that_cannot_be_written_is_replaced_by_a_temporary_one(
 ):
     (tmp_path / "home").touch()  # nothing can be made below a file, even by root
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    for name in ("XDG_CACHE_HOME", "CUPY_CACHE_DIR", "TRITON_CACHE_DIR"):
+    for name in ("XDG_CACHE_HOME", "RAYDQN_CACHE_DIR", "CUPY_CACHE_DIR", "TRITON_CACHE_DIR"):
         monkeypatch.setenv(name, "")
     caches.move_unwritable_gpu_caches()
     stand_in = caches.cache_folder()
     assert stand_in.is_dir() and os.environ["TRITON_CACHE_DIR"] == str(stand_in / "triton")
-    assert caplog.text.count("set XDG_CACHE_HOME") == 1
+    assert caplog.text.count("set RAYDQN_CACHE_DIR") == 1
 
 
 def test_windows_is_sent_to_wsl(monkeypatch, capsys):

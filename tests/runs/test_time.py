@@ -66,7 +66,7 @@ def test_a_slow_environment_is_measured_briefly_and_gets_batches_that_fit_its_bu
     given = {"env": CUE, "options.pause": 0.005, "seconds": 5, "device": "cpu"}
     config = resolve(given)  # at most 1,000 steps fit; the preset's warm-up alone has 2,048
     assert config.frame_count <= 1000 / 24 and config.replay.warmup <= 100
-    assert config.eval.episodes * 4 <= 100 and config.dqn.burst < 16
+    assert config.eval.episodes * 4 <= 100 and config.replay.ratio >= 48
 
 
 def test_sizes_follow_the_pace_and_the_budget():

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from raydqn.base.caches import CACHE_VARIABLE, cache_folder
 from raydqn.base.errors import RaydqnError
 from raydqn.base.limits import total_memory, usable_cores
 from raydqn.base.signals import uninterrupted
@@ -43,6 +44,7 @@ class _PrivateRay:
         self.token = secrets.token_hex(32)
         workers = min(roles, max(usable_cores(), _FEWEST_ROLES))
         environment = os.environ | head_environment(self.token, workers)
+        environment[CACHE_VARIABLE] = str(cache_folder())  # if it is a stand-in, all share one
         if str(_PACKAGE.parent) not in site.getsitepackages():  # workers get this very package
             paths = (str(_PACKAGE.parent), os.environ.get("PYTHONPATH"))
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
