@@ -8,7 +8,7 @@ import gymnasium
 
 if TYPE_CHECKING:
     from raydqn.base.errors import RaydqnError
-    from raydqn.envs.gym_vector import make
+    from raydqn.envs.make import make
     from raydqn.kernels.commands import CommandBatch
     from raydqn.kernels.environment import Environment, play
     from raydqn.kernels.fields import state
@@ -29,7 +29,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 # Imported on first use, because torch and Ray take seconds to load.
 _EXPORTS = {
     "runs.evaluation": ("compare", "evaluate", "load"),
-    "envs.gym_vector": ("make",),
+    "envs.make": ("make",),
     "kernels.commands": ("CommandBatch",),
     "kernels.environment": ("Environment", "play", "state"),
     "base.errors": ("RaydqnError",),

@@ -5,6 +5,7 @@ what earlier runs did, add a step to `_STEPS`. A file without a `format` has the
 step also meets files that users wrote for today's settings, and must leave those as they are.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -26,6 +27,17 @@ def _to_format_2(settings: Settings) -> None:
         module, _, name = str(settings[key]).partition(":")
         if module in _MOVED_MODULES:
             settings[key] = f"{_MOVED_MODULES[module]}:{name}"
+    if is_whole(settings) and str(settings.get("env")).startswith("gym:"):
+        # It ran in Python, took a mask only from the info of `reset`, and saw Atari's raw screen.
+        settings.setdefault("options.compile", False)
+        settings.setdefault("options.masks", "reset")
+        if re.search(r"ale_py:|ALE/", settings["env"]):
+            settings.setdefault("options.obs_type", "rgb")
+
+
+def is_whole(settings: Settings) -> bool:
+    """Whether a run wrote these. A person names only the settings that matter to them."""
+    return {"checkpoint_seconds", "rollout.seed_count", "cluster.hang_seconds"} <= settings.keys()
 
 
 _STEPS: dict[int, Callable[[Settings], None]] = {1: _to_format_2}  # by the format that each reads

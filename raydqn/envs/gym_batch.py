@@ -24,7 +24,7 @@ from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces, rescaled
 
 _PROBE_STEPS, _PROBE_SECONDS = 256, 0.2  # of play, to find a mask that `reset` does not give
-_SIGNED_SEEDS = range(2**31 - 2**29, 2**31)  # no evaluation reaches these
+SIGNED_SEEDS = range(2**31 - 2**29, 2**31)  # no evaluation reaches these
 
 
 class GymBatch(Batch):
@@ -117,7 +117,7 @@ def played_spaces(env: Env, options: Mapping[str, Any]) -> Spaces:
     own = GymOptions.of(options)
     spaces = spaces_of(env, own.leave_out)
     try:
-        masked = _has_masks(env, action_table(env, spaces), own.masks)
+        masked = has_masks(env, action_table(env, spaces), own.masks)
     except RaydqnError:
         raise
     except Exception as error:
@@ -133,7 +133,7 @@ def action_table(env: Env, spaces: Spaces) -> Any:
     return own_actions(spaces, torch.arange(spaces.actions)).numpy().astype(env.action_space.dtype)
 
 
-def _has_masks(env: Env, actions: Any, masks: Masks) -> bool:
+def has_masks(env: Env, actions: Any, masks: Masks) -> bool:
     in_reset = given_mask(*started(env.reset(seed=0))) is not None
     if masks != "auto":
         return masks == "always" or (masks == "reset" and in_reset)
@@ -172,7 +172,7 @@ def _check_interface(env: Env) -> None:
 
 def _signed(seed: int) -> int:
     """Many simulators take their seed as a C int, and the seeds of training are larger."""
-    return _SIGNED_SEEDS[seed % len(_SIGNED_SEEDS)] if seed in TRAINING_SEEDS else seed
+    return SIGNED_SEEDS[seed % len(SIGNED_SEEDS)] if seed in TRAINING_SEEDS else seed
 
 
 def _close(envs: list[Env]) -> None:

@@ -51,11 +51,18 @@ def is_gym_source(source: Any) -> bool:
     return isinstance(source, gymnasium.Env | EnvSpec) or callable(source)
 
 
-def make_envs(name: str, options: GymOptions, count: int = 1) -> list[Env]:
+def label(env: Any) -> str:
+    """For messages."""
+    if isinstance(env, str):
+        return env.rpartition(":")[2] if ".pickle:" in env else env
+    return str(getattr(env, "__name__", None) or type(getattr(env, "unwrapped", env)).__name__)
+
+
+def make_envs(name: Any, options: GymOptions, count: int = 1) -> list[Env]:
     """Games that share nothing, each in its wrappers and with a time limit."""
     wrappers, envs, made = _wrappers(options.wrappers), [], set()
     try:
-        source = source_of(name)
+        source = source_of(name) if isinstance(name, str) else name
         for _ in range(count):
             env = _instance(source, options)
             if id(env.unwrapped) in made:  # a function that gives the same game each time
@@ -67,9 +74,9 @@ def make_envs(name: str, options: GymOptions, count: int = 1) -> list[Env]:
     except RaydqnError:
         raise
     except gymnasium.error.Error as error:
-        raise RaydqnError(f"cannot make {name}: {error}") from error
+        raise RaydqnError(f"cannot make {label(name)}: {error}") from error
     except Exception as error:
-        raise RaydqnError(f"cannot make {name}: {describe(error)}") from error
+        raise RaydqnError(f"cannot make {label(name)}: {describe(error)}") from error
     return envs
 
 

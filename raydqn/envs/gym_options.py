@@ -16,6 +16,7 @@ Masks = Literal["auto", "always", "never", "reset"]
 class GymOptions:
     compile: bool | None = None  # None tries it, and falls back to Python
     leave_out: tuple[str, ...] = ()  # keys of the observation, with dots between nested ones
+    longest_list: int = 256  # in the state of a compiled one
     masks: Masks = "auto"  # "reset" takes masks only if the info of `reset` has one
     max_episode_steps: int | None = None
     wrappers: Any = ()
@@ -30,6 +31,7 @@ class GymOptions:
                 own[name] = coerce(f"options.{name}", value, types[name])
             elif name not in Values.OPTIONS:
                 arguments[name] = value if is_encoded(options[name]) else guess(value)
-        if own.get("max_episode_steps") is not None and own["max_episode_steps"] < 1:
-            raise RaydqnError("options.max_episode_steps must be 1 or more")
+        for name, most in (("max_episode_steps", 2**62), ("longest_list", 2**13)):
+            if own.get(name) is not None and not 1 <= own[name] <= most:
+                raise RaydqnError(f"options.{name} must be from 1 to {most:,}")
         return GymOptions(**own, arguments=arguments)

@@ -59,7 +59,7 @@ class Reader:
             part: np.zeros((lanes, *part.shape), dtype)
             for part, dtype in zip(spaces.parts, dtypes, strict=True)
         }
-        self._masks = np.ones((lanes, spaces.mask_size), bool)
+        self.flags = np.ones((lanes, spaces.mask_size), bool)
         # A policy cannot read text. While it never changes, nothing is lost by that.
         self._texts: dict[Path, str | None] = {
             path: None for path, space in leaves(env, leave_out).items() if is_text(space)
@@ -94,14 +94,14 @@ class Reader:
     def take_mask(self, lane: int, mask: Any) -> None:
         """None allows every action. Several choices may have an array each."""
         if mask is None:
-            self._masks[lane] = True
+            self.flags[lane] = True
             return
         flags = np.asarray(np.hstack(mask) if isinstance(mask, tuple | list) else mask).ravel()
         if len(flags) != self._spaces.mask_size:
             raise RaydqnError(
                 f"{MASK_KEY} must have shape ({self._spaces.mask_size},), not {flags.shape}"
             )
-        self._masks[lane] = flags
+        self.flags[lane] = flags
 
     def observations(self, lanes: list[int]) -> np.ndarray:
         """Those lanes' observations, as a batch stores them."""
@@ -113,7 +113,7 @@ class Reader:
         return join(self._spaces, [torch.from_numpy(array) for array in arrays]).numpy()
 
     def masks(self, lanes: list[int]) -> np.ndarray:
-        flags = joint_masks(self._spaces, torch.from_numpy(self._masks[lanes])).numpy()
+        flags = joint_masks(self._spaces, torch.from_numpy(self.flags[lanes])).numpy()
         return np.packbits(flags, 1, bitorder="little")
 
 

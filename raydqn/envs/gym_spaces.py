@@ -18,6 +18,7 @@ _MOST_FEATURES = 2**22
 _NARROW = {"bool": "uint8", "uint8": "uint8", "int8": "int8", "int16": "int16"}
 _CODES = gym_spaces.Discrete | gym_spaces.MultiDiscrete
 _NUMBERS = gym_spaces.Box | gym_spaces.MultiBinary
+ARRAYS = _CODES | _NUMBERS
 
 
 def spaces_of(env: gymnasium.Env[Any, Any], leave_out: Sequence[str] = ()) -> Spaces:
@@ -26,7 +27,12 @@ def spaces_of(env: gymnasium.Env[Any, Any], leave_out: Sequence[str] = ()) -> Sp
     space = declared(env, "action_space")
     if isinstance(space, gym_spaces.Discrete) and space.n > 1:
         return Spaces(observation, int(space.n), parts=parts, first_action=int(space.start))
-    choices = _choices(space)
+    choices = choices_of(space)
+    if math.prod(choices.counts) > MOST_ACTIONS:
+        raise RaydqnError(
+            f"the action space {space!s:.100} has more than {MOST_ACTIONS} combinations, and each "
+            "would be an action of its own; make the choices one after another, in several steps"
+        )
     return Spaces(observation, math.prod(choices.counts), parts=parts, choices=choices)
 
 
@@ -90,7 +96,7 @@ def _codes(path: Path, space: Any) -> Part:
     return Part(path, space.shape or (), starts, counts)
 
 
-def _choices(space: Any) -> Part:
+def choices_of(space: Any) -> Part:
     codes = space
     if isinstance(space, gym_spaces.MultiBinary):
         codes = gym_spaces.MultiDiscrete(np.full(space.shape, 2))
@@ -99,13 +105,7 @@ def _choices(space: Any) -> Part:
             f"the action space {space} is not supported; it must be Discrete, MultiDiscrete or "
             "MultiBinary, with 2 actions or more"
         )
-    choices = _codes((), codes)
-    if math.prod(choices.counts) > MOST_ACTIONS:
-        raise RaydqnError(
-            f"the action space {space!s:.100} has more than {MOST_ACTIONS} combinations, and each "
-            "would be an action of its own; make the choices one after another, in several steps"
-        )
-    return choices
+    return _codes((), codes)
 
 
 def _joined(parts: Mapping[Part, Any]) -> Observation:

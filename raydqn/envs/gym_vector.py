@@ -18,6 +18,7 @@ from raydqn.base.seeds import ALL_SEEDS
 from raydqn.envs.lazy_dict import LazyDict
 from raydqn.gym_env import RENDER_MODES, driven_batch, observation_space
 from raydqn.kernels.availability import choose_device
+from raydqn.kernels.driven import DrivenBatch
 
 Arrays = Literal["numpy", "torch", "cupy"]
 _MOST_ENVS = 2**24
@@ -43,9 +44,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         copy: bool = True,
         **more: Any,
     ) -> None:
-        self.num_envs = coerce("num_envs", num_envs, int)
-        if not 0 < self.num_envs <= _MOST_ENVS:
-            raise RaydqnError(f"num_envs must be from 1 to {_MOST_ENVS}, not {num_envs}")
+        self.num_envs = checked_count(num_envs)
         device = choose_device(str(device))
         native = "numpy" if device == "cpu" else "torch"
         self.arrays = coerce("arrays", arrays or native, Arrays)
@@ -57,19 +56,13 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         self.metadata = {"autoreset_mode": AutoresetMode(mode), "render_modes": RENDER_MODES}
         self.render_mode = render_mode
         self.copy = coerce("copy", copy, bool)
-        options = {**(options or {}), **more}
-        self._batch = driven_batch(env, options, render_mode, self.num_envs, device, same_step)
-        self.single_observation_space = observation_space(self._batch.spaces.observation)
-        self.single_action_space = spaces.Discrete(self._batch.spaces.actions)
+        self._batch = batch = self._make_batch(env, {**(options or {}), **more}, device, same_step)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._first_seed = seed
         self._started = False
 
-        batch, dtype = self._batch, self.single_observation_space.dtype
-        shape = (self.num_envs, *batch.spaces.observation.shape)
-        self._observations = self._reader(batch.shown.view(shape), dtype)
-        self._final = self._reader(batch.final.view(shape), dtype)
+        self._observations, self._final = map(self._observation_reader, (batch.shown, batch.final))
         self._results = [self._reader(t) for t in (batch.reward, batch.terminated, batch.truncated)]
         self._mask, self._refused = self._reader(batch.allowed), self._reader(batch.refused)
         self._everywhere = self._reader(torch.ones_like(batch.due))
@@ -94,15 +87,11 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._started:
             raise error.ResetNeeded("call reset() before step()")
-        batch, row = self._batch, self._row("actions", actions)
-        # On a GPU this check would wait for the device, so there the kernel reports it later.
-        if isinstance(row, np.ndarray) and not 0 <= row.min() <= row.max() < batch.spaces.actions:
-            raise RaydqnError(f"an action is not in {self.single_action_space}")
-        batch.actions.copy_(torch.as_tensor(row))
-        batch.play()
+        self._put(actions)
+        self._batch.play()
         reward, terminated, truncated = (read() for read in self._results)
         final = {}
-        if batch.same_step:
+        if self._batch.same_step:
             final = {"final_obs": self._final(), "_final_obs": terminated | truncated}
         return self._observations(), reward, terminated, truncated, self._info(**final)
 
@@ -114,6 +103,26 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         if self.render_mode:
             return tuple(self._batch.view(state).render() for state in self._batch.states())
         return None
+
+    def _make_batch(
+        self, env: str | type, options: Mapping[str, Any], device: str, same_step: bool
+    ) -> DrivenBatch:
+        """It also sets the spaces of one game."""
+        batch = driven_batch(env, options, self.render_mode, self.num_envs, device, same_step)
+        self.single_observation_space = observation_space(batch.spaces.observation)
+        self.single_action_space = spaces.Discrete(batch.spaces.actions)
+        return batch
+
+    def _observation_reader(self, shown: Tensor) -> Callable[[], Any]:
+        shape = (self.num_envs, *self._batch.spaces.observation.shape)
+        return self._reader(shown.view(shape), self.single_observation_space.dtype)
+
+    def _put(self, actions: Any) -> None:
+        batch, row = self._batch, self._row("actions", actions)
+        # On a GPU this check would wait for the device, so there the kernel reports it later.
+        if isinstance(row, np.ndarray) and not 0 <= row.min() <= row.max() < batch.spaces.actions:
+            raise RaydqnError(f"an action is not in {self.single_action_space}")
+        batch.actions.copy_(torch.as_tensor(row))
 
     def _seeds(self, seed: Any) -> Tensor:
         if np.ndim(seed) == 0:
@@ -168,6 +177,8 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         return info
 
 
-def make(env: str | type, num_envs: int = 1, seed: int | None = None, **rest: Any) -> VectorEnv:
-    """A `VectorEnv` of a built-in, `file.py:Name`, `module:Name` or an `Environment` class."""
-    return VectorEnv(env, num_envs, seed, **rest)
+def checked_count(num_envs: Any) -> int:
+    count: int = coerce("num_envs", num_envs, int)
+    if not 0 < count <= _MOST_ENVS:
+        raise RaydqnError(f"num_envs must be from 1 to {_MOST_ENVS}, not {num_envs}")
+    return count

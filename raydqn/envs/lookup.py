@@ -19,13 +19,25 @@ from raydqn.kernels.spaces import Spaces
 
 
 def stays_in_python(name: str, options: Mapping[str, Any]) -> bool:
-    return is_gym(name) or not envs.is_compiled(options)
+    """A Gymnasium environment does, until `gym_choices` has found that it compiles."""
+    return not envs.is_compiled({"compile": not is_gym(name), **options})
+
+
+def gym_choices(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that have a Gymnasium environment compiled, if it can be and that is allowed."""
+    from raydqn.envs.as_is.compiled import settled_options
+
+    return settled_options(name, options)
 
 
 def make_batch(
     name: str, options: Mapping[str, Any], lanes: int, device: torch.device | str
 ) -> Batch:
-    """A Gymnasium environment stays on the CPU, so callers follow the batch's own `device`."""
+    """An environment in Python stays on the CPU, so callers follow the batch's own `device`."""
+    if is_gym(name) and not stays_in_python(name, options):
+        from raydqn.envs.as_is.compiled import compiled_batch  # it loads all of the compiler
+
+        return compiled_batch(name, options, lanes, device)
     if is_gym(name):
         return GymBatch(name, options, lanes)
     if stays_in_python(name, options):

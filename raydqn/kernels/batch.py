@@ -123,7 +123,8 @@ class CompiledBatch(Batch):
     def begin(self, lane: int) -> None:
         """Start the lane's current episode."""
         game = self.games[lane]
-        game._words[:] = 0
+        if not game._outlasts_episodes:
+            game._words[:] = 0
         game.seed = self.episodes.begin(lane)
         game.reset()
         self.show(lane)
@@ -137,7 +138,7 @@ class CompiledBatch(Batch):
         game.steps += 1
         self.reward[lane] = reward
         self.terminated[lane] = bool(terminated)
-        self.truncated[lane] = not terminated and game.steps >= game.max_steps
+        self.truncated[lane] = not terminated and game._is_out_of_time(game.steps)
         self.episodes.returns[lane] += reward
         self.show(lane)
         copy_array(self.next_obs[lane], self.obs[lane])

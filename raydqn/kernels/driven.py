@@ -76,7 +76,7 @@ class DrivenBatch(CompiledBatch):
         else:
             self.refused[lane] = True
             self._refusals[lane] += 1
-        out_of_time = game.steps + self._refusals[lane] >= game.max_steps
+        out_of_time = game._is_out_of_time(game.steps + self._refusals[lane])
         self.truncated[lane] = out_of_time and not self.terminated[lane]
         if self.terminated[lane] or self.truncated[lane]:
             self.finish(lane)

@@ -35,6 +35,7 @@ class Environment:
     seed: int = state(int)  # of this episode; the same seed and actions play the same game
     steps: int = state(int)  # finished in this episode, so 0 during the first `step`
     _draws: int = state(int)
+    _outlasts_episodes = False  # whether state is kept for `reset`, as in Gymnasium
 
     def reset(self) -> None:
         """Start an episode. All state is zero when this is called."""
@@ -50,6 +51,9 @@ class Environment:
     def legal(self, action: int) -> bool:
         """Whether `action` may be played now."""
         return True
+
+    def _is_out_of_time(self, steps: int) -> bool:
+        return steps >= self.max_steps
 
     def render(self) -> str:
         """The game as text. Plain Python."""

@@ -13,17 +13,19 @@ from raydqn.base.devices import card_index
 from raydqn.base.limits import total_memory
 from raydqn.base.progress import doing
 from raydqn.checkpoints import Checkpoint, find_policy
-from raydqn.config.migrations import migrated
+from raydqn.config.migrations import is_whole, migrated
 from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build
 from raydqn.envs.audit import try_briefly
+from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import make_batch, stays_in_python
 from raydqn.envs.random_play import RandomPlay, play_randomly
 from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.envs import BUILTIN, is_compiled
-from raydqn.kernels.spaces import Values
+from raydqn.kernels.spaces import Spaces, Values
 from raydqn.learner.networks.convolution import ConvNet, is_image
+from raydqn.runs import gym_defaults
 from raydqn.runs.sizing import check_first_layer, sizes_for_memory, sizes_for_pace
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
@@ -37,10 +39,13 @@ _RANGE_KEYS = tuple(f"options.{name}" for name in Values.OPTIONS)
 
 def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     """`given`, over the settings that suit its environment. `local`: it runs on this machine."""
+    if gym := is_gym(build(Config, given).env):
+        given = gym_defaults.with_compiling_settled(given)
     asked = build(Config, given)
     builtin = asked.env in BUILTIN and is_compiled(asked.options)
     in_python = stays_in_python(asked.env, asked.options)
-    preset = asked.env if builtin else "gym" if in_python else "own"
+    thrifty = in_python or (gym and gym_defaults.has_few_steps(given, device))
+    preset = asked.env if builtin else "gym" if thrifty else "own"
     settings = {**with_presets({**given, "env": preset}, device), "env": asked.env}
     config = build(Config, settings)
     spaces = make_batch(asked.env, config.options, 1, "meta").spaces
@@ -48,7 +53,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     found = sizes_for_memory(config, spaces, memory, tuned=builtin)
     if builtin:
         return {**found, **given}
-    if not in_python:
+    if not (in_python or gym):
         with doing("checking the environment"):
             try_briefly(asked.env, config.options)
     if is_image(spaces.observation) and not config.network.module:
@@ -59,7 +64,9 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     algorithm = config.algorithm_class
     scale_key = f"{algorithm.sections[0]}.reward_scale"
     needs_range = isinstance(spaces.observation, Values) and not spaces.observation.has_range
-    if algorithm.return_size and (needs_range or not {scale_key, "rollout.envs"} <= given.keys()):
+    is_new_gym = gym and not is_whole(given)
+    is_wanted = needs_range or is_new_gym or not {scale_key, "rollout.envs"} <= given.keys()
+    if algorithm.return_size and is_wanted:
         sample = _sample(config)
         returns = _discounted_returns(sample, algorithm.learning(config).gamma)
         # Bad play can run far from where a policy will be, so only the better lanes count.
@@ -68,6 +75,11 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         found[scale_key] = _reward_scale(scored, algorithm.return_size)
         if needs_range:
             found |= _inherited_ranges(config) or _ranges(sample, better)
+        elif is_new_gym and isinstance(spaces.observation, Values):
+            found |= _declared_ranges(config, spaces, sample)
+        if in_python and local and config.layout == "ray" and "actors" not in given:
+            found["actors"] = actors = gym_defaults.actors_for(config, sample)
+            found["rollout.envs"] = -(-found["rollout.envs"] // actors)  # as many in all
         plays_on_cpu = in_python or "cpu" in (device, config.rollout.device)
         if sample.is_cut and plays_on_cpu and config.seconds:
             sized = build(Config, {**settings, **found, **given})
@@ -117,6 +129,12 @@ def _ranges(sample: RandomPlay, lanes: np.ndarray) -> Settings:
     reach = np.where(reach > 1e-6 * np.abs(middle), reach, np.maximum(np.abs(middle), 1))
     ends = ([float(f"{x:.8g}") for x in end] for end in (middle - reach, middle + reach))
     return dict(zip(_RANGE_KEYS, ends, strict=True))
+
+
+def _declared_ranges(config: Config, spaces: Spaces, sample: RandomPlay) -> Settings:
+    if config.init or Values.OPTIONS[0] in config.options:
+        return _inherited_ranges(config)
+    return dict(zip(_RANGE_KEYS, gym_defaults.narrowed(spaces, sample) or (), strict=False))
 
 
 def _inherited_ranges(config: Config) -> Settings:

@@ -108,6 +108,8 @@ def differences(
 def is_of_the_game(key: str) -> bool:
     """Whether a change makes stored transitions and scores say nothing about the new run."""
     name = key.rpartition(".")[2]
+    if key in ("options.compile", "options.longest_list"):
+        return False
     return key == "env" or key.startswith("options.") or name in ("gamma", "reward_scale")
 
 

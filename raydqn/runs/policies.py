@@ -14,7 +14,7 @@ from raydqn.config.kept import Kept
 from raydqn.config.migrations import acting_settings
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, read_toml
-from raydqn.envs.lookup import make_batch
+from raydqn.envs.lookup import is_gym, make_batch
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.spaces import Spaces, Values
 from raydqn.learner.policy import Policy
@@ -44,6 +44,8 @@ def open_playable(
     given = plain_settings(flatten({"env": env or None, "options": options or {}}))
     config = _reopened(reference, checkpoint, stored, given, trust_code)
     spaces = Spaces.from_json(checkpoint.spaces)
+    if is_gym(config.env) and "options.compile" not in given:  # the original is what counts
+        config = replace(config, options=config.options | {"compile": False})
     if env or options:
         config = _scaled_as_trained(config, spaces)
     sample = make_batch(config.env, config.options, 1, "meta")

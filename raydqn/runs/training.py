@@ -19,6 +19,7 @@ from raydqn.config.files import move_files
 from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config, algorithm_for
 from raydqn.config.settings import build, flatten, layer
+from raydqn.envs.gym_make import registered_by_caller
 from raydqn.envs.lookup import checked_spaces
 from raydqn.kernels.random import derive
 from raydqn.layouts.base import Layout, Start
@@ -67,6 +68,8 @@ def train(
     `trust_code` approves the code that `config` names, if that is someone else's stored run.
     With `seeds`, that many runs are trained and returned, with consecutive seeds.
     """
+    if isinstance(env, str):
+        env = registered_by_caller(env) or env
     with attended(quiet), frozen(), ExitStack() as stack:
         opened = read_config(config, plain_settings(flatten({**settings, "env": env})), trust_code)
         if seeds is not None:

@@ -10,7 +10,7 @@ from raydqn.algorithms.afterstate.audit import audit_searchable, search_once
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.audit import Audit
 from raydqn.envs.gym_make import is_gym
-from raydqn.envs.lookup import checked_spaces, make_batch, stays_in_python
+from raydqn.envs.lookup import checked_spaces, gym_choices, make_batch, stays_in_python
 from raydqn.envs.plain_play import describe
 from raydqn.envs.random_play import play_randomly
 from raydqn.envs.repeatability import compared_elsewhere
@@ -32,8 +32,10 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
     with recorded_cuda_sources() as sources:
         spaces = checked_spaces(name, options)
     yield "ok", _summary(spaces)
-    if stays_in_python(name, options):
-        yield from _check_in_python(name, options)
+    if is_gym(name) or stays_in_python(name, options):
+        yield from _check_in_python(name, {**options, "compile": False})
+        if is_gym(name) and gym_choices(name, options)["compile"]:  # else a line has said why not
+            yield "ok", "compiles, and then plays the same games as the original"
         return
     yield _compile_for_gpu(sources)
 

@@ -111,7 +111,7 @@ def _version_of(module: str) -> Callable[[], str]:
 
 
 def _play_on(device: str) -> str:
-    from raydqn.envs.gym_vector import make
+    from raydqn.envs.make import make
 
     envs = make("cartpole", 2, 0, device=device, arrays="numpy")
     envs.reset()

@@ -1,5 +1,9 @@
 """`raydqn train gym:ID`."""
 
+import subprocess
+import sys
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -9,10 +13,16 @@ from PIL import Image
 import raydqn
 from raydqn import RaydqnError, Values
 from raydqn.cli import main
+from raydqn.config.migrations import stored_config
+from raydqn.config.schema import Config
+from raydqn.config.settings import to_dict
+from raydqn.envs.gym_batch import GymBatch
 from raydqn.envs.lookup import checked_spaces, make_batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.convolution import ConvNet, is_image
+from raydqn.runs import gym_defaults
+from raydqn.runs.policies import open_playable
 
 SMALL = {"layout": "inline", "threads": 1, "quiet": True, "replay": {"warmup": 256, "ratio": 8}}
 
@@ -100,3 +110,71 @@ def test_the_convolutional_network_finds_the_channels(shape):
 def test_what_is_unsupported_is_named(name, options, message):
     with pytest.raises(RaydqnError, match=message):
         checked_spaces(name, options)
+
+
+SCRIPT = """
+import gymnasium, numpy as np, pandas as pd, raydqn, sys
+
+class Guess(gymnasium.Env):
+    action_space, observation_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, prizes, table, config):
+        self.prize = prizes[1] * table["worth"].iloc[0] * config["scale"]["per-step"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.card = int(self.np_random.integers(2))
+        return self.card, {}
+
+    def step(self, action):
+        return self.card, self.prize * (action == self.card), True, False, {}
+
+table = pd.DataFrame({"worth": [3]})
+gymnasium.register("Guess-v0", Guess, kwargs={"prizes": np.array([0, 2.0])})
+options = {"table": table, "config": {"scale": {"per-step": 5}}}
+raydqn.train("Guess-v0", out=sys.argv[1], steps=4096, options=options, quiet=True, device="cpu")
+"""
+
+
+def test_an_environment_registered_in_a_script_trains_on_ray_and_is_scored_elsewhere(tmp_path):
+    pytest.importorskip("pandas")
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, script, tmp_path / "run"], check=True, timeout=200)
+    assert raydqn.Run.open(tmp_path / "run").config.options["compile"] is True
+    assert raydqn.evaluate(tmp_path / "run", 20)["return_mean"] == 30
+
+
+@pytest.mark.parametrize("form", ["instance", "lambda"])
+def test_an_instance_and_a_function_train(form, tmp_path):
+    import gym_quirks
+
+    made = gymnasium.wrappers.TimeLimit(gym_quirks.Doubled(gym_quirks.Echo()), 3)
+    env = made if form == "instance" else lambda: made
+    run = raydqn.train(env, out=tmp_path / "run", steps=4096, options={"compile": False}, **SMALL)
+    assert raydqn.evaluate(run.path, 20)["return_mean"] == 6
+
+
+def test_a_dim_image_is_seen_and_the_original_is_scored(tmp_path, device):
+    settings = {**SMALL, "device": device.type, "dqn": {"batch_size": 32}}
+    run = raydqn.train("gym:gym_quirks:Dim-v0", out=tmp_path / "run", steps=4096, **settings)
+    options = run.config.options
+    assert (options["observation_low"], options["observation_high"]) == ([1], [2])
+    assert options["compile"] and isinstance(open_playable(run.path)[2], GymBatch)
+    assert raydqn.evaluate(run.path, 20)["return_mean"] == 4
+
+
+@pytest.mark.parametrize(
+    ("cores", "steps_per_s", "actors"), [(2, 50_000, 1), (2, 200, 2), (8, 2000, 6), (8, 200, 8)]
+)
+def test_slow_environments_get_the_machines_cores(cores, steps_per_s, actors, monkeypatch):
+    monkeypatch.setattr(gym_defaults, "usable_cores", lambda: cores)
+    monkeypatch.setattr(gym_defaults, "total_memory", lambda: 2**35)
+    sample = SimpleNamespace(steps_per_s=steps_per_s)
+    assert gym_defaults.actors_for(Config(device="cpu"), sample) == actors
+
+
+def test_a_run_of_the_first_format_keeps_its_game():
+    stored = {**to_dict(Config(env="gym:gym_quirks:MaskMethod-v0")), "format": 1}
+    config = stored_config(stored)
+    envs = make_batch(config.env, config.options, 1, "cpu")
+    assert isinstance(envs, GymBatch) and not envs.spaces.masked

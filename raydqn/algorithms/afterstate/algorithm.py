@@ -14,6 +14,7 @@ from raydqn.algorithms.afterstate.records import afterstate_transition
 from raydqn.algorithms.afterstate.rollout import AfterstateRollout
 from raydqn.algorithms.base import Algorithm
 from raydqn.base.errors import RaydqnError
+from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import stays_in_python
 from raydqn.kernels import envs
 from raydqn.kernels.batch import CompiledBatch
@@ -70,7 +71,7 @@ class AfterstateAlgorithm(Algorithm):
 def searchable(config: "Config") -> Searchable:
     env = (
         None
-        if stays_in_python(config.env, config.options)
+        if is_gym(config.env) or stays_in_python(config.env, config.options)
         else envs.create(config.env, config.options)
     )
     if not isinstance(env, Searchable):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -63,6 +63,23 @@ class Layout:
         return tuple(self.forms.items()), self.length, self.slides, self.capacity, self.merged
 
 
+class Guest(Protocol):
+    """Takes over part of the lowering, for code that was written with no thought of `state`.
+
+    Such code is inlined wherever it is called. A method may give None, to take no part.
+    """
+
+    advice: str  # that each of its faults ends with
+
+    def attribute(self, cx: Any, owner: Value, name: str) -> Value | None: ...
+
+    def set_attribute(self, cx: Any, owner: Value, name: str, value: Value) -> Value | None: ...
+
+    def call(
+        self, cx: Any, function: Any, arguments: list[Value], keywords: dict[str, Value]
+    ) -> Value | None: ...
+
+
 class Program:
     """Lowering passes over the source until nothing that it guessed has changed."""
 
@@ -70,6 +87,7 @@ class Program:
         self.parameters = {Parameter("fault"): _parameter(ir.POINTER)}
         self.device: torch.device | None = None
         self.most_items = DEFAULT_MAX_ITEMS
+        self.guest: Guest | None = None
         self.messages: dict[str, int] = {"": 0}
         self.places: dict[tuple[str, int], int] = {}
         self.constants = bytearray()

@@ -236,8 +236,13 @@ def _lay(result: Any, start: int, parts: Any) -> None:
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
-    return np.moveaxis(np.array(arrays, dtype), 0, axis)
+def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    stacked = np.moveaxis(np.array(arrays, dtype), 0, axis)
+    if out is None:
+        return stacked
+    need(out.shape == stacked.shape, "ValueError: out has the wrong shape")
+    out[...] = stacked
+    return out
 
 
 @implements(np.hstack)

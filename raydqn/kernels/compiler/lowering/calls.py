@@ -156,7 +156,9 @@ def call(
         return call(cx, method, arguments, keywords)
     if type(callee) is not Static or not callable(callee.object):
         raise Unsupported(f"{describe(callee)} cannot be called")
-    function = callee.object
+    function, guest = callee.object, cx.program.guest
+    if guest and (taken := guest.call(cx, function, arguments, keywords)):
+        return taken
     if type(function) is FunctionType and function not in NATIVE and compiles(function):
         return invoke(cx, function, arguments, keywords)
     if isinstance(function, functools.partial):
@@ -344,9 +346,10 @@ def invoke(
     cx.any_order = getattr(function, "any_order", before and frame.is_library)
     cx.any_order &= bound.get("key", NONE) == NONE
     try:
-        values = tuple(bound.values())
-        if source.scope_of(node).is_generator or forms.contains(
-            values, (List, Object, Closure, Iterator)
+        if (
+            source.scope_of(node).is_generator
+            or forms.contains(tuple(bound.values()), (List, Object, Closure, Iterator))
+            or (cx.program.guest and not frame.is_library)
         ):
             return _inline(cx, frame, bound)
         return _call_outlined(cx, function, frame, bound)

@@ -138,6 +138,7 @@ class Context(Builder):
 
     def fault(self, message: str) -> ir.Fault:
         messages = self.program.messages
+        message += self.program.guest.advice if self.program.guest else ""
         return ir.Fault(messages.setdefault(message, len(messages)), self.place(), self.frame.seed)
 
     def check(self, condition: Operand, message: str) -> None:

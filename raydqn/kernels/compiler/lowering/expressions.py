@@ -1,6 +1,7 @@
 """Lowers expressions."""
 
 import ast
+import functools
 import operator
 from collections.abc import Mapping
 from functools import cache
@@ -107,7 +108,7 @@ def evaluate(cx: Context, node: ast.expr) -> Value:
         case ast.Yield() | ast.YieldFrom():
             return _yield(cx, node)
         case ast.JoinedStr(pieces):
-            return _text(cx, [evaluate(cx, piece) for piece in pieces], lambda *s: "".join(s))
+            return _text(cx, [evaluate(cx, piece) for piece in pieces], _joined)
         case ast.FormattedValue(given, conversion, spec):
             parts = [evaluate(cx, given), evaluate(cx, spec) if spec else Static("")]
             field = "{0" + (f"!{chr(conversion)}" if conversion > 0 else "") + ":{1}}"
@@ -340,7 +341,11 @@ def _yield(cx: Context, node: ast.Yield | ast.YieldFrom) -> Value:
     return NONE
 
 
+def _joined(*pieces: Any) -> Any:
+    return functools.reduce(operator.add, pieces, "")
+
+
 def _text(cx: Context, parts: list[Value], build: Any) -> Value:
     if not all(map(is_static, parts)):
-        raise calls.unknown(str)
+        return calls.call(cx, Static(str.format), [Static("{}"), *parts])  # refused, as a rule
     return tables.fold(cx, build, parts) or NONE

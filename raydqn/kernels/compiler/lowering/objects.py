@@ -82,6 +82,8 @@ def special(cx: Context, value: Value, name: str) -> Value | None:
 
 
 def attribute(cx: Context, owner: Value, name: str) -> Value:
+    if cx.program.guest and (taken := cx.program.guest.attribute(cx, owner, name)):
+        return taken
     match owner:
         case Row():
             return rows.get(cx, owner, name) or _of_holders(cx, owner, name)
@@ -192,18 +194,25 @@ def _field_word(owner: Object, name: str) -> int:
     return sum(1 + lists.words(fields[other]) for other in before)
 
 
+def has_field(cx: Context, owner: Object, name: str) -> Any:
+    return cx.op("ne", cx.load("int64", owner.pointer, _field_word(owner, name)), 0)
+
+
+def get_field(cx: Context, owner: Object, name: str) -> Value:
+    """One that is known to be set."""
+    form = owner.layout.root().forms[name]
+    return lists.load(cx, owner.pointer, _field_word(owner, name) + 1, form)
+
+
 def _of_object(cx: Context, owner: Object, name: str) -> Value:
-    if (form := owner.layout.root().forms.get(name)) is None:
+    if name not in owner.layout.root().forms:
         return _of_class(cx, owner, owner.kind.__mro__, name)
-    word = _field_word(owner, name)
-    is_set = cx.op("ne", cx.load("int64", owner.pointer, word), 0)
+    is_set = has_field(cx, owner, name)
     default = getattr(owner.kind, name, _MISSING)
     if default is _MISSING or dataclasses.is_dataclass(owner.kind) or hasattr(default, "__get__"):
         cx.check(is_set, f"AttributeError: {name!r} has not been set")
-        return lists.load(cx, owner.pointer, word + 1, form)
-    return flow.branch(
-        cx, is_set, lambda: lists.load(cx, owner.pointer, word + 1, form), lambda: Static(default)
-    )
+        return get_field(cx, owner, name)
+    return flow.branch(cx, is_set, lambda: get_field(cx, owner, name), lambda: Static(default))
 
 
 def set_field(cx: Context, owner: Object, name: str, value: Value) -> None:
@@ -222,6 +231,8 @@ def set_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
     kind = class_of(owner)
     if isinstance(found := getattr(kind, name, None), property) and found.fset:
         calls.call(cx, Method(found.fset, owner), [value])
+    elif cx.program.guest and cx.program.guest.set_attribute(cx, owner, name, value):
+        return
     elif type(owner) is Object:
         if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
             raise cx.fail(f"FrozenInstanceError: cannot assign to field {name!r}")

@@ -195,6 +195,8 @@ def _combine(cx: Context, function: Any, left: Value, right: Value) -> Value:
         return _repeat(cx, family, left, numbers.integer(cx, right, "a count"))
     if family is Set and _family(right) is Set and function in containers.SET_OPERATORS:
         return calls.call(cx, Static(containers.SET_OPERATORS[function]), [left, right])
+    if function is operator.mod and objects.class_of(left) is str:
+        return calls.call(cx, Static(str.format), [left, right])  # refused, as a rule
     if str in (objects.class_of(left), objects.class_of(right)):
         raise Unsupported("text cannot be built from numbers that vary; use numbers or an Enum")
     raise Unsupported(f"{describe(left)} and {describe(right)} have no {function.__name__}")
@@ -282,6 +284,8 @@ def contains(cx: Context, container: Value, item: Value) -> Value:
         return scalar(truth(cx, calls.call(cx, method, [item])), bool)
     if folded := tables.fold(cx, operator.contains, [container, item]):
         return folded
+    if type(container) is Union and not is_static(container):
+        return flow.distribute(cx, [container], lambda option: contains(cx, option, item))
     if arrays.is_array(container):
         matches = binary(cx, operator.eq, container, item)
         return scalar(truth(cx, calls.call(cx, Static(np.any), [matches])), bool)

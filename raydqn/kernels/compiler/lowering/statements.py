@@ -131,6 +131,8 @@ def _statement(cx: Context, node: ast.stmt) -> None:
             bind(cx, name, value)
         case ast.With([ast.withitem(context, None)], body) if _only_quiets(evaluate(cx, context)):
             block(cx, body)
+        case ast.Try(finalbody=[]):
+            _try(cx, node)
         case ast.Match():
             patterns.match(cx, node)
         case ast.Delete(targets):
@@ -150,6 +152,21 @@ def _only_quiets(context: Value) -> bool:
         return False
     with copy.copy(settings):
         return "raise" not in np.geterr().values()
+
+
+def _try(cx: Context, node: ast.Try) -> None:
+    """Nothing can catch a fault, so a `try` compiles only if nothing in it can raise."""
+    start, ended = len(cx.code), None
+    try:
+        block(cx, node.body)
+    except Dead as dead:
+        ended = dead
+    if any(isinstance(item, ir.Check | ir.Position | ir.Call) for item in cx.code[start:]):
+        cx.at(node)
+        raise Unsupported(_ADVICE[ast.Try])
+    if ended:
+        raise ended
+    block(cx, node.orelse)
 
 
 def bind(cx: Context, name: str, value: Value) -> None:

@@ -1,0 +1,1 @@
+"""Compiles the `reset` and `step` of a Gymnasium environment as they are."""

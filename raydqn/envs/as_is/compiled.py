@@ -1,0 +1,119 @@
+"""From the name of a Gymnasium environment to its compiled form."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from raydqn.base.errors import CompileError, KernelFault, RaydqnError
+from raydqn.envs.as_is import replay
+from raydqn.envs.as_is.adapter import Adapter, MaskedAdapter, learn_state, seen_through
+from raydqn.envs.as_is.guest import Guest
+from raydqn.envs.gym_batch import played_spaces
+from raydqn.envs.gym_make import Env, label, make_envs
+from raydqn.envs.gym_options import GymOptions
+from raydqn.envs.plain_play import describe
+from raydqn.kernels.batch import CompiledBatch
+from raydqn.kernels.spaces import Spaces, Values, rescaled
+
+_log = logging.getLogger("raydqn")
+_LONGEST_LIST = 2048  # each step loads and saves all of a list, so Python is as quick for more
+# What a refusal advises is meant for a raydqn.Environment.
+_ADVICE = re.compile(r"; (write it with|declare|--options.compile|remove it)[^\[]*?(?= \[| \(in|$)")
+_last: dict[str, "Compiled"] = {}  # a run makes several batches of one environment
+
+
+@dataclass(frozen=True)
+class Compiled:
+    guest: Guest
+    spaces: Spaces
+    limit: int
+
+    @staticmethod
+    def of(name: Any, options: GymOptions, spaces: Spaces) -> "Compiled":
+        env, limit = seen_through(make_envs(name, options)[0])
+        guest = Guest(env, options.longest_list)
+        learn_state(guest, spaces)
+        return Compiled(guest, spaces, limit)
+
+    @staticmethod
+    def checked(name: Any, options: GymOptions, spaces: Spaces) -> "Compiled":
+        """It raises a `CompileError` of one line, unless the two forms play the same games."""
+        try:
+            made = Compiled.of(name, options, spaces)
+            originals = make_envs(name, options, replay.GAMES)
+            try:
+                games, room = replay.record(originals, made.guest, spaces, options.leave_out)
+            finally:
+                for env in originals:
+                    env.close()
+            if room > max(_LONGEST_LIST, options.longest_list):
+                raise CompileError(
+                    f"a list in its state may grow to {room:,} items, and {_LONGEST_LIST:,} is the "
+                    "most; a lower --options.max-episode-steps may bound it"
+                )
+            made.guest.ledger.capacity = max(room, options.longest_list)
+            replay.compare(made.adapter(), games)
+        except (CompileError, KernelFault) as error:
+            raise CompileError(_ADVICE.sub("", str(error).splitlines()[0])) from error
+        except RaydqnError:
+            raise  # the environment is at fault, and would be in Python too
+        except (
+            Exception
+        ) as error:  # code of any kind has run, in surroundings that it did not expect
+            raise CompileError(describe(error)) from error
+        return made
+
+    def adapter(self, obeys_masks: bool = False) -> Adapter:
+        kind = MaskedAdapter if obeys_masks and self.spaces.masked else Adapter
+        return kind(self.guest, self.spaces, self.limit)
+
+
+def tried(name: Any, options: GymOptions, spaces_of: Callable[[Env], Spaces]) -> Compiled | None:
+    """The compiled form, if the options allow it and it is right. Else one line says why not."""
+    if options.compile is False:
+        return None
+    try:
+        with make_envs(name, options)[0] as env:
+            spaces = spaces_of(env)
+        return Compiled.checked(name, options, spaces)
+    except CompileError as error:
+        if options.compile:
+            raise CompileError(f"{label(name)} does not compile: {error}") from error
+        _log.warning("%s runs in Python, since it does not compile: %s", label(name), error)
+        return None
+
+
+def settled_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that tell every process of a run whether the environment is compiled, and how."""
+    own = GymOptions.of(options)
+    _last.clear()
+    if not (made := tried(name, own, partial(played_spaces, options=options))):
+        return {"compile": False}
+    settled: dict[str, Any] = {"compile": True}
+    if made.guest.ledger.capacity > own.longest_list:
+        settled["longest_list"] = made.guest.ledger.capacity
+    _last[_key(name, {**options, **settled})] = made
+    return settled
+
+
+def compiled_batch(
+    name: str, options: Mapping[str, Any], lanes: int, device: torch.device | str
+) -> CompiledBatch:
+    if (key := _key(name, options)) not in _last:
+        _last.clear()
+        with make_envs(name, own := GymOptions.of(options))[0] as env:
+            _last[key] = Compiled.of(name, own, played_spaces(env, options))
+    made = _last[key]
+    spaces = made.spaces.showing(rescaled(made.spaces.observation, options))
+    batch = CompiledBatch(replace(made, spaces=spaces).adapter(obeys_masks=True), lanes, device)
+    batch.spaces = spaces  # with the parts and the actions in the environment's own terms
+    return batch
+
+
+def _key(name: str, options: Mapping[str, Any]) -> str:
+    return repr((name, sorted((k, v) for k, v in options.items() if k not in Values.OPTIONS)))

@@ -1,0 +1,348 @@
+"""Lowers methods of objects that keep their state in ordinary attributes.
+
+An attribute is a constant until the code assigns to it or changes what it holds. From then on it
+is a variable, which a slot keeps between steps. Lowering is repeated until nothing more is found.
+"""
+
+import ast
+import inspect
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from types import FunctionType, ModuleType
+from typing import Any
+
+import gymnasium
+
+from raydqn.envs.as_is import draws, stand_ins
+from raydqn.envs.as_is.frames import table_for
+from raydqn.envs.as_is.records import named_items, record_of
+from raydqn.envs.as_is.slots import CONTAINERS, KeptArray, Ledger, Slot, changeable, places
+from raydqn.envs.gym_reader import mask_method
+from raydqn.kernels.compiler import ir
+from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.lowering import arrays, calls, flow, objects
+from raydqn.kernels.compiler.lowering.context import Context, Frame, Key
+from raydqn.kernels.compiler.values import (
+    NONE,
+    SPOILED,
+    UNBOUND,
+    Method,
+    Scalar,
+    Spoiled,
+    Static,
+    Union,
+    Unsupported,
+    Value,
+    View,
+    is_static,
+    scalar,
+)
+
+_DRAWS = "the count of draws"
+_RANDOM_NAMES = ("np_random", "_np_random")
+
+
+class _Stale:
+    """Replaces a variable's first value, so that no folded call can read that by mistake."""
+
+    def __eq__(self, other: Any) -> bool:
+        raise TypeError("a function that does not compile reads the environment's state")
+
+    __bool__ = __eq__
+
+
+@dataclass(eq=False)
+class Variable:
+    holder: Any
+    name: str
+    first: Any  # its value when the environment had been made
+    slot: Slot
+    is_read: bool = False  # other than to append to it
+
+
+class Guest:
+    """It takes the environment apart, so that must be an instance which nothing else uses."""
+
+    # With no __dict__, it is not searched for helpers that declare state.
+    __slots__ = (
+        "_frame",
+        "_homes",
+        "_seed",
+        "env",
+        "ledger",
+        "mask_method",
+        "namespaces",
+        "variables",
+    )
+    advice = "; --options.compile false runs the environment in Python"
+
+    def __init__(self, env: gymnasium.Env[Any, Any], longest_list: int) -> None:
+        self.env, self.mask_method = env, mask_method(env)
+        self.ledger = Ledger({id(env): env}, longest_list)
+        self.variables: dict[tuple[int, str], Variable] = {}
+        self.namespaces: dict[int, dict[str, Any]] = {}  # the globals of its functions
+        self._homes: dict[int, list[tuple[Any, str]]] = {}  # the attributes that hold a container
+        for holder, name, item in contents(env):
+            if vars(holder)[name] is item and (table := table_for(item)) is not None:
+                vars(holder)[name] = table
+            self.ledger.owned[id(item)] = item
+            if isinstance(item, CONTAINERS):
+                self._homes.setdefault(id(item), []).append((holder, name))
+        self._frame: Frame
+        self._seed: Value
+
+    def words(self) -> int:
+        return sum(variable.slot.words() for variable in self.variables.values())
+
+    def run(
+        self, cx: Context, game: Value, function: Value, arguments: list[Value], is_new: ir.Operand
+    ) -> Value:
+        """`function(game, env, seed, *arguments)`, between loading and saving all variables."""
+        self._find_changed_containers(cx)
+        kept = objects.attribute(cx, game, "kept")
+        assert isinstance(kept, View)
+        variables, shared = list(self.variables.values()), cx.shared
+        self._frame, self._seed = cx.frame, objects.attribute(cx, game, "seed")
+        cx.variables[self._frame, _DRAWS] = objects.attribute(cx, game, "_draws")
+        cx.frame.seed, cx.program.guest = self._seed.operand, self  # type: ignore[attr-defined]
+        try:
+            starts = places(cx, kept.pointer, [variable.slot for variable in variables])
+            flow.branch(
+                cx,
+                is_new,
+                partial(self._load, cx, variables, [None] * len(starts)),
+                partial(self._load, cx, variables, starts),
+            )
+            loaded = cx.variables.copy() if is_new is False else {}
+            cx.shared += ((self._frame, _DRAWS), *map(self._key, variables))
+            result = calls.call(cx, function, [game, Static(self.env), self._seed, *arguments])
+            cx.shared = shared
+            self._save(cx, variables, starts, loaded)
+            objects.set_attribute(cx, game, "_draws", flow.read(cx, (self._frame, _DRAWS)))
+            return result
+        finally:
+            cx.shared, cx.program.guest = shared, None
+
+    def _load(self, cx: Context, variables: list[Variable], starts: list[Any]) -> None:
+        for turn, (variable, start) in enumerate(zip(variables, starts, strict=True)):
+            with cx.turn(turn):
+                if start is not None and variable.slot.boxes:
+                    value = variable.slot.load(cx, start)
+                elif variable.first is UNBOUND or not variable.is_read:
+                    value = UNBOUND
+                else:
+                    value = changeable(cx, variable.first)
+            cx.variables[self._key(variable)] = value
+
+    def _save(
+        self, cx: Context, variables: list[Variable], starts: list[Any], loaded: dict[Key, Any]
+    ) -> None:
+        """Slots that nothing points into come first. For the others, what does is copied before."""
+        changed = []
+        for variable, start in zip(variables, starts, strict=True):
+            value: Any = flow.resolve(cx, cx.variables[key := self._key(variable)])
+            is_kept = (type(value) is Scalar or _is_kept(value)) and value is loaded.get(key)
+            if value is not SPOILED and not (is_kept and variable.slot.boxes):
+                changed.append((variable.slot, start, value if variable.is_read else UNBOUND))
+        late = []
+        for turn, (slot, start, value) in enumerate(changed):
+            with cx.turn(turn):
+                if slot.is_pointed_into():
+                    late.append((slot, start, flow.distribute(cx, [value], partial(_apart, cx))))
+                else:
+                    slot.save(cx, start, value)
+        for turn, (slot, start, value) in enumerate(late, len(changed)):
+            with cx.turn(turn):
+                slot.save(cx, start, value)
+
+    def _find_changed_containers(self, cx: Context) -> None:
+        """Lowering reports an attempt to change a constant by the site that it is given here."""
+        for identity, homes in self._homes.items():
+            cx.program.frozen[identity] = site = (Guest, identity)
+            for holder, name in homes if site in cx.program.thawed else ():
+                self._variable(holder, name)
+
+    def _variable(self, holder: Any, name: str) -> Variable:
+        if (key := (id(holder), name)) not in self.variables:
+            first = getattr(holder, name, UNBOUND)
+            self.variables[key] = Variable(holder, name, first, Slot(self.ledger))
+            self.ledger.lessons += 1
+            object.__setattr__(holder, name, _Stale())
+        return self.variables[key]
+
+    def _key(self, variable: Variable) -> Key:
+        return self._frame, f"{variable.name} of {id(variable.holder)}"
+
+    def _value(self, cx: Context, variable: Variable) -> Value:
+        self.ledger.lessons += not variable.is_read
+        variable.is_read = True
+        self._check_scope(cx)
+        if self._key(variable) not in cx.variables:
+            raise Spoiled  # it was found in this very pass
+        value: Value = flow.resolve(cx, cx.variables[self._key(variable)])
+        if value is SPOILED:
+            raise Spoiled
+        return value
+
+    def _check_scope(self, cx: Context) -> None:
+        if (self._frame, _DRAWS) not in cx.variables:
+            raise Unsupported("a function that is passed on like this cannot use the game's state")
+
+    # Lowering calls the three methods below.
+
+    def attribute(self, cx: Context, owner: Value, name: str) -> Value | None:
+        if type(owner) is Union and is_static(owner):
+            if any(self._takes(option.object, name) for option in owner.options):  # type: ignore[attr-defined]
+                return flow.distribute(cx, [owner], lambda one: objects.attribute(cx, one, name))
+            return None
+        if type(owner) is not Static or not self._takes(holder := owner.object, name):
+            return None
+        if name in _RANDOM_NAMES:
+            return Static(draws.GENERATOR)
+        if variable := self.variables.get((id(holder), name)):
+            within = cx.frame.definition
+            if within and not variable.is_read and cx.frame.node in _appended_to(within):
+                return Static(stand_ins.LOG)
+            return _bound(cx, self._value(cx, variable), name)
+        return calls.call(cx, Method(getattr(type(holder), name).fget, owner), [])
+
+    def _takes(self, holder: Any, name: str) -> bool:
+        if name in _RANDOM_NAMES and isinstance(holder, gymnasium.Env | gymnasium.Space):
+            return True
+        found = inspect.getattr_static(type(holder), name, None)
+        is_property = isinstance(found, property) and calls.compiles(found.fget)
+        return (id(holder), name) in self.variables or (is_property and self._is_own(holder))
+
+    def _is_own(self, holder: Any) -> bool:
+        """Whether each game has this object for itself."""
+        return id(holder) in self.ledger.owned and _has_attributes(holder)
+
+    def set_attribute(self, cx: Context, owner: Value, name: str, value: Value) -> Value | None:
+        if type(owner) is not Static:
+            return None
+        if not self._is_own(owner.object):
+            raise Unsupported(f"{name} belongs to no one game, so it cannot change")
+        if name in _RANDOM_NAMES:
+            if value != Static(draws.GENERATOR):
+                raise Unsupported(f"{name} can only be a generator with the episode's seed")
+            return NONE
+        self._check_scope(cx)
+        cx.variables[self._key(self._variable(owner.object, name))] = value
+        return NONE
+
+    def call(
+        self, cx: Context, function: Any, arguments: list[Value], keywords: dict[str, Value]
+    ) -> Value | None:
+        given = [*arguments, *keywords.values()]
+        twin = stand_ins.stand_in_for(getattr(function, "__self__", None))
+        if twin and function.__name__ != "seed":
+            if not hasattr(twin, function.__name__):
+                raise Unsupported(f"the random function {function.__name__}() does not compile")
+            return calls.call(cx, Static(getattr(twin, function.__name__)), arguments, keywords)
+        if twin or function in stand_ins.SEEDERS or function in _METHODS_THAT_SEED:
+            seeds = [value for name, value in keywords.items() if name != "options"]
+            seeds += arguments[1:] if function in _METHODS_THAT_SEED else arguments
+            if any(seed not in (NONE, self._seed) for seed in seeds):
+                raise Unsupported("only the episode's own seed can be given to a generator")
+            return Static(stand_ins.SEEDERS.get(function))
+        if function is draws.next_draw:
+            return self._draw(cx)
+        if function in stand_ins.SILENCED or getattr(function, "__func__", 0) in stand_ins.SILENCED:
+            return NONE
+        if function in stand_ins.MAKE_TEXT and not all(map(_is_known_text, given)):
+            return Static(stand_ins.TEXT)
+        if function in stand_ins.REPLACED:
+            return calls.call(cx, Static(stand_ins.REPLACED[function]), arguments, keywords)
+        if hasattr(function, "registry") and hasattr(function, "dispatch") and arguments:
+            chosen = function.dispatch(objects.class_of(arguments[0]))  # by `singledispatch`
+            return calls.call(cx, Static(chosen), arguments, keywords)
+        if str(getattr(function, "__module__", "")).startswith("numpy.random"):
+            raise Unsupported(f"the random function {function.__name__}() does not compile")
+        if function in (dict, containers.new_dict) and len(arguments) + bool(keywords) == 1:
+            return record_of(cx, keywords or named_items(cx, arguments[0]))
+        if function is hasattr or (function is getattr and len(arguments) == 3):
+            return self._optional(cx, *arguments)
+        if type(function) is FunctionType and calls.compiles(function):
+            self.namespaces[id(function.__globals__)] = function.__globals__
+        return None
+
+    def _draw(self, cx: Context) -> Value:
+        self._check_scope(cx)
+        before: Any = flow.read(cx, key := (self._frame, _DRAWS))
+        cx.variables[key] = count = scalar(cx.op("wrapping_add", before.operand, 1), int)
+        return calls.call(cx, Static(draws.uniform), [self._seed, count])
+
+    def _optional(self, cx: Context, owner: Any, name: Any, default: Any = None) -> Value | None:
+        """`hasattr`, or `getattr` with a default, of a variable that may not have been set."""
+        if type(owner) is not Static or type(name) is not Static:
+            return None
+        if not (variable := self.variables.get((id(owner.object), name.object))):
+            return None
+
+        def answer(value: Value) -> Value:
+            if default is None:
+                return Static(value is not UNBOUND)
+            return default if value is UNBOUND else value
+
+        result: Value = flow.distribute(cx, [self._value(cx, variable)], answer)
+        return result
+
+
+_METHODS_THAT_SEED = (gymnasium.Env.reset, gymnasium.Space.seed)
+
+
+def contents(env: Any) -> Iterator[tuple[Any, str, Any]]:
+    """Each object within the environment, with the attribute that it lies in, however deep."""
+    holders, seen = [env], {id(env)}
+    while holders:
+        holder = holders.pop()
+        for name, value in list(vars(holder).items()):
+            waiting, passed = [value], set()
+            while waiting:
+                if id(item := waiting.pop()) in passed or isinstance(item, int | float | str):
+                    continue
+                passed.add(id(item))
+                yield holder, name, item
+                if isinstance(item, list | tuple | deque | dict):
+                    waiting += item.values() if isinstance(item, dict) else item
+                elif id(item) not in seen and _has_attributes(item):
+                    seen.add(id(item))
+                    holders.append(item)
+
+
+def _has_attributes(item: Any) -> bool:
+    shared = (type, ModuleType, FunctionType, gymnasium.envs.registration.EnvSpec)
+    is_instance = hasattr(item, "__dict__") and not isinstance(item, shared)
+    return is_instance and calls.is_own_module(type(item).__module__)
+
+
+def _bound(cx: Context, value: Value, name: str) -> Value:
+    message = f"AttributeError: {name!r} has not been set"
+    if value is UNBOUND:
+        raise cx.fail(message)
+    if type(value) is Union and UNBOUND in value.options:
+        return flow.without(cx, value, value.options.index(UNBOUND), message)
+    return value
+
+
+def _is_known_text(value: Value) -> bool:
+    options = getattr(value, "options", [value])
+    return is_static(value) and Static(stand_ins.TEXT) not in options
+
+
+def _is_kept(value: Value) -> bool:
+    return type(value) is View and isinstance(value.origin, KeptArray)
+
+
+def _apart(cx: Context, value: Value) -> Value:
+    may_be_kept = _is_kept(value) or (type(value) is View and value.origin is None)
+    return arrays.copy(cx, value) if may_be_kept else value  # type: ignore[arg-type]
+
+
+@cache
+def _appended_to(definition: ast.AST) -> set[ast.AST]:
+    """The `x` of each `x.append(...)`."""
+    functions = (node.func for node in ast.walk(definition) if isinstance(node, ast.Call))
+    return {f.value for f in functions if isinstance(f, ast.Attribute) and f.attr == "append"}

@@ -1,0 +1,123 @@
+"""Dictionaries whose keys are names, as in `{"cell": 3, "fuel": 1.5}`.
+
+The compiler's own dictionary gives all of its values one type, and searches its keys at run time.
+Here each key is a field of an object, with a type of its own.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.library.primitives import each
+from raydqn.kernels.compiler.lowering import flow, iteration, objects
+from raydqn.kernels.compiler.lowering.context import Context
+from raydqn.kernels.compiler.registry import native
+from raydqn.kernels.compiler.values import Object, Static, Tuple, Unsupported, Value, scalar
+
+
+class Record(containers.Dict):
+    first_keys: tuple[str, ...]
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError("this runs only in a kernel")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise NotImplementedError("this runs only in a kernel")
+
+    def __contains__(self, key: Any) -> bool:
+        raise NotImplementedError("this runs only in a kernel")
+
+    def keys(self) -> Any:
+        raise NotImplementedError("this runs only in a kernel")
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.keys()
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        self[key] = self.get(key, default)
+        return self[key]
+
+    def values(self) -> Any:
+        return each(lambda key: self[key], self.keys())
+
+    def items(self) -> Any:
+        return each(lambda key: (key, self[key]), self.keys())
+
+    def copy(self) -> Any:
+        return dict(self.items())
+
+
+def record_of(cx: Context, items: Mapping[Any, Value]) -> Value | None:
+    if not items or not all(type(key) is str for key in items):
+        return None
+    made = objects.instance(cx, _kind(tuple(items)))
+    for key, value in items.items():
+        objects.set_field(cx, made, _field(key), value)
+    return made
+
+
+def named_items(cx: Context, given: Value) -> dict[Any, Value]:
+    """The items that `dict(given)` would have, if they are known one by one. Otherwise, none."""
+    if type(given) is Object and issubclass(given.kind, Record):
+        return {key: _get(cx, given, Static(key)) for key in _keys(cx, given).object}
+    if type(given) is Static and type(given.object) is dict:
+        return {key: Static(item) for key, item in given.object.items()}
+    if not (type(given) is Tuple or (type(given) is Static and type(given.object) is tuple)):
+        return {}
+    pairs: Any = [iteration.unpacked(cx, pair, 2) for pair in iteration.unpacked(cx, given)]
+    is_known = all(type(key) is Static for key, _ in pairs)
+    return {key.object: value for key, value in pairs} if is_known else {}
+
+
+@cache
+def _kind(keys: tuple[str, ...]) -> type:
+    return type("dict", (Record,), {"first_keys": keys, "__module__": __name__})
+
+
+def _field(key: Any) -> str:
+    if not isinstance(key, str):
+        raise Unsupported("a dictionary that starts with names as its keys takes no other keys")
+    return f"[{key}]"
+
+
+def _has(cx: Context, record: Object, key: Any) -> Any:
+    name = _field(getattr(key, "object", None))
+    if key.object in record.kind.first_keys:  # type: ignore[attr-defined]
+        return True
+    return name in record.layout.root().forms and objects.has_field(cx, record, name)
+
+
+@native(Record.__contains__)
+def _contains(cx: Context, record: Object, key: Value) -> Value:
+    return scalar(_has(cx, record, key), bool)
+
+
+@native(Record.__getitem__)
+def _get(cx: Context, record: Object, key: Static) -> Value:
+    cx.check(_has(cx, record, key), "KeyError: the key is not in this dictionary")
+    return objects.get_field(cx, record, _field(key.object))
+
+
+@native(Record.__setitem__, unions=True)
+def _set(cx: Context, record: Value, key: Value, value: Value) -> None:
+    def put(one: Object, name: Value) -> None:
+        objects.set_field(cx, one, _field(getattr(name, "object", None)), value)
+
+    flow.distribute(cx, [record, key], put)
+
+
+@native(Record.keys)
+def _keys(_: Context, record: Object) -> Static:
+    keys = record.kind.first_keys  # type: ignore[attr-defined]
+    if len(record.layout.root().forms) > len(keys):
+        raise Unsupported(
+            "this dictionary gains keys, so their order is not known; give it all at once"
+        )
+    return Static(keys)

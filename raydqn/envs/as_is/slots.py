@@ -1,0 +1,338 @@
+"""Keeps any value from one step to the next, in a game's words of state.
+
+A slot learns what it must hold from each value that is saved in it. Its size and its code are
+right only once it has stopped learning.
+"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from raydqn.envs.as_is.records import record_of
+from raydqn.kernels.compiler import ir
+from raydqn.kernels.compiler.builder import is_known
+from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.lowering import arrays, flow, forms, iteration, lists, objects
+from raydqn.kernels.compiler.lowering.context import Context
+from raydqn.kernels.compiler.values import (
+    NONE,
+    Closure,
+    Iterator,
+    List,
+    Object,
+    Refusal,
+    Static,
+    Tuple,
+    Union,
+    Value,
+    View,
+    describe,
+)
+
+CONTAINERS = (list, deque, set, dict, np.ndarray)
+_DEEPEST = 8  # containers within containers
+_MOST_SPELLED_OUT = 2048  # items of a constant list that are stored one by one
+_LEAST_BYTES_IN_PLACE = 256  # a smaller array is quicker in registers
+
+
+@dataclass
+class Ledger:
+    """What all slots of a game share."""
+
+    owned: dict[int, Any]  # the objects that the environment was made with, by their ids
+    capacity: int  # of a list whose length varies
+    lessons: int = 0  # grows whenever a slot learns something
+
+
+class Box(Protocol):
+    """The room for one kind of value. `place` is the address of its first word."""
+
+    def words(self) -> int: ...
+
+    def load(self, cx: Context, place: ir.Operand) -> Value: ...
+
+    def save(self, cx: Context, place: ir.Operand, value: Any) -> None: ...
+
+
+class Slot:
+    """A box for each kind of value that it has held, after a word that tells which is in use."""
+
+    def __init__(self, ledger: Ledger, depth: int = 0) -> None:
+        self.ledger, self.depth = ledger, depth
+        self.boxes: dict[Hashable, Box] = {}
+
+    def inner(self) -> "Slot":
+        return Slot(self.ledger, self.depth + 1)
+
+    def words(self) -> int:
+        return (len(self.boxes) > 1) + sum(box.words() for box in self.boxes.values())
+
+    def is_pointed_into(self) -> bool:
+        return any(isinstance(box, _Array) and box.in_place for box in self.boxes.values())
+
+    def load(self, cx: Context, place: ir.Operand) -> Value:
+        def load_from(tag: int) -> Value:
+            def this() -> Value:
+                with cx.turn(tag):
+                    return boxes[tag].load(cx, self._place_of(cx, place, tag))
+
+            if tag == len(boxes) - 1:
+                return this()
+            is_this = cx.op("eq", cx.load("int64", place, 0), tag)
+            return flow.branch(cx, is_this, this, lambda: load_from(tag + 1))
+
+        if not (boxes := list(self.boxes.values())):
+            raise cx.fail("IndexError: the list is empty")  # nothing was ever put in it
+        return load_from(0)
+
+    def save(self, cx: Context, place: ir.Operand, value: Value) -> None:
+        if type(value) is Union and not self._is_plain(cx, value):
+            flow.distribute(cx, [value], partial(self.save, cx, place))
+            return
+        if self.depth > _DEEPEST or forms.contains(value, (Closure, Iterator)):
+            raise _refusal(cx, f"{describe(value)} like this one cannot be kept between steps")
+        if type(value) is Static and not self._is_plain(cx, value) and not self._is_owned(value):
+            value = changeable(cx, value.object)
+        key, box = self._box_for(cx, value)
+        if key not in self.boxes:
+            self.boxes[key] = box
+            self.ledger.lessons += 1
+        tag = list(self.boxes).index(key)
+        if len(self.boxes) > 1:
+            cx.store("int64", place, 0, tag)
+        self.boxes[key].save(cx, self._place_of(cx, place, tag), value)
+
+    def _box_for(self, cx: Context, value: Value) -> tuple[Hashable, Box]:
+        match value:
+            case _ if self._is_plain(cx, value):
+                return "plain", _Plain(self.ledger)
+            case Static():
+                return value, _Plain(self.ledger)
+            case View(shape=shape) if all(map(is_known, shape)):
+                dtype = np.dtype(value.kind)
+                in_place = (
+                    not self.depth and math.prod(shape) * dtype.itemsize >= _LEAST_BYTES_IN_PLACE
+                )
+                return (dtype, shape), _Array(dtype, shape, in_place)
+            case Tuple(items, kind):
+                return (kind, len(items)), _Tuple(kind, [self.inner() for _ in items])
+            case List(kind=kind, maxlen=maxlen):
+                return (List, kind, maxlen), _List(kind, maxlen, self.inner())
+            case Object(kind=kind):
+                return kind, _Object(kind, self)
+        raise _refusal(cx, f"{describe(value)} whose size varies cannot be kept between steps")
+
+    def _place_of(self, cx: Context, place: ir.Operand, tag: int) -> ir.Operand:
+        before = list(self.boxes.values())[:tag]
+        return after(cx, place, (len(self.boxes) > 1) + sum(box.words() for box in before))
+
+    def _is_owned(self, value: Static) -> bool:
+        return isinstance(value.object, np.ndarray) and id(value.object) in self.ledger.owned
+
+    def _is_plain(self, cx: Context, value: Value) -> bool:
+        """Whether numbers and constants are all that it is made of."""
+        match value:
+            case Static(object=tuple() as items):
+                return all(self._is_plain(cx, Static(item)) for item in items)
+            case Static(object=item):
+                is_new = id(item) in cx.program.frozen and id(item) not in self.ledger.owned
+                return not (is_new or forms.is_numeric_array(item))
+            case Tuple(parts) | Union(_, parts):
+                return all(self._is_plain(cx, part) for part in parts)
+        return not forms.contains(value, (View, List, Object))
+
+
+def after(cx: Context, place: ir.Operand, words: ir.Operand) -> Any:
+    return cx.op("offset", place, cx.mul(words, 8))
+
+
+def changeable(cx: Context, item: Any) -> Value:
+    """A copy of a constant that compiled code can change. Other objects in it stay as they are."""
+    if forms.is_numeric_array(item):
+        return arrays.gather(cx, Static(item)) if item.ndim else Static(item[()])
+    if type(item) is dict and all(type(key) is str for key in item) and item:
+        return record_of(cx, {key: changeable(cx, part) for key, part in item.items()}) or NONE
+    if isinstance(item, dict) and type(item).__module__ in ("builtins", "collections"):
+        made = objects.instance(cx, containers.Tally if type(item) is Counter else containers.Dict)
+        objects.set_field(cx, made, "_keys", changeable(cx, list(item)))
+        objects.set_field(cx, made, "_values", changeable(cx, list(item.values())))
+        objects.set_field(cx, made, "_factory", Static(getattr(item, "default_factory", None)))
+        return made
+    if type(item) not in (list, deque, set) and not isinstance(item, tuple):
+        return Static(item)
+    if len(item) > _MOST_SPELLED_OUT:
+        raise _refusal(cx, f"a {type(item).__name__} of {len(item):,} items cannot change")
+    parts = [changeable(cx, part) for part in item]
+    if isinstance(item, tuple):
+        return Tuple(tuple(parts), type(item))
+    items = lists.new(cx, len(parts), type(item), getattr(item, "maxlen", None))
+    for index, part in enumerate(parts):
+        lists.put(cx, items, index, part)
+    return items
+
+
+def _refusal(cx: Context, problem: str) -> Refusal:
+    """Not an `Unsupported`, which in one option of a union would become a fault at run time."""
+    return Refusal(cx.refusal(problem))
+
+
+@dataclass
+class _Plain:
+    ledger: Ledger
+    form: Any = None
+
+    def words(self) -> int:
+        return lists.words(self.form)
+
+    def load(self, cx: Context, place: ir.Operand) -> Value:
+        return lists.load(cx, place, 0, self.form)
+
+    def save(self, cx: Context, place: ir.Operand, value: Value) -> None:
+        given = forms.loosened(forms.form_of(value))
+        form = forms.loosened(forms.join(cx, (self.form or given, given)))
+        self.ledger.lessons += form != self.form
+        self.form = form
+        lists.store(cx, place, 0, form, value)
+
+
+@dataclass
+class _Array:
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    in_place: bool
+
+    def words(self) -> int:
+        return -(-math.prod(self.shape) * self.dtype.itemsize // 8)
+
+    def load(self, cx: Context, place: ir.Operand) -> Value:
+        return self._view(place) if self.in_place else arrays.copy(cx, self._view(place))
+
+    def save(self, cx: Context, place: ir.Operand, value: View) -> None:
+        arrays.assign(cx, self._view(place), value)
+
+    def _view(self, place: ir.Operand) -> View:
+        strides = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        origin = KeptArray(id(self))
+        return View(place, 0, self.shape, strides, self.dtype.name, self.dtype.type, origin)
+
+
+@dataclass(frozen=True)
+class KeptArray:
+    """The origin of a view into a slot."""
+
+    box: int
+
+
+@dataclass
+class _Tuple:
+    kind: type
+    slots: list[Slot]
+
+    def words(self) -> int:
+        return sum(slot.words() for slot in self.slots)
+
+    def load(self, cx: Context, place: ir.Operand) -> Value:
+        placed = zip(self.slots, places(cx, place, self.slots), strict=True)
+        return Tuple(tuple(slot.load(cx, start) for slot, start in placed), self.kind)
+
+    def save(self, cx: Context, place: ir.Operand, value: Tuple) -> None:
+        for slot, start, item in zip(
+            self.slots, places(cx, place, self.slots), value.items, strict=True
+        ):
+            slot.save(cx, start, item)
+
+
+@dataclass
+class _List:
+    """Its length, and then its items."""
+
+    kind: type
+    maxlen: int | None
+    item: Slot
+    lengths: set[int | None] = field(default_factory=set)  # None if it can be any
+
+    def words(self) -> int:
+        return 1 + self._capacity() * self.item.words()
+
+    def load(self, cx: Context, place: ir.Operand) -> Value:
+        length: Any = self._capacity()
+        if self.lengths != {length}:
+            length = cx.load("int64", place, 0, (0, length))
+        made = lists.new(cx, length, self.kind, self.maxlen)
+        if self.item.boxes:
+            flow.count(
+                cx,
+                length,
+                lambda i: lists.put(cx, made, i, self.item.load(cx, self._at(cx, place, i))),
+            )
+        return made
+
+    def save(self, cx: Context, place: ir.Operand, value: List) -> None:
+        length = iteration.length(cx, value)
+        known = length if is_known(length) else None
+        self.item.ledger.lessons += known not in self.lengths
+        self.lengths.add(known)
+        problem = f"a list has grown past {self._capacity()} items; raise --options.longest-list"
+        cx.check(cx.op("le", length, self._capacity()), problem)
+        cx.store("int64", place, 0, length)
+        if lists.item_form(value):
+            flow.count(
+                cx,
+                length,
+                lambda i: self.item.save(cx, self._at(cx, place, i), lists.get(cx, value, i)),
+            )
+
+    def _capacity(self) -> int:
+        varying = (self.maxlen or self.item.ledger.capacity) if None in self.lengths else 0
+        return max([varying, *filter(None, self.lengths)])
+
+    def _at(self, cx: Context, place: ir.Operand, index: ir.Operand) -> ir.Operand:
+        return after(cx, place, cx.add(cx.mul(index, self.item.words()), 1))
+
+
+@dataclass
+class _Object:
+    """For each field, a word that tells whether it is set. Then come their values."""
+
+    kind: type
+    parent: Slot
+    slots: dict[str, Slot] = field(default_factory=dict)
+
+    def words(self) -> int:
+        return sum(1 + slot.words() for slot in self.slots.values())
+
+    def load(self, cx: Context, place: ir.Operand) -> Value:
+        def load_field(name: str, start: ir.Operand) -> None:
+            objects.set_field(cx, made, name, self.slots[name].load(cx, start))
+
+        made = objects.instance(cx, self.kind)
+        for index, (name, start) in enumerate(self._placed(cx, place)):
+            is_set = cx.op("ne", cx.load("int64", place, index), 0)
+            flow.branch(cx, is_set, partial(load_field, name, start))
+        return made
+
+    def save(self, cx: Context, place: ir.Operand, value: Object) -> None:
+        def save_field(name: str, start: ir.Operand) -> None:
+            self.slots[name].save(cx, start, objects.get_field(cx, value, name))
+
+        fields = list(value.layout.root().forms)
+        self.slots |= {name: self.parent.inner() for name in fields if name not in self.slots}
+        for index, (name, start) in enumerate(self._placed(cx, place)):
+            is_set = name in fields and objects.has_field(cx, value, name)
+            cx.store("int64", place, index, cx.op("count", is_set))
+            flow.branch(cx, is_set, partial(save_field, name, start))
+
+    def _placed(self, cx: Context, place: ir.Operand) -> list[tuple[str, ir.Operand]]:
+        starts = places(cx, after(cx, place, len(self.slots)), list(self.slots.values()))
+        return list(zip(self.slots, starts, strict=True))
+
+
+def places(cx: Context, place: ir.Operand, slots: list[Slot]) -> list[ir.Operand]:
+    """Where each slot starts, when they lie one after another."""
+    sizes = [slot.words() for slot in slots]
+    return [after(cx, place, sum(sizes[:index])) for index in range(len(slots))]
