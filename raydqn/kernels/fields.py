@@ -6,7 +6,7 @@ import typing
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, NoneType, UnionType
 from typing import Any
 
 import numpy as np
@@ -96,7 +96,8 @@ def state(dtype: Any, *shape: int, maxlen: int | None = None) -> Any:
 
     `state(int)` is a number, and `state(float, 3, 3)` an array. `state(list[int], 20)` is a list
     of at most 20 items, and likewise a set or a deque; a deque with `maxlen` drops its oldest.
-    A tuple, a named tuple, an `Enum` or a `Literal` can be state, or be the items of a list.
+    A tuple, a named tuple, an `Enum` or a `Literal` can be state, or be the items of a list, and
+    so can `X | None`, which starts as None.
     """
     sizes = tuple(np.ravel(np.array(shape if maxlen is None else (*shape, maxlen), object)))
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
@@ -120,7 +121,7 @@ def _declared(kind: Any, sizes: tuple[int, ...], maxlen: int | None) -> State:
         holds = typing.get_args(kind)[0]
         shape = (_HEADER_WORDS + sizes[0] * _width(holds),)
         return State(words, shape, holds, container, sizes[0], maxlen)
-    if _choices(kind) or _parts(kind):
+    if choices_of(kind) or parts_of(kind) or unless_none(kind):
         if sizes:
             raise ValueError("an array holds only numbers; declare state(list[...], size)")
         return State(words, (_width(kind),), kind)
@@ -132,37 +133,51 @@ def _declared(kind: Any, sizes: tuple[int, ...], maxlen: int | None) -> State:
     return State(np.dtype(np.dtype(kind).name), sizes)
 
 
-def _choices(kind: Any) -> tuple[Any, ...]:
+def choices_of(kind: Any) -> tuple[Any, ...]:
     if isinstance(kind, enum.EnumType):
         return tuple(kind)
+    if (inner := unless_none(kind)) and choices_of(inner):
+        return (None, *choices_of(inner))
     return typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
 
 
-def _parts(kind: Any) -> tuple[Any, ...]:
+def parts_of(kind: Any) -> tuple[Any, ...]:
     if typing.get_origin(kind) is tuple:
         return typing.get_args(kind)
     return tuple(typing.get_type_hints(kind).values()) if hasattr(kind, "_fields") else ()
 
 
+def unless_none(kind: Any) -> Any:
+    """The `X` of `X | None`."""
+    is_union = typing.get_origin(kind) in (typing.Union, UnionType)
+    others = [each for each in typing.get_args(kind) if each is not NoneType]
+    return others[0] if is_union and len(others) == 1 else None
+
+
 def _width(kind: Any) -> int:
     """The words that a value of this type takes."""
-    if kind in (bool, int, float) or _choices(kind):
+    if kind in (bool, int, float) or choices_of(kind):
         return 1
-    if not _parts(kind):
+    if inner := unless_none(kind):
+        return 1 + _width(inner)
+    if not parts_of(kind):
         raise ValueError(
             f"state cannot hold {getattr(kind, '__name__', kind)} there; use bool, int, float, an "
             "Enum, a Literal, or a tuple[...] or a typing.NamedTuple of those"
         )
-    return sum(map(_width, _parts(kind)))
+    return sum(map(_width, parts_of(kind)))
 
 
 def _decode(kind: Any, words: Iterator[Any]) -> Any:
-    if parts := _parts(kind):
+    if choices_of(kind):
+        return choices_of(kind)[next(words)]
+    if inner := unless_none(kind):
+        is_set, value = next(words), _decode(inner, words)
+        return value if is_set else None
+    if parts := parts_of(kind):
         items = [_decode(part, words) for part in parts]
         return kind(*items) if hasattr(kind, "_fields") else tuple(items)
     word = next(words)
-    if _choices(kind):
-        return _choices(kind)[word]
     return float(word.view(np.float64)) if kind is float else kind(word)
 
 
@@ -199,7 +214,7 @@ def helpers_of(env: Any) -> dict[str, Any]:
                 return False
             return any([visit(x, f"{prefix}{i}{SEPARATOR}", depth) for i, x in enumerate(inner)])  # noqa: C419
         if id(item) in seen or depth > _DEEPEST_HELPER or not _may_help(item):
-            return any(item is helper for helper in found.values())
+            return any(item is known for known in (env, *found.values()))
         seen.add(id(item))
         found[prefix] = item
         if not (visit_members(item, prefix, depth + 1) | bool(own_state(item))):

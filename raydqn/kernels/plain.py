@@ -64,6 +64,12 @@ def clone(game: Any) -> Any:
     return Mould(game).holding(lambda name, _: copy.copy(values[name]))
 
 
+def _is_itself(value: Any, held: Any) -> bool:
+    if isinstance(value, np.ndarray) and isinstance(held, np.ndarray):
+        return bool(value.__array_interface__ == held.__array_interface__)
+    return value is held
+
+
 def _blank(kind: type) -> Any:
     return object.__new__(_played(kind))
 
@@ -76,7 +82,7 @@ def _played(kind: type) -> type:
         attributes = vars(self)
         if (field := attributes["_declared"].get(name)) is None:
             kind.__setattr__(self, name, value)  # type: ignore[call-arg]
-        elif value is not attributes[name]:  # `+=` gives back the array that it changed
+        elif not _is_itself(value, attributes[name]):  # as it is after `+=`
             attributes[name] = field.converted(name, value)
 
     def reduce(self: Any, _: int) -> Any:

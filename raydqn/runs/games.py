@@ -67,12 +67,8 @@ def usual_episodes(entrants: Sequence[Entrant], device: torch.device) -> int:
 def play_games(entrant: Entrant, fixture: Fixture) -> Played:
     _warn_if_seen(entrant, fixture)
     lanes = evaluation_lanes(fixture.episodes, fixture.device)
-    envs = entrant.batch(
-        min(lanes, _GYM_LANES)
-        if stays_in_python(entrant.config.env, entrant.config.options)
-        else lanes,
-        fixture.device,
-    )
+    in_python = stays_in_python(entrant.config.env, entrant.config.options)
+    envs = entrant.batch(min(lanes, _GYM_LANES) if in_python else lanes, fixture.device)
     log = GameLog(envs, fixture.episodes, fixture.warmup)
     evaluator = Evaluator(envs, entrant.policy or entrant.player(envs), log)
     figures = evaluator(fixture.seeds, fixture.episodes)

@@ -1,5 +1,8 @@
 """Whole simulators play the same games compiled, on either device, as in plain Python."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import simulators
@@ -9,6 +12,7 @@ from raydqn.envs.plain_batch import PlainBatch
 from raydqn.envs.random_play import random_actions
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.episodes import Seeds
+from raydqn.tools.check import check
 
 
 @pytest.mark.parametrize("name", ["Tetris", "Tower", "Epidemic", "Blackjack"])
@@ -26,3 +30,14 @@ def test_a_simulator_plays_the_same_games_compiled(device, name):
             torch.testing.assert_close(*pair, check_device=False)
     assert compiled.take_totals() == pytest.approx(totals := plain.take_totals())
     assert totals["episodes"] >= 4
+
+
+def test_the_manuals_port_of_snake_passes_the_check(tmp_path):
+    page = (Path(__file__).parents[3] / "docs" / "python.md").read_text()
+    original, changes = re.findall(r"```\w+\n(.*?)```", page, re.S)[:2]
+    lines = changes.splitlines(True)
+    before, after = ("".join(x[1:] or x for x in lines if x[0] != sign) for sign in "+-")
+    assert before in original
+    (tmp_path / "snake.py").write_text(original.replace(before, after))
+    findings = check(f"{tmp_path}/snake.py:Snake", {}, steps=100)
+    assert {level for level, _ in findings} == {"ok"}

@@ -44,7 +44,11 @@ def where(condition: Any, x: Any = NOTHING, y: Any = NOTHING) -> Any:
     if x is NOTHING:
         return nonzero(condition)
     kind = np.result_type(x, y).type
-    return elementwise(lambda holds, a, b: kind(a) if holds else kind(b), condition, x, y)
+
+    def cast(value: Any) -> Any:
+        return kind(np.int64(value) if type(value) is int else value)
+
+    return elementwise(lambda holds, a, b: cast(a) if holds else cast(b), condition, x, y)
 
 
 @implements(np.select)
@@ -68,6 +72,10 @@ def clip(
     a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, min: Any = None, max: Any = None
 ) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
+    if np.result_type(a).kind in "iu":  # NumPy lets Python's integers lie beyond the type
+        limits = np.iinfo(np.result_type(a))
+        low = int(np.maximum(low, limits.min)) if type(low) is int else low
+        high = int(np.minimum(high, limits.max)) if type(high) is int else high
     if low is None or high is None:
         return written(np.minimum(a, high) if low is None else np.maximum(a, low), out)
     return written(elementwise(lambda x, p, q: np.minimum(np.maximum(x, p), q), a, low, high), out)

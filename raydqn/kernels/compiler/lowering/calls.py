@@ -66,7 +66,9 @@ _PURE_BUILTINS = {
 # These make an array that is about to be written, or write to one.
 _NEVER_FOLDED = re.compile(
     r"(zeros|ones|empty|full)(_like)?|put.*|copyto|place|fill.*|save.*|load.*|set.*|insort.*|at|nd.*"
+    r"|delitem|i(add|sub|mul|or|and|xor|concat)|nan_to_num"
 )
+_OUT_PLACE = {"clip": 3, "round": 2, "dot": 2, "cumsum": 3, "sum": 3, "take": 3, "concatenate": 2}
 _CHANGING = re.compile(
     r"(append|extend|pop|discard|difference_update|intersection_update|symmetric_difference_u).*"
     r"|insert|remove|clear|sort|reverse|rotate|add|update|setdefault|fill|put|resize|partition"
@@ -132,6 +134,8 @@ def _folds(function: Any, arguments: list[Value], keywords: dict[str, Value]) ->
     if any(compiles(item) or compiles(getattr(type(item), "__iter__", None)) for item in given):
         return False
     name, module = getattr(function, "__name__", ""), _module(function)
+    if len(arguments) > getattr(function, "nin", _OUT_PLACE.get(name, len(arguments))):
+        return False  # the last is `out`
     if inspect.ismethoddescriptor(function) and hasattr(function, "__objclass__"):
         return not _CHANGING.fullmatch(name) or isinstance(given[0], str)
     if isinstance(function, type) and issubclass(function, enum.Enum | np.generic):

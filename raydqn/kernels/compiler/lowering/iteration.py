@@ -1,6 +1,5 @@
 """What can be looped over, measured and unpacked."""
 
-import ast
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from collections.abc import Iterator as PythonIterator
@@ -194,15 +193,18 @@ def _count(cx: Context, counted: Range, body: Body, changed: tuple[Key, ...]) ->
     most = (high(stop) - low(start) if step > 0 else high(start) - low(stop)) // abs(step)
     if is_known(start) and is_known(stop) and not range(start, stop, step):
         return None
-    is_long = cx.frame.is_user and most > _LONGEST_UNWATCHED and type(cx.frame.node) is ast.For
-    watch = flow.watchdog(cx) if is_long else None
+    watch = _watchdog(cx, most, stop)
 
     def turn(index: Operand) -> None:
-        if watch:
-            watch()
+        watch()
         body(scalar(index, int))
 
     return flow.count(cx, stop, turn, changed, start, step)
+
+
+def _watchdog(cx: Context, most: int, stop: Operand) -> Callable[[], None]:
+    is_long = most > _LONGEST_UNWATCHED and (cx.frame.is_user or is_known(stop))
+    return flow.watchdog(cx) if is_long else lambda: None
 
 
 def over(cx: Context, sequences: list[Indexed], body: Any, changed: tuple[Key, ...]) -> None:
@@ -215,9 +217,11 @@ def over(cx: Context, sequences: list[Indexed], body: Any, changed: tuple[Key, .
         return count
 
     def turn(index: Operand) -> None:
+        watch()
         body(*(each.item(index) for each in sequences))
 
     count = shortest()
+    watch = _watchdog(cx, high(count), count)
     if is_known(count) and (count == 0 or any(each.mixed for each in sequences)):
         for index in range(count):
             with cx.turn(index):

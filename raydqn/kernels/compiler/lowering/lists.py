@@ -14,15 +14,18 @@ from raydqn.kernels.compiler.lowering import arrays, flow, forms, iteration, num
 from raydqn.kernels.compiler.lowering.context import MORE_ITEMS, Context
 from raydqn.kernels.compiler.program import Layout
 from raydqn.kernels.compiler.values import (
+    NONE,
     TYPES,
     WIDE_KINDS,
     List,
     Scalar,
     Tuple,
+    Union,
     Unsupported,
     Value,
     View,
     describe,
+    is_static,
 )
 
 HEADER_WORDS = 2
@@ -68,30 +71,47 @@ def store(cx: Context, pointer: Operand, word: Operand, form: Value, value: Valu
         cx.store(stored, pointer, cx.add(word, place), operand)
 
 
-def admit(cx: Context, layout: Layout, name: str, value: Value) -> tuple[Value, Value]:
-    """Widen the form of a field or of the items to hold `value`. Gives the form and the value."""
-    if layout.declared:
-        return layout.forms[name], declared(cx, layout.forms[name], value)
+def admit(cx: Context, layout: Layout, name: str, value: Value) -> Value:
+    """Widen the form of a field or of the items to hold `value`, and give that form."""
     forms.storable(value)
     given = forms.loosened(forms.form_of(value))
     before = layout.forms.get(name, given)
-    form = forms.loosened(forms.join(cx, (before, given), layout.widenings > _MOST_WIDENINGS))
+    form: Value = forms.loosened(
+        forms.join(cx, (before, given), layout.widenings > _MOST_WIDENINGS)
+    )
     layout.widenings += form != before
     layout.root().forms[name] = form
-    return form, value
+    return form
 
 
-def declared(cx: Context, form: Any, value: Value) -> Value:
-    """`value` in the form that `state` gave it."""
+def store_declared(cx: Context, pointer: Operand, word: Operand, form: Any, value: Value) -> None:
+    """`store`, for a form that `state` gave, and that cannot widen."""
     if type(form) is Tuple:
-        items = iteration.unpacked(cx, value, len(form.items))
-        parts = (declared(cx, *pair) for pair in zip(form.items, items, strict=True))
-        return Tuple(tuple(parts), form.kind)
+        for part, item in zip(
+            form.items, iteration.unpacked(cx, value, len(form.items)), strict=True
+        ):
+            store_declared(cx, pointer, word, part, item)
+            word = cx.add(word, words(part))
+    elif type(form) is Union and not is_static(form):  # None, or another form
+
+        def optional(option: Value) -> None:
+            cx.store("int64", pointer, word, int(option != NONE))
+            if option != NONE:
+                store_declared(cx, pointer, cx.add(word, 1), form.options[1], option)
+
+        flow.distribute(cx, [value], optional)
+    else:
+        store(cx, pointer, word, form, _declared(cx, form, value))
+
+
+def _declared(cx: Context, form: Any, value: Value) -> Value:
     if type(form) is Scalar:
         given = numbers.number(cx, value)
+        if form.kind is int and given.vague:
+            return Scalar(numbers.integer(cx, given, "this"), int)
         if forms.widest(form.kind, numbers.as_it_is(numbers.widened(cx, given)).kind) is form.kind:
             return given
-    elif forms.join(cx, (form, forms.form_of(value))) == form:
+    elif set(getattr(value, "options", [value])) <= set(getattr(form, "options", [form])):
         return value
     raise Unsupported(
         f"this state is declared as {describe(form)}, and cannot hold {describe(value)}"
@@ -176,14 +196,18 @@ def get(cx: Context, items: List, index: Operand) -> Value:
 
 
 def put(cx: Context, items: List, index: Operand, value: Value) -> None:
-    form, value = admit(cx, items.layout.root(), "item", value)
-    store(cx, items.pointer, _word(cx, items, index), form, value)
+    if items.layout.declared:
+        store_declared(cx, items.pointer, _word(cx, items, index), item_form(items), value)
+    else:
+        form = admit(cx, items.layout.root(), "item", value)
+        store(cx, items.pointer, _word(cx, items, index), form, value)
 
 
 def append(cx: Context, items: List, value: Value) -> None:
     layout = items.layout.root()
     layout.lengths.add(None)
-    admit(cx, layout, "item", value)
+    if not layout.declared:
+        admit(cx, layout, "item", value)
     if items.maxlen is not None:
         is_full = cx.op("le", items.maxlen, length(cx, items))
         flow.branch(cx, is_full, lambda: delete(cx, items, 0, 1))
@@ -229,14 +253,17 @@ def delete(cx: Context, items: List, index: Operand, count: Operand) -> None:
 def _move(cx: Context, items: List, to: Operand, source: Operand, count: Operand) -> None:
     """Move items towards the front."""
     if (form := item_form(items)) is not None:
-        flow.count(
-            cx,
-            count,
-            lambda i: store(
-                cx, items.pointer, _word(cx, items, cx.add(to, i)), form,
-                get(cx, items, cx.add(source, i)),
-            ),
-        )  # fmt: skip
+        first, target = _word(cx, items, source), _word(cx, items, to)
+        holes = forms.leaves(form, forms.Hole)
+
+        def move(index: Operand) -> None:
+            for place, hole in enumerate(holes):
+                gap = cx.add(cx.mul(index, len(holes)), place)
+                stored = "pointer" if hole.type is ir.POINTER else "int64"
+                word = cx.load(stored, items.pointer, cx.add(first, gap))
+                cx.store(stored, items.pointer, cx.add(target, gap), word)
+
+        flow.count(cx, count, move)
 
 
 def clear(cx: Context, items: List) -> None:

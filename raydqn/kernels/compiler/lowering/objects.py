@@ -92,9 +92,11 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
         case Union() if is_static(owner):
             objects = tables.objects_of(owner)[1]
             found = {id(inspect.getattr_static(type(item), name, _MISSING)) for item in objects}
-            if len(found) == 1 and _is_method(type(objects[0]), name):
+            kinds = set(map(type, objects))
+            runs = any(_is_method(kind, name) or _is_own_property(kind, name) for kind in kinds)
+            if runs and len(found) == 1:
                 return _of_class(cx, owner, type(objects[0]).__mro__, name)
-            if not any(_is_method(type(item), name) for item in objects):
+            if not runs:
                 return tables.fold(cx, operator.attrgetter(name), [owner], False) or owner
         case Object():
             return _of_object(cx, owner, name)
@@ -120,6 +122,11 @@ def _is_method(kind: type, name: str) -> bool:
     return inspect.isroutine(getattr(kind, name, None))
 
 
+def _is_own_property(kind: type, name: str) -> bool:
+    found = inspect.getattr_static(kind, name, None)
+    return isinstance(found, property) and calls.compiles(found.fget)
+
+
 def _of_array(cx: Context, view: View, name: str) -> Value:
     if name == "T":
         return view.but(shape=view.shape[::-1], strides=view.strides[::-1])
@@ -135,7 +142,8 @@ def _of_array(cx: Context, view: View, name: str) -> Value:
 
 def _of_constant(cx: Context, owner: Static, name: str) -> Value:
     holder = owner.object
-    if isinstance(holder, _BUILT_IN) and _is_method(type(holder), name):
+    is_built_in = isinstance(holder, _BUILT_IN) and _is_method(type(holder), name)
+    if is_built_in or (cx.strict and _is_own_property(type(holder), name)):
         return _of_class(cx, owner, type(holder).__mro__, name)
     if (item := getattr(holder, name, _MISSING)) is _MISSING:
         raise Unsupported(f"{describe(owner)} has no attribute {name!r}")
@@ -216,7 +224,7 @@ def _of_object(cx: Context, owner: Object, name: str) -> Value:
 
 
 def set_field(cx: Context, owner: Object, name: str, value: Value) -> None:
-    form, value = lists.admit(cx, owner.layout.root(), name, value)
+    form = lists.admit(cx, owner.layout.root(), name, value)
     word = _field_word(owner, name)
     cx.store("int64", owner.pointer, word, 1)
     lists.store(cx, owner.pointer, word + 1, form, value)

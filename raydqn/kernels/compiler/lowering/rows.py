@@ -1,6 +1,5 @@
 """The rows of a table, such as one game's state, and the helper objects that belong to a game."""
 
-import enum
 import typing
 from collections import deque
 from collections.abc import Mapping
@@ -21,6 +20,7 @@ from raydqn.kernels.compiler.lowering import (
     lists,
     numbers,
     objects,
+    operators,
     tables,
 )
 from raydqn.kernels.compiler.lowering.context import Context
@@ -41,6 +41,7 @@ from raydqn.kernels.compiler.values import (
     is_number,
     scalar,
 )
+from raydqn.kernels.fields import choices_of, parts_of, unless_none
 
 _SCALAR_KINDS = {np.bool_: bool, np.int64: int, np.float64: float}
 _STEPPING = ("step", "simulate")
@@ -94,10 +95,10 @@ def put(cx: Context, row: Row, name: str, value: Value) -> bool:
         return False
     field = _field(row, name)
     if field and field.container:
-        _replace_list(cx, row, name, value)
+        is_itself = operators.truth(cx, operators.is_same(cx, get(cx, row, name) or NONE, value))
+        flow.branch(cx, cx.op("not", is_itself), lambda: _replace_list(cx, row, name, value))
     elif field and field.holds:
-        form = _form(field.holds)
-        lists.store(cx, view.pointer, 0, form, lists.declared(cx, form, value))
+        lists.store_declared(cx, view.pointer, 0, _form(field.holds), value)
     elif view.shape:
         _replace_array(cx, row, name, view, value)
     else:
@@ -150,10 +151,19 @@ def _replace_array(cx: Context, row: Row, name: str, view: View, value: Value) -
     cx.require(len(source.shape) == len(view.shape), f"{problem}; to fill it, assign to [:]")
     for lengths in zip(source.shape, view.shape, strict=True):
         cx.require(cx.op("eq", *lengths), problem)
-    _detach(cx, row, name)
-    target = column(cx, row, name)
-    assert target
-    arrays.assign(cx, target, source.but(origin=""))  # it overlaps the state no longer
+
+    def replace() -> None:
+        _detach(cx, row, name)
+        target = column(cx, row, name)
+        assert target
+        arrays.assign(cx, target, source.but(origin=""))  # it overlaps the state no longer
+
+    differs: Any = source.origin not in (view.origin, None)
+    if not differs:
+        pairs = zip((source.offset, *source.strides), (view.offset, *view.strides), strict=True)
+        for pair in ((cx.op("address", source.pointer), cx.op("address", view.pointer)), *pairs):
+            differs = cx.op("either", differs, cx.op("ne", *pair))
+    flow.branch(cx, differs, replace)
 
 
 def _replace_list(cx: Context, row: Row, name: str, value: Value) -> None:
@@ -184,12 +194,11 @@ def _form(holds: Any) -> Value:
     """The form of a type that `state` takes. Its holes are in the order of the stored words."""
     if holds in (bool, int, float):
         return Scalar(forms.Hole(TYPES[holds]), holds)
-    if isinstance(holds, enum.EnumType) or typing.get_origin(holds) is typing.Literal:
-        options = tuple(map(Static, typing.get_args(holds) or holds))
-        return Union(forms.Hole(ir.INT, 0, len(options) - 1), options)
-    if typing.get_origin(holds) is tuple:
-        return Tuple(tuple(map(_form, typing.get_args(holds))))
-    return Tuple(tuple(map(_form, typing.get_type_hints(holds).values())), holds)
+    if choices := choices_of(holds):
+        return Union(forms.Hole(ir.INT, 0, len(choices) - 1), tuple(map(Static, choices)))
+    if inner := unless_none(holds):
+        return Union(forms.Hole(ir.INT, 0, 1), (NONE, _form(inner)))
+    return Tuple(tuple(map(_form, parts_of(holds))), typing.get_origin(holds) or holds)
 
 
 def member(cx: Context, row: Row, name: str, items: list[Any]) -> Value:

@@ -276,7 +276,7 @@ def _for(cx: Context, node: ast.For) -> None:
 def _while(cx: Context, node: ast.While) -> None:
     after, ended, most = Target(), Target(), _drained(cx, node)
     cx.at(node)
-    watch = flow.watchdog(cx) if most is None and not cx.frame.is_library else None
+    watch = flow.watchdog(cx) if not cx.frame.is_library else None
 
     def turn() -> None:
         flow.leave_unless(cx, expressions.condition(cx, node.test), ended)
@@ -303,10 +303,11 @@ def _drained(cx: Context, node: ast.While) -> int | None:
         return [n for n in inside if any(_is_name(c, test.id) for c in ast.iter_child_nodes(n))]
 
     def pops(use: ast.AST) -> bool:
-        return isinstance(use, ast.Attribute) and use.attr in ("pop", "popleft")
+        is_its = isinstance(use, ast.Attribute) and _is_name(use.value, test.id)
+        return is_its and getattr(use, "attr", "") in ("pop", "popleft")
 
     only_reads = (ast.Subscript, ast.BoolOp, ast.If, ast.UnaryOp, ast.IfExp)
-    if not (isinstance(node.body[0], ast.Assign) and any(map(pops, uses(node.body[:1])))):
+    if not pops(getattr(getattr(node.body[0], "value", None), "func", node)):
         return None
     if not all(pops(use) or isinstance(use, only_reads) for use in uses(node.body)):
         return None

@@ -66,6 +66,9 @@ def _register(ufunc: Any, element: Callable[..., Value]) -> None:
 def _promoted(ufunc: Any, cx: Context, values: tuple[Value, ...]) -> tuple[list[Any], type]:
     given = [numbers.number(cx, value) for value in values]
     kind = numbers.kind_here(cx, numbers.result_kind(ufunc, *(each.kind for each in given)))
+    for each in given if TYPES[kind] is INT else ():
+        if each.kind is int:
+            numbers.check_fits(cx, each.operand, np.dtype(kind).name, "Python's integer")
     return [numbers.convert(cx, each, TYPES[kind]) for each in given], kind
 
 
