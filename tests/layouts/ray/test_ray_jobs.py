@@ -57,9 +57,12 @@ def test_a_users_job_saves_to_a_uri_when_it_is_stopped(cluster, tmp_path, monkey
     assert f"raydqn resume {uri}" in log.read_text()
     saved = Checkpoint.read(stored.checkpoint("latest")).counters["totals"]
     assert saved["env_steps"] == stored.metrics[-1]["env_steps"] > 0
-    monkeypatch.chdir(home)  # the job's copy of the folder is gone, but the user's serves
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "laptop"))  # which has approved nothing
     assert stored.config.env == "mine.py:Echo"
-    assert raydqn.evaluate(uri, 100)["return_mean"] == 4
+    with pytest.raises(raydqn.RaydqnError, match="--trust-code"):
+        raydqn.evaluate(uri, 100)
+    with cluster.credentials():
+        assert raydqn.evaluate(uri, 100)["return_mean"] == 4
 
 
 def test_a_job_that_fails_says_why_and_exits_with_an_error(cluster):
