@@ -37,11 +37,17 @@ class Reopened:
 
 def read_config(path: str | Path | None, given: Settings, trust_code: bool = False) -> Reopened:
     """`given` over a config file. A run's own is a stored file; any other is the user's word."""
-    document = read_toml(path) if path else {}
-    stored, kept, file = migrated(document), Kept.read(document), Path(path or "").expanduser()
-    if not (path and (KEPT_TABLE in document or (file.parent / "checkpoints").is_dir())):
-        return Reopened(layer(stored, given))
-    opened = Source(str(path), file.parent, kept).reopen(stored, given, trust_code)
+    document, folder = read_toml(path) if path else {}, Path(path or "").expanduser().parent
+    if path and (KEPT_TABLE in document or (folder / "checkpoints").is_dir()):
+        return read_stored_config(path, given, trust_code)
+    return Reopened(layer(migrated(document), given))
+
+
+def read_stored_config(path: str | Path, given: Settings, trust_code: bool) -> Reopened:
+    """`given` over a run's config.toml, for a new run to start from."""
+    document = read_toml(path)
+    source = Source(str(path), Path(path).expanduser().parent, Kept.read(document))
+    opened = source.reopen(migrated(document), given, trust_code)
     return replace(opened, kept=replace(opened.kept, run=""))  # the new run has its own place
 
 

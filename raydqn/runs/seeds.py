@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,11 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic
 from raydqn.config.schema import Config
 from raydqn.config.settings import BUDGET, Settings, build, flatten, layer, to_dict
-from raydqn.kernels.compiler.library.iterables import partial
 from raydqn.layouts.ray.start import connected
 from raydqn.runs.driver import Callback
 from raydqn.runs.folder import SEEDS_MARK, Run, fresh_folder, runs_in
 from raydqn.runs.grid import checked_folder, claimed
-from raydqn.runs.reopening import read_config
+from raydqn.runs.reopening import read_stored_config
 from raydqn.runs.surroundings import device_for, require_resources, users_cluster
 from raydqn.runs.training import checked_algorithm, resolve, resume, train
 
@@ -78,7 +78,7 @@ def resume_seeds(
         raise RaydqnError(f"{folder / SEEDS_MARK} is damaged: {error}") from error
     if not (begun := runs_in(folder)):
         raise RaydqnError(f"no run in {folder} has begun; delete it, and train again")
-    shared = read_config(begun[0].path / "config.toml", {}, trust_code).settings
+    shared = read_stored_config(begun[0].path / "config.toml", {}, trust_code).settings
     asked = layer(shared, {**changes, **where})
     with users_cluster(asked), claimed(folder, SEEDS_MARK):
         config = replace(build(Config, asked), device=device_for(build(Config, asked)))
