@@ -13,8 +13,10 @@ from raydqn.kernels.episodes import Episodes, Seeds
 from raydqn.kernels.fields import own_state
 from raydqn.kernels.intrinsics import attributes
 from raydqn.kernels.records import copy_array, torch_dtype
-from raydqn.kernels.spaces import Spaces, get_flag
+from raydqn.kernels.spaces import Flags, Spaces, get_flag
 from raydqn.kernels.states import GameStates, Viewer
+
+_MOST_DRAFT = 128  # bytes
 
 
 class Batch:
@@ -85,6 +87,9 @@ class CompiledBatch(Batch):
                 raise unknown("state attribute in `tracked`:", name, known)
         self._tracked = tuple(env.tracked.values())
         self._clears = needs_clearing(env.observe)
+        # Setting a flag reads its byte first, which on a GPU is quick only in the thread's memory.
+        few_flags = isinstance(self.spaces.observation, Flags) and self.obs.shape[1] <= _MOST_DRAFT
+        self._drafts = few_flags and self.device.type == "cuda"
         self._masks_apart = self.spaces.mask_bytes > 0
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
@@ -155,9 +160,14 @@ class CompiledBatch(Batch):
     def show(self, lane: int) -> None:
         """Write the lane's observation and mask."""
         game = self.games[lane]
-        if self._clears:
-            self.obs[lane] = 0
-        game.observe(self.obs[lane])
+        if self._drafts:
+            draft: Any = np.zeros_like(self.obs[lane])
+            game.observe(draft)
+            self.obs[lane] = draft
+        else:
+            if self._clears:
+                self.obs[lane] = 0
+            game.observe(self.obs[lane])
         if self._masks_apart:
             for byte in range(len(self.mask[lane])):
                 bits = 0

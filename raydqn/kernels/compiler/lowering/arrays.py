@@ -32,6 +32,7 @@ from raydqn.kernels.compiler.values import (
 )
 
 _LEAST_WIDE_BYTES = 16  # that are worth moving a word at a time
+_WORDS_AT_ONCE = 12  # loaded before any is stored, so that a GPU waits for memory only once
 
 
 def is_array(value: Value) -> bool:
@@ -274,23 +275,34 @@ def _by_words(cx: Context, views: list[View], narrowly: Callable[[], None]) -> N
     if not all(map(is_known, shape)) or not all(map(is_contiguous, views)):
         return narrowly()
     total = size * math.prod(shape)
-    widths = [width for width in (8, 4) if width > size and total % width == 0]
-    if total < _LEAST_WIDE_BYTES or not widths or type(views[0].origin) is not str:
+    widths = [width for width in (8, 4, 2, 1) if width >= size and total % width == 0][:2]
+    if total < _LEAST_WIDE_BYTES or type(views[0].origin) is not str:
         return narrowly()
     starts = [cx.op("offset", view.pointer, cx.mul(view.offset, size)) for view in views]
     bits = cx.op("or", cx.op("address", starts[0]), cx.op("address", starts[-1]))
 
     def attempt(width: int, *others: int) -> None:
-        def word(index: Operand) -> None:
-            stored = f"int{8 * width}"
-            cx.store(
-                stored, starts[0], index, cx.load(stored, starts[1], index) if starts[1:] else 0
-            )
+        stored = views[0].stored if width == size else f"int{8 * width}"
+        zero = 0.0 if stored.startswith("float") else False if stored == "bool" else 0
+        batches, rest = divmod(total // width, _WORDS_AT_ONCE)
 
+        def move(first: Operand, count: int) -> None:
+            places = [cx.add(first, word) for word in range(count)]
+            words = [cx.load(stored, starts[1], place) if starts[1:] else zero for place in places]
+            for place, word in zip(places, words, strict=True):
+                cx.store(stored, starts[0], place, word)
+
+        def move_all() -> None:
+            if batches:
+                flow.count(cx, batches, lambda n: move(cx.mul(n, _WORDS_AT_ONCE), _WORDS_AT_ONCE))
+            move(batches * _WORDS_AT_ONCE, rest)
+
+        if width == size:
+            return move_all()
         flow.branch(
             cx,
             cx.op("eq", cx.op("and", bits, width - 1), 0),
-            lambda: flow.count(cx, total // width, word),
+            move_all,
             lambda: attempt(*others) if others else narrowly(),
         )
 
