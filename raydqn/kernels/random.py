@@ -3,7 +3,7 @@
 Both devices, and any split of a batch, therefore see the same numbers.
 """
 
-from raydqn.kernels.intrinsics import wrapping_mul
+from raydqn.kernels.intrinsics import float32, wrapping_mul
 
 # SplitMix64's constants, as signed integers.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
@@ -26,6 +26,12 @@ def derive(key: int, counter: int) -> int:
 def uniform(key: int, counter: int) -> float:
     """A float in [0, 1)."""
     return derive(key, counter) * 2.0**-53
+
+
+@float32
+def uniform32(key: int, counter: int) -> float:
+    """The same to 24 bits, with none of the doubles that consumer cards are slow at."""
+    return (derive(key, counter) >> 29) * 2.0**-24
 
 
 def shuffled(key: int, place: int, count: int) -> int:

@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 from raydqn.kernels.batch import is_legal
-from raydqn.kernels.random import uniform
+from raydqn.kernels.intrinsics import float32
+from raydqn.kernels.random import uniform, uniform32
 
 
+@float32
 def best_action(scores: Any, masks: Any, row: int) -> int:
     """The first legal action with the highest score, or -1 if none is legal."""
     best, highest = -1, -math.inf
@@ -16,9 +18,10 @@ def best_action(scores: Any, masks: Any, row: int) -> int:
     return best
 
 
+@float32
 def epsilon_greedy(greedy: int, epsilon: Any, actions: int, masks: Any, row: int, key: int) -> int:
     """With chance `epsilon` a uniform legal action, and otherwise `greedy`."""
-    if uniform(key, 0) < epsilon:
+    if uniform32(key, 0) < epsilon:
         return random_action(actions, masks, row, uniform(key, 1))
     return greedy
 
@@ -39,6 +42,7 @@ def random_action(actions: int, masks: Any, row: int, draw: float) -> int:
     return -1
 
 
+@float32
 def log_partition(logits: Any, masks: Any, row: int) -> float:
     """What to subtract from a legal action's logit to get its log-probability."""
     highest = logits[row, max(best_action(logits, masks, row), 0)]

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from raydqn.kernels.compiler import kernel
+from raydqn.kernels.intrinsics import float32
 from raydqn.learner.config import LearningConfig
 from raydqn.learner.weights import Weights
 
 BETA1, BETA2 = 0.9, 0.999
+_TINY = 1e-34  # a dead unit's moments would decay to denormal numbers, which are very slow
 
 
 class Adam:
@@ -46,25 +49,36 @@ class Adam:
     def step(self, update: int) -> None:
         """Apply and clear the gradient, as update number `update` of the burst."""
         self.average(self.weights.gradient)
-        torch.dot(self.weights.gradient, self.weights.gradient, out=self.squared_norm[0])
+        self.squared_norm = torch.dot(self.weights.gradient, self.weights.gradient)[None]
         self._step(len(self.mean), update)
         self.weights.changed()
 
     @kernel
+    @float32
     def _step(self, i: int, update: int) -> None:
-        norm = math.sqrt(self.squared_norm[0])
+        # All is read before anything is written, so that a GPU waits for its memory only once.
+        norm, damping = math.sqrt(self.squared_norm[0]), self.damping[0]
+        rate, correction, tau = self._plan[update]
+        mean: Any
+        square: Any
+        gradient, mean, square = self.weights.gradient[i], self.mean[i], self.square[i]
+        online, target = self._online[i], self._target[i]
         if not math.isfinite(norm):
             raise FloatingPointError("the loss is not finite")
-        rate, correction, tau = self._plan[update]
-        gradient = self.weights.gradient[i] * min(1.0, self.config.max_grad_norm / (norm + 1e-12))
-        self.weights.gradient[i] = 0
-        mean = BETA1 * self.mean[i] + (1 - BETA1) * gradient
-        square = BETA2 * self.square[i] + (1 - BETA2) * gradient * gradient
-        self.mean[i], self.square[i] = mean, square
+        gradient *= min(1.0, self.config.max_grad_norm / (norm + 1e-12))
+        mean = _flushed(BETA1 * mean + (1 - BETA1) * gradient)
+        square = max(BETA2 * square + (1 - BETA2) * gradient * gradient, _TINY)
         spread = math.sqrt(square * correction) + self.config.adam_epsilon
-        self._online[i] -= rate * self.damping[0] * mean / spread
+        online -= rate * damping / spread * mean
+        self.weights.gradient[i], self.mean[i], self.square[i] = 0, mean, square
+        self._online[i] = online
         if self._has_target:
-            self._target[i] = (1 - tau) * self._target[i] + tau * self._online[i]
+            self._target[i] = (1 - tau) * target + tau * online
+
+
+@float32
+def _flushed(number: float) -> float:
+    return 0.0 if abs(number) < _TINY else number
 
 
 def anneal(start: float, end: float, progress: float) -> float:

@@ -15,8 +15,8 @@ from raydqn.actors.transport.frames import Frame, Header, unpack
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import LateReader, as_tensor, finish, transfer
-from raydqn.kernels.intrinsics import atomic_add, atomic_max
-from raydqn.kernels.random import derive, uniform
+from raydqn.kernels.intrinsics import atomic_add, atomic_max, float32
+from raydqn.kernels.random import derive
 from raydqn.kernels.records import WORD, Records
 from raydqn.kernels.spaces import Spaces
 
@@ -105,16 +105,20 @@ class PrioritizedReplay(Replay):
         self.memory[slot].words[word] = records[row].words[word]
 
     @kernel
+    @float32
     def _rank(self, row: int, inserted: int, records: Records) -> None:
         record, slot = records[row], (inserted + row) % self.config.capacity
         leaf = self._top[0] if record.error < 0 else leaf_of(record.error, self.config.alpha)
         self.tree.set(slot, int(leaf))
 
     @kernel
+    @float32
     def _draw(self, row: int, inserted: int, key: int) -> None:
         capacity, total = self.config.capacity, self.tree.total()
-        share = (row % self._batch_size + uniform(key, row)) / self._batch_size
-        slot = self.tree.find(min(int(share * total), total - 1))
+        # (stratum + uniform) / batch_size * total, exactly, and with no product that overflows.
+        stratum, (whole, rest) = row % self._batch_size, divmod(total, self._batch_size)
+        within = (stratum * rest + derive(key, row) % total) // self._batch_size
+        slot = self.tree.find(stratum * whole + within)
         sample = self.batch[row]
         sample.ticket = inserted - 1 - (inserted - 1 - slot) % capacity
         sample.relative_probability = self.tree.leaves[slot] / total * min(inserted, capacity)
@@ -126,6 +130,7 @@ class PrioritizedReplay(Replay):
         sample.words[word] = self.memory[sample.ticket % self.config.capacity].words[word]
 
     @kernel
+    @float32
     def _update(self, row: int, inserted: int) -> None:
         feedback, capacity = self._feedback[row], self.config.capacity
         if not max(inserted - capacity, 0) <= feedback.ticket < inserted:

@@ -3,7 +3,7 @@
 import torch
 
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.intrinsics import atomic_add, atomic_exchange
+from raydqn.kernels.intrinsics import atomic_add, atomic_exchange, float32
 
 FAN_OUT = 16  # a node's children are one cache line of leaves, or two of sums
 _SHIFT = 4
@@ -69,6 +69,7 @@ def _descend(nodes: torch.Tensor, first: int, mass: int) -> tuple[int, int]:
     return child, mass - passed
 
 
+@float32
 def leaf_of(error: float, alpha: float) -> int:
     """At least 1, so that every stored transition can be drawn."""
-    return int(max(min((error + 1e-6) ** alpha * UNIT, MAX_LEAF), 1))
+    return max(min(int(min((error + 1e-6) ** alpha * UNIT, 2**31)), MAX_LEAF), 1)

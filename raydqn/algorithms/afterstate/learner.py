@@ -9,6 +9,7 @@ from raydqn.actors.records import sample_of
 from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.records import afterstate_transition
 from raydqn.kernels.compiler import kernel
+from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.base import GradientLearner
@@ -61,6 +62,7 @@ class AfterstateLearner(GradientLearner):
             self.optimizer.step(update)
 
     @kernel
+    @float32
     def _loss(self, row: int, batch: Records, outputs: Tensor, baseline: float) -> None:
         """The gradient of half the mean squared error."""
         error = baseline + outputs[row, 0] - batch[row].target

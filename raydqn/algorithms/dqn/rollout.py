@@ -13,6 +13,7 @@ from raydqn.algorithms.dqn.learner import dqn_weights, td_target
 from raydqn.algorithms.dqn.records import dqn_insertion
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
+from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records, copy_array
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import best_action, epsilon_greedy
@@ -73,6 +74,7 @@ class DQNRollout(Rollout):
             copy_array(self.records[row].next_mask, self.envs.next_mask[lane])
 
     @kernel
+    @float32
     def _n_step_returns(self, lane: int) -> None:
         """In place, earliest first. A return stops short at its episode's or its frame's end."""
         lanes = len(self._actions)
@@ -89,6 +91,7 @@ class DQNRollout(Rollout):
                 copy_array(record.next_mask, self.records[row].next_mask)
 
     @kernel
+    @float32
     def _initial_priority(
         self, row: int, start: int, part: Records, masks: Any, next_q: Tensor, next_target_q: Tensor
     ) -> None:

@@ -12,6 +12,7 @@ from raydqn.algorithms.gail.config import GAILConfig
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import as_tensor
+from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import derive
 from raydqn.kernels.records import Records, copy_array, schema
 from raydqn.kernels.spaces import Spaces, index_dtype
@@ -92,6 +93,7 @@ class Discriminator:
         self._minibatch[row].action = drawn.action
 
     @kernel
+    @float32
     def _loss(self, row: int, logits: Tensor) -> None:
         """The gradient of the mean cross-entropy, for the state's output and for the pair's."""
         label = 1 - row % 2
@@ -125,6 +127,7 @@ class Discriminator:
         self.weights.changed()
 
 
+@float32
 def softplus(logit: Any) -> float:
     """-ln(1 - D), where D is the probability that `logit` stands for."""
     return max(logit, 0.0) + math.log1p(math.exp(-abs(logit)))

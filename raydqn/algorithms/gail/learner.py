@@ -15,6 +15,7 @@ from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.ppo.learner import PPO
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import upload
+from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import NetworkConfig
@@ -23,11 +24,13 @@ LEAST_BONUS, MOST_BONUS = -0.5, 2.0
 MOST_POTENTIAL = 4.0
 
 
+@float32
 def centred_bonus(logit: Any) -> float:
     """Zero where the discriminator cannot tell, so that mere survival earns nothing."""
     return min(max(softplus(logit) - math.log(2), LEAST_BONUS), MOST_BONUS)
 
 
+@float32
 def potential(logit: Any) -> float:
     return min(max(logit, -MOST_POTENTIAL), MOST_POTENTIAL)
 
@@ -80,6 +83,7 @@ class GAIL(PPO):
         super().estimate()
 
     @kernel
+    @float32
     def _judge(self, row: int, logits: Tensor, next_logits: Tensor) -> None:
         if self.discriminator.judges_pairs:
             self._bonus[row] = centred_bonus(logits[row, 1 + self.batch[row].action])
@@ -87,6 +91,7 @@ class GAIL(PPO):
             self._bonus[row] = centred_bonus(next_logits[row, 0])
 
     @kernel
+    @float32
     def _shape(self, row: int, logits: Tensor, next_logits: Tensor) -> None:
         record, gail = self.batch[row], self.gail
         # No demonstration shows the state after an ending, so it earns nothing.

@@ -9,7 +9,8 @@ from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.ppo.learner import ppo_weights
 from raydqn.algorithms.ppo.records import ppo_transition
 from raydqn.kernels.batch import Batch, is_legal
-from raydqn.kernels.random import uniform
+from raydqn.kernels.intrinsics import float32
+from raydqn.kernels.random import uniform32
 from raydqn.kernels.records import copy_array
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import log_partition
@@ -29,9 +30,10 @@ class PPORollout(Rollout):
         weights = ppo_weights(network, envs.spaces, envs.device)
         super().__init__(envs, weights, ppo_transition(envs.spaces), config, ppo, identity)
 
+    @float32
     def choose(self, lane: int, row: int, scores: Any, key: int) -> int:
         partition = log_partition(scores, self.envs.mask, lane)
-        chosen, left = -1, uniform(key, 0)
+        chosen, left = -1, uniform32(key, 0)
         for action in range(self.envs.spaces.actions):
             if left >= 0 and is_legal(self.envs.mask, lane, action):
                 chosen = action

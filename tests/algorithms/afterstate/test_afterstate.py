@@ -163,7 +163,7 @@ def test_it_learns_the_optimal_values_and_goes_on_from_a_checkpoint(device, opti
             **{"optimizer": optimizer, "learning_rate": 0.01},
         },
     }
-    run = raydqn.train(Race, algo="afterstate", steps=40_000, out=tmp_path, **settings)
+    run = raydqn.train(Race, algo="afterstate", steps=64_000, out=tmp_path, **settings)
     raydqn.resume(run.path, steps=4000, quiet=True)
     undiscounted = AfterstateConfig(gamma=1.0)
     optimal = np.array([exact(*position, GOAL + 1, 3, undiscounted) for position in POSITIONS])
