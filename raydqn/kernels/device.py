@@ -61,17 +61,19 @@ class LateReader:
 class Branches:
     """Runs independent pieces of work side by side on a GPU, or with no streams, in turn."""
 
-    def __init__(self, streams: int) -> None:
-        self._streams = [torch.cuda.Stream() for _ in range(streams)]
+    def __init__(self, count: int) -> None:
+        """The last of the `count` pieces stays on the caller's stream."""
+        self._streams = [torch.cuda.Stream() for _ in range(count - 1)]
 
     def __call__(self, *pieces: Callable[[], Any]) -> list[Any]:
         if not self._streams:
             return [piece() for piece in pieces]
         main, results = torch.cuda.current_stream(), []
-        for stream, piece in zip(self._streams, pieces, strict=True):
+        for stream, piece in zip(self._streams, pieces[:-1], strict=True):
             stream.wait_stream(main)
             with torch.cuda.stream(stream):
                 results.append(piece())
+        results.append(pieces[-1]())
         for stream in self._streams:
             main.wait_stream(stream)
         return results

@@ -26,6 +26,7 @@ class Start:
 class Report:
     totals: dict[str, float]  # counters since the run began
     metrics: dict[str, float]  # the learner's, on its last burst
+    runner: str = ""  # what runs the learner's networks
 
 
 class Layout(Protocol):

@@ -19,7 +19,7 @@ class NetworkConfig:
     attention: bool = option(False, "weigh the features with a learned gate")
     module: str = option("", "a network of your own, as file.py:Name or module:Name", names="code")
     precision: Literal["bf16", "float32"] = option("bf16", "on the GPU; the CPU uses float32")
-    fused: bool = option(True, "use the fused GPU or CPU passes where the network fits them")
+    fused: bool = option(True, "use the fastest runner that takes the network, and not autograd")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ class Lines(nn.Module):
     channel, row, batch), in which both kinds of line are matrices that need no copy.
     """
 
+    compiles = False  # its products already carry everything that a compiler could fuse
+
     def __init__(self, observation: Observation, outputs: int, config: NetworkConfig) -> None:
         super().__init__()
         axes = observation.axes if isinstance(observation, Flags) else ()

@@ -1,33 +1,22 @@
 """Networks whose weights share one flat tensor, to be updated and broadcast in one piece."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from raydqn.kernels.device import Branches
 from raydqn.kernels.spaces import Observation
-from raydqn.learner.chunks import in_chunks
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import NoisyLinear
 from raydqn.learner.networks.state import as_real, state_of
-from raydqn.learner.runners import tiled
+from raydqn.learner.runners.base import Job, Runner
+from raydqn.learner.runners.choice import RUNNERS, FirstThatWorks
 
-Backward = Callable[[Tensor], None]
 _ALIGNMENT = 16  # elements, so that the GPU can load each matrix in its widest words
-
-
-class Runner(Protocol):
-    """A network, from stored observations to float32 outputs."""
-
-    def __call__(self, stored: Tensor) -> Tensor: ...
-
-    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
-        """The outputs, and a function that adds their gradient's effect to `Weights.gradient`."""
-        ...
 
 
 class Weights:
@@ -79,7 +68,8 @@ class Weights:
             for name, buffer in module.named_buffers(recurse=False)
             if id(buffer) in held
         ]
-        self._rounded: Tensor | None = None
+        self._runners: list[FirstThatWorks] = []
+        self._copies: list[Any] = []
 
     def _lay_out(self, state: Mapping[str, Tensor]) -> None:
         tensors = {name: as_real(tensor) for name, tensor in state.items()}
@@ -142,66 +132,43 @@ class Weights:
         self, name: str, observation: Observation, target: bool = False, branches: int = 1
     ) -> Runner:
         """`branches` is how many forward passes will share the GPU, if the network is fused."""
-        network = self.networks[target][name]
-        if self.bf16 and self.config.fused:
-            from raydqn.learner.runners import fused
+        job = Job(
+            self.networks[target][name],
+            observation,
+            self.values[int(target)],
+            self.gradient,
+            self.learning,
+            torch.bfloat16 if self.bf16 else torch.float32,
+            branches,
+            self._copies,
+        )
+        runner = FirstThatWorks(job, list(RUNNERS) if self.config.fused else ["autograd"])
+        self._runners.append(runner)
+        return runner
 
-            if fused.fits(network, observation, self.device):
-                if self._rounded is None:
-                    self._rounded = self.values.bfloat16()
-                flats = (self._rounded[int(target)], self.values[int(target)], self.gradient)
-                rounded, exact, gradients = (_under(name, self.named(flat)) for flat in flats)
-                return fused.FusedMLP(network, observation, rounded, exact, gradients, branches)
-        if self.device.type == "cpu" and self.config.fused and tiled.fits(network):
-            return tiled.TiledMLP(network, observation)
-        return AutogradRunner(network, observation, self)
+    @property
+    def runner_names(self) -> str:
+        """Which runners have taken the networks, as a run reports it."""
+        return ", ".join(dict.fromkeys(runner.name for runner in self._runners))
 
     @property
     def fused(self) -> bool:
-        return self._rounded is not None
+        """Whether generated kernels run the networks, with no library's help."""
+        return self.runner_names == "generated"
+
+    def branches(self, count: int) -> Branches:
+        """For so many passes side by side. Plain autograd takes them in turn."""
+        on_gpu = self.device.type == "cuda"
+        return Branches(count if on_gpu and "autograd" not in self.runner_names else 0)
 
     def changed(self) -> None:
-        """Call after writing to `values`: fused networks read a bf16 copy."""
+        """Call after writing to `values`: generated kernels read a packed copy."""
         for module, name, buffer in self._buffers:
             # `self.mean = ...` in a forward pass puts a new tensor in the place of our view.
             if (latest := getattr(module, name)) is not buffer and latest.shape == buffer.shape:
                 setattr(module, name, buffer.copy_(latest.detach()))
-        if self._rounded is not None:
-            self._rounded.copy_(self.values)
-
-
-class AutogradRunner:
-    """Runs any `nn.Module`."""
-
-    def __init__(self, network: nn.Module, observation: Observation, weights: Weights) -> None:
-        self.network = network
-        self.encoder = Encoder(observation).to(weights.device)
-        self._bf16 = weights.bf16
-        self._learning = weights.learning
-        # In parts, a large batch stays within a GPU's memory, or within a CPU's cache.
-        on_gpu = weights.device.type == "cuda"
-        self._most_rows = max(2**27 // observation.features, 1) if on_gpu else 2048
-
-    @torch.no_grad()
-    def __call__(self, stored: Tensor) -> Tensor:
-        return in_chunks(self._forward, self._most_rows, stored)
-
-    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
-        with self._learning(self.network):
-            outputs = self._forward(stored)
-
-        def backward(gradient: Tensor) -> None:
-            # In this thread, because autograd's own has no CUDA context for its first product.
-            with torch.autograd.set_multithreading_enabled(False):
-                outputs.backward(gradient)
-
-        return outputs.detach(), backward
-
-    def _forward(self, stored: Tensor) -> Tensor:
-        if not self._bf16:
-            return self.network(self.encoder(stored)).float()
-        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
-            return self.network(self.encoder(stored, torch.bfloat16)).float()
+        if self._copies:
+            self._copies[0].refresh(self._copies)
 
 
 def _can_be_averaged(tensor: Tensor) -> bool:
@@ -210,8 +177,3 @@ def _can_be_averaged(tensor: Tensor) -> bool:
 
 def _as_kind_of(tensor: Tensor, view: Tensor) -> Tensor:
     return torch.view_as_complex(view) if tensor.is_complex() else view
-
-
-def _under(prefix: str, named: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    prefix += "."
-    return {name.removeprefix(prefix): t for name, t in named.items() if name.startswith(prefix)}

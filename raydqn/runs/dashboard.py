@@ -66,6 +66,7 @@ class _View:
             **{label: f"{latest[k]:.5g}" if k in latest else "-" for label, k in returns.items()},
             "replay ratio": f"{latest['replay_ratio']:.2f}",
             "policy lag": f"{latest['policy_lag']:.0f}",
+            **({"runner": latest["runner"]} if "runner" in latest else {}),
         }
         if "eval_cut_after_steps" in latest:
             figures["greedy return"] += f" in {latest['eval_cut_after_steps']:,} steps"

@@ -27,6 +27,7 @@ class Meter:
         self.totals: Counter[str] = Counter(totals)
         self.seconds = float(self.totals["train_seconds"])
         self._arrivals = deque([(self.seconds, self.totals["env_steps"])])
+        self._runner: dict[str, str] = {}
         self._told_of: set[str] = set()
 
     @property
@@ -38,6 +39,7 @@ class Meter:
         recent = Counter(report.totals)
         recent.subtract(self.totals)
         self.totals, self.seconds = Counter(report.totals), now
+        self._runner = {"runner": report.runner} if report.runner else {}
         self._tell_of_drops(recent)
         episodes = {k.removeprefix("episode_"): v for k, v in recent.items() if "episode_" in k}
         record = {**self.overall(), "progress": self.progress, "steps_per_s": self._speed()}
@@ -45,7 +47,7 @@ class Meter:
             record["policy_lag"] = recent["lag"] / recent["frames"]
         return {**record, **summarize(episodes), **report.metrics}
 
-    def overall(self) -> dict[str, float]:
+    def overall(self) -> dict[str, Any]:
         totals = self.totals
         return {
             "train_seconds": self.seconds,
@@ -54,6 +56,7 @@ class Meter:
             "replay_ratio": totals["learner_samples"] / (totals["env_steps"] or 1),
             "policy_lag": totals["lag"] / (totals["frames"] or 1),
             "stale_priority_share": totals["stale_priorities"] / (totals["priorities"] or 1),
+            **self._runner,
             **{name: n for name, n in totals.items() if name.startswith(("dropped_", "restarts_"))},
             **{
                 name: n / (self.seconds or 1)

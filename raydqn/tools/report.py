@@ -81,7 +81,8 @@ def report(
 ) -> str:
     """The page for these runs, or folders of runs. A baseline is a return, or a policy."""
     groups = group([_read(folder) for folder in _run_folders(paths)])
-    names = {name for g in groups for run in g.runs for row in run.metrics for name in row}
+    rows = [row for g in groups for run in g.runs for row in run.metrics]
+    names = {name for row in rows for name, value in row.items() if not isinstance(value, str)}
     others = sorted(name for name in names - _UNCHARTED - set(_MAIN) if not name.endswith("_ci95"))
     switch = "".join(
         f'<input type="radio" name="axis" id="{axis}"{" checked" if axis == "env_steps" else ""}>'

@@ -14,7 +14,7 @@ from raydqn.actors.records import FEEDBACK, masks_of
 from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.dqn.records import dqn_sample
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import Branches
+from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import GradientLearner
@@ -32,6 +32,7 @@ def dqn_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) ->
     return Weights({"scores": scores}, network, device, copies=2)
 
 
+@float32
 def td_target(records: Any, masks: Any, row: int, next_q: Any, next_target_q: Any) -> Any:
     """The online network chooses among the legal actions, and the target network values it."""
     record, action = records[row], best_action(next_q, masks, row)
@@ -49,7 +50,7 @@ class DQN(GradientLearner):
         self.weights = dqn_weights(network, spaces, device)
         self.online = self.weights.runner("scores", spaces.observation, branches=3)
         self.target = self.weights.runner("scores", spaces.observation, target=True, branches=3)
-        self._side_by_side = Branches(3 if self.weights.fused else 0)
+        self._side_by_side = self.weights.branches(3)
         self.optimizer = Adam(self.weights, config, config.burst)
         self.samples_per_burst = config.burst * config.batch_size
         self.batch = Records.zeros(dqn_sample(spaces), self.samples_per_burst, device)
@@ -94,6 +95,7 @@ class DQN(GradientLearner):
             self._damp(1, mean_error)
 
     @kernel
+    @float32
     def _loss(
         self,
         row: int,

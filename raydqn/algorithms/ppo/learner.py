@@ -16,7 +16,7 @@ from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.ppo.records import ppo_transition
 from raydqn.kernels.batch import is_legal
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.device import Branches
+from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import derive, shuffled
 from raydqn.kernels.records import WORD, Records, copy_array, schema
 from raydqn.kernels.spaces import Spaces
@@ -64,7 +64,7 @@ class PPO(GradientLearner):
         self.policy = self.weights.runner("scores", spaces.observation)
         self.value = self.weights.runner("value", spaces.observation)
         self._encoder = Encoder(spaces.observation).to(device)
-        self._side_by_side = Branches(2 if self.weights.fused else 0)
+        self._side_by_side = self.weights.branches(2)
         self.optimizer = Adam(self.weights, config, config.epochs * config.minibatches)
 
         count, size = math.prod(shape), math.prod(shape) // config.minibatches
@@ -123,6 +123,7 @@ class PPO(GradientLearner):
         )
 
     @kernel
+    @float32
     def _gae(self, column: int, values: Tensor, next_values: Tensor) -> None:
         """Generalised advantage estimation (Schulman et al. 2016) down one environment's steps.
 
@@ -140,6 +141,7 @@ class PPO(GradientLearner):
             self.samples[row].target = advantage + values[row, 0]
 
     @kernel
+    @float32
     def _apply_proximal_policy(self, row: int, masks: Tensor | None, logits: Tensor) -> None:
         """Keep its log-probability, and correct the normalised advantage for the lag."""
         record, sample = self.batch[row], self.samples[row]
@@ -161,6 +163,7 @@ class PPO(GradientLearner):
         self.minibatch[row].words[word] = source.words[word]
 
     @kernel
+    @float32
     def _policy_loss(self, row: int, masks: Any, logits: Tensor) -> None:
         """The gradient of the mean clipped gain and entropy bonus, negated."""
         sample, share = self.minibatch[row], 1 / len(logits)
@@ -185,6 +188,7 @@ class PPO(GradientLearner):
         self._figures[2, row] = entropy
 
     @kernel
+    @float32
     def _value_loss(self, row: int, values: Tensor) -> None:
         """The gradient of the mean squared error."""
         error, share = values[row, 0] - self.minibatch[row].target, 1 / len(values)

@@ -84,7 +84,7 @@ class RayLayout:
         self._totals = {**totals, **self._restarts, "updates": reports[0].totals.get("updates", 0)}
         if self._totals["updates"] > before:
             self._slowest = max(self._slowest or 0, time.monotonic() - began - seconds)
-        return Report(self._totals, reports[0].metrics)
+        return replace(reports[0], totals=self._totals)
 
     def evaluate(self, seconds: float = math.inf) -> Score:
         return self._ask(lambda: [self.learners[0].actor.evaluate.remote(seconds)])[0]

@@ -47,6 +47,8 @@ class SizeCurves(nn.Module):
 
 
 class SetValue(nn.Module):
+    compiles = False  # too small to repay it
+
     def __init__(self, codes: int) -> None:
         super().__init__()
         self.curve = SizeCurves(codes, 1)
@@ -62,6 +64,7 @@ class GuessScores(nn.Module):
     that symmetric positions share. All start at zero. An illegal guess scores zero.
     """
 
+    compiles = False  # it runs kernels of its own
     answers: Tensor
     salts: Tensor
     sizes: Tensor

@@ -14,6 +14,7 @@ class Encoder(nn.Module):
     scale: Tensor
     shift: Tensor
     starts: Tensor
+    spans: Tensor  # the first and the last code that can set a flag in each byte
     bits: Tensor
 
     def __init__(self, observation: Observation) -> None:
@@ -25,7 +26,9 @@ class Encoder(nn.Module):
             )
             buffers = {"scale": 2 / (high - low), "shift": (low + high) / (low - high)}
         elif isinstance(observation, Categories):
-            buffers = {"starts": torch.tensor((0, *observation.counts[:-1])).cumsum(0)}
+            starts = torch.tensor((0, *observation.counts[:-1])).cumsum(0)
+            ends = torch.arange(0, observation.features, 8)[:, None] + torch.tensor((0, 7))
+            buffers = {"starts": starts, "spans": torch.bucketize(ends, starts, right=True) - 1}
         else:
             buffers = {"bits": (torch.arange(256)[:, None] >> torch.arange(8) & 1).float()}
         for name, buffer in buffers.items():
@@ -43,6 +46,12 @@ class Encoder(nn.Module):
         words = stored.new_empty((len(stored), 2 * stored.shape[1]), dtype=torch.int64)
         _spread(words.numel(), stored, words)
         return words.view(torch.bfloat16).to(dtype)
+
+    def as_flags(self, codes: Tensor) -> Tensor:
+        """Categories one-hot, but packed as flags are."""
+        flags = codes.new_empty((len(codes), len(self.spans)), dtype=torch.uint8)
+        _pack_codes(flags.numel(), codes, self.starts, self.spans, flags)
+        return flags
 
     def raw(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """From observations as users see them, in which flags are not packed."""
@@ -62,6 +71,17 @@ def example_features(observation: Observation, rows: int) -> Tensor:
         return 2 * draws.flatten(1) - 1
     counts = torch.tensor(observation.counts if isinstance(observation, Categories) else 2)
     return Encoder(observation).raw((draws * counts).long())
+
+
+@kernel
+def _pack_codes(index: int, codes: Tensor, starts: Tensor, spans: Tensor, flags: Tensor) -> None:
+    row, byte = divmod(index, len(flags[0]))
+    bits = 0
+    for code in range(spans[byte, 0], spans[byte, 1] + 1):
+        bit = int(starts[code] + codes[row, code]) - 8 * byte
+        if 0 <= bit < 8:
+            bits |= 1 << bit
+    flags[row, byte] = bits
 
 
 @kernel

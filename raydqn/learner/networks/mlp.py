@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from raydqn.base.errors import RaydqnError
 from raydqn.learner.config import NetworkConfig
@@ -16,7 +17,7 @@ class Tanh(nn.Module):
     """Overwrites its input. On a CPU, torch's sigmoid is three times as fast as its tanh."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda or torch.compiler.is_compiling():
+        if x.is_cuda or torch.compiler.is_compiling() or has_torch_function_unary(x):
             return x.tanh()
         return _SigmoidTanh.apply(x) if x.requires_grad else tanh_of_half_(x.add_(x))
 
@@ -56,9 +57,6 @@ class MLP(nn.Module):
         if len(names) != depth:
             raise RaydqnError(f"network.activation needs one name or {depth}, not {len(names)}")
         self.config = config
-        self.activation_names = names
-        extras = config.normalization != "none" or config.noisy or config.attention
-        self.is_plain = not extras and set(names) <= {"relu", "tanh"}  # as the fast paths need
         self.dueling = config.dueling and outputs > 1
         widths = (inputs, *config.hidden, outputs + self.dueling)
         self.gate = nn.Linear(inputs, inputs) if config.attention else None
@@ -82,6 +80,8 @@ class MLP(nn.Module):
 
 def duel(head: Tensor) -> Tensor:
     """Q-values, from advantages and, in the last column, the state's value."""
+    if has_torch_function_unary(head):  # to a runner that is tracing, this is one operation
+        return handle_torch_function(duel, (head,), head)
     advantages, value = head[:, :-1], head[:, -1:]
     return advantages + (value - advantages.mean(1, keepdim=True))
 

@@ -1,0 +1,92 @@
+"""The ordered list of runners. Each takes a network or passes it on to the next."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+
+from torch import Tensor
+
+from raydqn.learner.runners.base import Backward, Job, Runner
+from raydqn.learner.runners.layers import Unfit
+from raydqn.learner.runners.layerwise import Layerwise
+from raydqn.learner.runners.modules import Autograd, Compiled
+
+_log = logging.getLogger("raydqn")
+
+
+def _generated(job: Job) -> Runner:
+    if job.device.type != "cuda":
+        raise Unfit("it is on the CPU")
+    from raydqn.learner.runners.generated import runner  # Triton is slow to import
+
+    return runner.for_this_card(job)
+
+
+RUNNERS: dict[str, Callable[[Job], Runner]] = {
+    "generated": _generated,
+    "layerwise": Layerwise,
+    "compiled": Compiled,
+    "autograd": Autograd,
+}
+
+
+class FirstThatWorks:
+    """A `Runner`. Kernels are built when they are first called, so even a call can pass on."""
+
+    def __init__(self, job: Job, names: list[str]) -> None:
+        self.job = job
+        self._names = list(names)
+        self._runner = self._build()
+
+    @property
+    def name(self) -> str:
+        return self._names[0]
+
+    def __call__(self, stored: Tensor) -> Tensor:
+        try:
+            return self._runner(stored)
+        except Exception as error:
+            self._pass_on(error)
+        return self(stored)
+
+    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+        try:
+            outputs, backward = self._runner.differentiate(stored)
+        except Exception as error:
+            self._pass_on(error)
+            return self.differentiate(stored)
+
+        def backward_or_next(gradient: Tensor) -> None:
+            try:
+                backward(gradient)
+            except Exception as error:
+                self._pass_on(error)
+                self.differentiate(stored)[1](gradient)
+
+        return outputs, backward_or_next
+
+    def _build(self) -> Runner:
+        while True:
+            try:
+                return RUNNERS[self.name](self.job)
+            except Exception as error:
+                self._drop(error)
+
+    def _pass_on(self, error: Exception) -> None:
+        self._drop(error)
+        self._runner = self._build()
+
+    def _drop(self, error: Exception) -> None:
+        if len(self._names) == 1:
+            raise error from None
+        name = self._names.pop(0)
+        if isinstance(error, Unfit):
+            _log.debug("the %s runner passes on a network: %s", name, error)
+        else:
+            cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+            _warn_once(f"the {name} runner failed, so a slower one takes over: {cause}")
+
+
+@cache
+def _warn_once(line: str) -> None:
+    _log.warning("%s", line)

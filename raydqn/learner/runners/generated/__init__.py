@@ -1,0 +1,1 @@
+"""Triton kernels, specialised for each network, that keep activations on the chip."""

@@ -1,0 +1,72 @@
+"""Tries newly built kernels against the module itself, before anything is learned from them.
+
+Each network gets kernels that nobody has run before, and ptxas does miscompile some: version 12.8
+can lose the address of a product's operand.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from raydqn.kernels.spaces import Categories, Observation, Values
+from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.runners.base import Backward, Job
+
+_ROWS = 128
+# bf16 gives errors near 0.01, or more in a gradient where it flips a ReLU. A fault gives about 1.
+_MOST_ERROR = 0.3
+_FLOOR = 1e-4  # an error in a tiny gradient counts against this share of the whole one
+
+# Takes observations, and the flat tensor to which its backward pass is to add.
+Pass = Callable[[Tensor, Tensor], tuple[Tensor, Backward]]
+
+
+def check(job: Job, run: Pass, like: Tensor, learns: bool) -> None:
+    """Raise unless `run` matches autograd on some rows of a batch that is laid out as `like`."""
+    draws = torch.Generator().manual_seed(0)
+    rows = slice(0, None, len(like) // _ROWS | 1)
+    sample = _random(job.observation, len(like[rows]), draws).to(like.dtype)
+    stored = _zeros_laid_out_as(like)
+    stored[rows] = sample
+    gradient = torch.zeros_like(job.gradient)
+    outputs, backward = run(stored, gradient)
+
+    parameters = {name: p for name, p in job.network.named_parameters() if p.requires_grad}
+    on_cpu = {name: p.detach().cpu().requires_grad_() for name, p in parameters.items()}
+    with torch.enable_grad():
+        wanted = torch.func.functional_call(job.network, on_cpu, Encoder(job.observation)(sample))
+    _compare("outputs", outputs[rows], wanted.detach(), 0)
+    if not learns:
+        return
+
+    upstream = torch.randn(wanted.shape, generator=draws) + 0.5
+    spread_out = outputs.new_zeros(outputs.shape)
+    spread_out[rows] = upstream
+    backward(spread_out)
+    loss = (wanted * upstream).sum()
+    parts = torch.autograd.grad(loss, [*on_cpu.values()], materialize_grads=True)
+    floor = _FLOOR * sum(float(part.norm()) ** 2 for part in parts) ** 0.5
+    for (name, parameter), part in zip(parameters.items(), parts, strict=True):
+        start = parameter.storage_offset() - job.values.storage_offset()
+        _compare(f"gradient of {name}", gradient[start:][: part.numel()], part.flatten(), floor)
+
+
+def _compare(what: str, got: Tensor, wanted: Tensor, floor: float) -> None:
+    size = wanted.norm() + floor + 1e-6
+    if size.isfinite() and not (got.cpu() - wanted).norm() <= _MOST_ERROR * size:
+        raise RuntimeError(f"its kernels and the module disagree on the {what}")
+
+
+def _random(space: Observation, rows: int, draws: torch.Generator) -> Tensor:
+    shares = torch.rand((rows, space.size), generator=draws)
+    if isinstance(space, Values):
+        values = torch.lerp(torch.tensor(space.low), torch.tensor(space.high), shares)
+        return values if "float" in space.dtype else values.round()
+    return shares * torch.tensor(space.counts if isinstance(space, Categories) else 256)
+
+
+def _zeros_laid_out_as(like: Tensor) -> Tensor:
+    offset = like.data_ptr() % 16 // like.itemsize
+    extent = (len(like) - 1) * like.stride(0) + like.shape[1] * like.stride(1)
+    return like.new_zeros(offset + extent).as_strided(like.shape, like.stride(), offset)

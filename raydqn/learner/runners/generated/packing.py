@@ -1,0 +1,85 @@
+# mypy: disable-error-code="no-untyped-def"
+"""A copy of a network's weights in the form that the kernels read: padded, aligned and rounded."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from raydqn.learner.runners.generated.steps import ABSENT
+from raydqn.learner.runners.layers import Stack
+
+_BLOCK = 1024
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """Where the parts of a layer start among the packed weights."""
+
+    matrix: int
+    bias: int
+    gain: int
+    shift: int
+    direct: int  # where its matrix starts among the flat weights, if it lies there as it stands
+
+
+class Packed:
+    """`flat` holds the parameters of `stack`. `widths` pad its features and each of its layers."""
+
+    def __init__(self, stack: Stack, widths: list[int], flat: Tensor, narrow: torch.dtype) -> None:
+        self.flat = flat
+        self._parts: list[Tensor] = []
+        self.offsets = []
+        for layer, inputs, units in zip(stack.layers, widths[:-1], widths[1:], strict=True):
+            places, norm, counted = layer.places(), layer.norm, torch.arange(layer.units)
+            self.offsets.append(
+                Offsets(
+                    matrix=self._add(layer.weight, places.weight, (units, inputs)),
+                    bias=self._add(layer.bias, places.bias, (units,)),
+                    gain=self._add(norm.gain if norm else None, counted, (units,)),
+                    shift=self._add(norm.shift if norm else None, counted, (units,)),
+                    direct=ABSENT if layer.spread else self._start(layer.weight),
+                )
+            )
+        self._parts.append(torch.full((-self._size() % _BLOCK,), ABSENT, dtype=torch.int32))
+        self.places = torch.cat(self._parts).to(flat.device)
+        self._parts.clear()
+        self.exact = torch.empty_like(self.places, dtype=torch.float32)
+        self.rounded = torch.empty_like(self.places, dtype=narrow)
+
+    def _add(self, parameter: Tensor | None, places: Tensor, shape: tuple[int, ...]) -> int:
+        if parameter is None:
+            return ABSENT
+        offset, padded = self._size(), torch.full(shape, ABSENT, dtype=torch.int32)
+        shifted = (places + self._start(parameter)).masked_fill(places < 0, ABSENT)
+        padded[tuple(map(slice, places.shape))] = shifted
+        self._parts.append(padded.flatten())
+        return offset
+
+    def _size(self) -> int:
+        return sum(map(len, self._parts))
+
+    def _start(self, parameter: Tensor) -> int:
+        return int(parameter.storage_offset() - self.flat.storage_offset())
+
+    @staticmethod
+    def refresh(copies: list["Packed"]) -> None:
+        """Bring all of them up to date, in one launch."""
+        parts: Any = tuple((p.flat, p.places, p.exact, p.rounded, len(p.places)) for p in copies)
+        _repack[max(len(p.places) for p in copies) // _BLOCK, len(copies)](parts, _BLOCK)
+
+
+@triton.jit
+def _repack(parts, BLOCK: tl.constexpr):
+    first = tl.program_id(0) * BLOCK
+    for index in tl.static_range(len(parts)):
+        flat, places, exact, rounded, size = parts[index]
+        if (tl.program_id(1) == index) & (first < size):
+            packed = first + tl.arange(0, BLOCK)
+            place = tl.load(places + packed)
+            value = tl.load(flat + place, place >= 0, 0.0)
+            tl.store(exact + packed, value)
+            tl.store(rounded + packed, value)

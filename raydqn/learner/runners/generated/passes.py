@@ -1,0 +1,97 @@
+"""A network's layers as the steps of a forward pass, a backward pass and the weights' gradient."""
+
+from dataclasses import replace
+
+from raydqn.learner.runners.generated.packing import Offsets
+from raydqn.learner.runners.generated.steps import ABSENT, Product, Source, Step
+from raydqn.learner.runners.layers import Layer, Stack
+
+WIDEST_HELD = 256  # columns of float32 sums that a tile of rows can keep in registers
+CHUNK = 64
+
+
+def padded_widths(stack: Stack) -> list[int]:
+    """Of the features and of each layer. With hidden layers under 64, ptxas 12.8 goes wrong."""
+    *hidden, head = (layer.units for layer in stack.layers)
+    sizes = (stack.layers[0].inputs, *(max(units, CHUNK) for units in hidden), head)
+    return list(map(_padded, sizes))
+
+
+def _padded(units: int) -> int:
+    """A power of two, or beyond what can be held whole, a number of chunks."""
+    if units > WIDEST_HELD:
+        return -(-units // CHUNK) * CHUNK
+    return max(16, 1 << (units - 1).bit_length())
+
+
+class Work:
+    """Hands out the columns of `Memory.work`."""
+
+    def __init__(self) -> None:
+        self.columns = 0
+
+    def take(self, width: int) -> int:
+        self.columns += width
+        return self.columns - width
+
+
+def reading(step: Step) -> Step:
+    """The source that reads what `step` wrote."""
+    return Step(step.units, step.width, source="work", read=step.write)
+
+
+def forward_steps(stack: Stack, offsets: list[Offsets], source: Source) -> list[Step]:
+    widths = padded_widths(stack)
+    first = Step(stack.layers[0].inputs, widths[0], source=source)
+    steps = [replace(first, off=stack.shift, on=stack.shift + stack.scale)]
+    steps += map(_layer_step, stack.layers, widths[1:], offsets)
+    dueling = stack.dueling and steps[-1].width <= WIDEST_HELD  # the runner mixes a wider head
+    return [*steps[:-1], replace(steps[-1], is_output=True, dueling=dueling)]
+
+
+def _layer_step(layer: Layer, width: int, at: Offsets) -> Step:
+    step = Step(layer.units, width, matrix=at.matrix, bias=at.bias)
+    if norm := layer.norm:
+        kind = "layer" if norm.centred else "rms"
+        step = replace(step, norm=kind, epsilon=norm.epsilon, gain=at.gain, shift=at.shift)  # type: ignore[arg-type]
+    return replace(step, activation=layer.activation)
+
+
+def keeping(steps: list[Step], work: Work, layers: int) -> list[Step]:
+    """The forward pass that leaves in `work` what a backward pass needs of the first `layers`."""
+    kept = list(steps)
+    if steps[0].source == "values":
+        kept[0] = replace(steps[0], write=work.take(steps[0].width))
+    for index, step in enumerate(steps[1 : 1 + layers], 1):
+        memo = work.take(step.width) if step.needs_memo else ABSENT
+        scale = index if step.norm else ABSENT
+        kept[index] = replace(step, write=work.take(step.width), memo=memo, scale=scale)
+    return kept
+
+
+def upstream_of(head: Step) -> Step:
+    return Step(head.units, head.width, source="upstream", dueling=head.dueling)
+
+
+def backward_steps(kept: list[Step], work: Work) -> list[Step]:
+    """The gradient by each layer's sums, from the last layer to the first."""
+    steps = [replace(upstream_of(kept[-1]), write=work.take(kept[-1].width))]
+    for step, later in zip(kept[-2:0:-1], kept[:1:-1], strict=True):
+        memo = step.write if step.memo == ABSENT else step.memo
+        write = work.take(step.width)
+        steps.append(replace(step, backward=True, matrix=later.matrix, memo=memo, write=write))
+    return steps
+
+
+def products_of(inputs: list[Step], errors: list[Step], offsets: list[Offsets]) -> list[Product]:
+    """For as many layers as there are `errors`."""
+    return [
+        Product(error, x, at.matrix, at.bias, at.direct)
+        for error, x, at in zip(errors, inputs, offsets, strict=False)
+    ]
+
+
+def kept_products(kept: list[Step], errors: list[Step], offsets: list[Offsets]) -> list[Product]:
+    """The same, from what passes have left in `work`."""
+    inputs = [step if step.write == ABSENT else reading(step) for step in kept]
+    return products_of(inputs, list(map(reading, errors)), offsets)

@@ -1,0 +1,131 @@
+"""The runner that plans, builds and launches the generated kernels."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raydqn.kernels.spaces import Categories, Values
+from raydqn.learner.chunks import in_chunks
+from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.networks.mlp import duel
+from raydqn.learner.runners.base import Backward, Job, through
+from raydqn.learner.runners.generated import passes
+from raydqn.learner.runners.generated.check import check
+from raydqn.learner.runners.generated.launch import Card
+from raydqn.learner.runners.generated.packing import Packed
+from raydqn.learner.runners.generated.plans import Plan, Planner
+from raydqn.learner.runners.generated.schedule import TALLEST_TILE
+from raydqn.learner.runners.generated.steps import Memory, Source
+from raydqn.learner.runners.layers import Unfit
+
+_LARGEST_MATRIX = 2**24  # beyond this, a library's products are all that counts
+_WIDEST_NORM = 4096
+_MOST_NUMBERS = 2**28  # in one layer's activations, unless they are kept for a backward pass
+_MOST_PLANS = 256  # a search calls with ever new numbers of rows
+
+
+def for_this_card(job: Job) -> "Generated":
+    if job.dtype != torch.bfloat16:
+        raise Unfit("it runs in float32")
+    properties: Any = torch.cuda.get_device_properties(job.device)
+    limits = properties.multi_processor_count, properties.shared_memory_per_block_optin
+    return Generated(job, Card(*limits, properties.major))
+
+
+class Generated:
+    def __init__(self, job: Job, card: Card) -> None:
+        self.job, self.card = job, card
+        stack = job.stack
+        if any(layer.units * layer.inputs > _LARGEST_MATRIX for layer in stack.layers):
+            raise Unfit("a layer is very large")
+        if any(layer.norm and layer.units > _WIDEST_NORM for layer in stack.layers):
+            raise Unfit("a normalised layer is very wide")
+        widths = passes.padded_widths(stack)
+        self._widest = max(widths)
+        self._encoder = Encoder(job.observation).to(job.device)
+        self._tables = self._scaling(widths[0])
+        self._packed = Packed(stack, widths, job.values, job.dtype)
+        source: Source = "values" if isinstance(job.observation, Values) else "flags"
+        self._steps = passes.forward_steps(stack, self._packed.offsets, source)
+        self._ending = duel if stack.dueling and not self._steps[-1].dueling else stack.ending
+        self._plans: dict[Any, Plan] = {}
+        self._checked: set[Any] = set()
+        self._packed.refresh([*job.copies, self._packed])
+        job.copies.append(self._packed)
+
+    def _scaling(self, width: int) -> Tensor:
+        tables = self.job.values.new_zeros(2 * width + passes.WIDEST_HELD)  # chunks may overhang
+        if isinstance(self.job.observation, Values):
+            stack, encoder = self.job.stack, self._encoder
+            scale, shift = tables[: 2 * width].view(2, -1)[:, : len(encoder.scale)]
+            scale[:] = stack.scale * encoder.scale
+            shift[:] = stack.scale * encoder.shift + stack.shift
+        return tables
+
+    def __call__(self, stored: Tensor) -> Tensor:
+        return in_chunks(self._infer, max(_MOST_NUMBERS // self._widest, 1), stored)
+
+    def _infer(self, stored: Tensor) -> Tensor:
+        return self._run(self._checked_plan(stored, learns=False), stored, self.job.gradient)[0]
+
+    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+        if _height(stored) * self._widest >= 2**31:
+            raise Unfit("a batch's activations outgrow 32-bit offsets")
+        return self._run(self._checked_plan(stored, learns=True), stored, self.job.gradient)
+
+    def _run(self, plan: Plan, stored: Tensor, into: Tensor) -> tuple[Tensor, Backward]:
+        memory = self.memory(stored, plan.columns)._replace(gradient=into)
+        for launch in plan.forward:
+            launch(memory)
+
+        def backward(gradient: Tensor) -> None:
+            gradient = gradient.contiguous()
+            for launch in plan.backward:
+                launch(memory._replace(ends=gradient))
+
+        head = memory.ends[:, : self._steps[-1].units - self._steps[-1].dueling]
+        return through(self._ending, head, backward)
+
+    def memory(self, stored: Tensor, columns: int) -> Memory:
+        packed, height = self._packed, _height(stored)
+        if isinstance(self.job.observation, Categories):
+            stored = self._encoder.as_flags(stored)
+        stored = stored if stored.stride(1) == 1 else stored.contiguous()
+        return Memory(
+            stored=stored,
+            stride=stored.stride(0),
+            count=len(stored),
+            tables=self._tables,
+            rounded=packed.rounded,
+            exact=packed.exact,
+            work=packed.rounded.new_empty(height * columns),
+            height=height,
+            scales=packed.exact.new_empty(height * len(self._steps)),
+            ends=packed.exact.new_empty((len(stored), self._steps[-1].stored_outputs)),
+            gradient=self.job.gradient,
+            places=packed.places,
+        )
+
+    def _checked_plan(self, stored: Tensor, learns: bool) -> Plan:
+        # Triton builds a kernel anew for each alignment of its arguments.
+        layout = (stored.stride(), stored.data_ptr() % 16 == 0)
+        if (key := (len(stored), learns, layout)) not in self._plans:
+            plan = self.plan(stored, learns)
+            kernels = (layout, len(stored) % 16 == 0, *(x.plan for x in plan.forward), learns)
+            if len(stored) and kernels not in self._checked:
+                check(self.job, partial(self._run, plan), stored, learns)
+                self._checked.add(kernels)
+            if len(self._plans) == _MOST_PLANS:
+                self._plans.clear()
+            self._plans[key] = plan
+        return self._plans[key]
+
+    def plan(self, stored: Tensor, learns: bool) -> Plan:
+        planner = Planner(self._steps, self._packed.offsets, self.card, self.memory(stored, 0))
+        return planner.learning(self.job.branches) if learns else planner.acting(self.job.branches)
+
+
+def _height(stored: Tensor) -> int:
+    return max(-(-len(stored) // TALLEST_TILE), 1) * TALLEST_TILE

@@ -1,0 +1,188 @@
+"""A library's matrix product for each layer, with a backward pass of its own.
+
+On a CPU it works through the rows in tiles that it uses again. Autograd asks for new memory at
+every layer, and the page faults take a third of its time.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.networks.mlp import duel, tanh_of_half_
+from raydqn.learner.runners.base import Backward, Job, in_this_thread, through
+from raydqn.learner.runners.layers import Layer, Unfit
+
+_TILE_NUMBERS = {"cpu": 2**20, "cuda": 2**27}  # in a tile of the widest layer
+_LEAST_ROWS = 512  # with fewer, reading the weights costs more than the cache saves
+_NARROW = 16  # columns; BLAS is several times as fast at a product that has as few rows instead
+_MOST_MIXED = 128  # dueling outputs that one square matrix mixes faster than a mean would
+_IN_PLACE = ("none", "relu", "tanh")
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "none": torch.clone,
+    "relu": torch.relu,
+    "leaky_relu": functional.leaky_relu,
+    "tanh": torch.tanh,
+    "swish": functional.silu,
+    "mish": functional.mish,
+    "gelu": functional.gelu,
+    "elu": functional.elu,
+}
+_aten = torch.ops.aten
+
+
+class _Record(NamedTuple):
+    """What a layer's forward pass leaves for its backward pass."""
+
+    inputs: Tensor
+    sums: Tensor  # before the norm and the activation, unless these overwrote them
+    outputs: Tensor
+
+
+class _Dense:
+    """Its norm, and an activation that cannot work in place, are left to autograd."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
+        self.weight = layer.weight.detach()
+        self.bias = (
+            self.weight.new_zeros(layer.units) if layer.bias is None else layer.bias.detach()
+        )
+        self._in_place = layer.norm is None and layer.activation in _IN_PLACE
+
+    def forward(self, x: Tensor, out: Tensor | None, learns: bool) -> _Record:
+        weight, bias, activation = (
+            self.weight.to(x.dtype),
+            self.bias.to(x.dtype),
+            self.layer.activation,
+        )
+        if not self._in_place:
+            sums = torch.addmm(bias, x, weight.T, out=out).detach().requires_grad_(learns)
+            with torch.set_grad_enabled(learns):
+                return _Record(x, sums, _ACTIVATIONS[activation](self._normalize(sums)))
+        if activation == "tanh" and x.is_cpu:
+            y = tanh_of_half_(torch.addmm(bias, x, weight.T, beta=2, alpha=2, out=out))
+        elif activation == "relu":
+            y = torch._addmm_activation(bias, x, weight.T, out=out)
+        else:
+            y = torch.addmm(bias, x, weight.T, out=out)
+            y = y.tanh_() if activation == "tanh" else y
+        return _Record(x, y, y)
+
+    def _normalize(self, x: Tensor) -> Tensor:
+        if (norm := self.layer.norm) is None:
+            return x
+        gain, shift = (None if t is None else t.to(x.dtype) for t in (norm.gain, norm.shift))
+        if norm.centred:
+            return functional.layer_norm(x, x.shape[1:], gain, shift, norm.epsilon)
+        return functional.rms_norm(x, x.shape[1:], gain, norm.epsilon)
+
+    def backward(self, record: _Record, gradient: Tensor) -> Tensor:
+        """Add up the weights' gradient, and turn that by the outputs into that by the sums."""
+        if not self._in_place:
+            with in_this_thread():
+                record.outputs.backward(gradient)
+            assert record.sums.grad is not None
+            gradient = record.sums.grad
+        elif self.layer.activation == "tanh":
+            _aten.tanh_backward.grad_input(gradient, record.outputs, grad_input=gradient)
+        elif self.layer.activation == "relu":
+            _aten.threshold_backward.grad_input(gradient, record.outputs, 0, grad_input=gradient)
+        self._add_gradients(record.inputs, gradient)
+        return gradient
+
+    def _add_gradients(self, x: Tensor, gradient: Tensor) -> None:
+        by_weight: Any = self.layer.weight.grad
+        rows, inputs = x.shape
+        threads = math.gcd(rows, torch.get_num_threads()) if x.is_cpu else 1
+        if threads > 1 and rows >= threads * max(_LEAST_ROWS, min(by_weight.shape)):
+            # Each thread sums the rows that it wrote. BLAS would have it read the others' caches.
+            x, gradient = (part.unflatten(0, (threads, -1)) for part in (x, gradient))
+            parts = x.mT.bmm(gradient).mT if inputs < _NARROW else gradient.mT.bmm(x)
+            by_weight.add_(parts.sum(0))
+            gradient = gradient.sum(1)
+        elif inputs < _NARROW or x.dtype != by_weight.dtype:
+            by_weight.add_(x.T.mm(gradient).T)
+        else:
+            by_weight.addmm_(gradient.T, x)
+        if self.layer.bias is not None and self.layer.bias.grad is not None:
+            self.layer.bias.grad.add_(gradient.sum(0))
+
+
+class Layerwise:
+    def __init__(self, job: Job) -> None:
+        stack = job.stack
+        if any(layer.spread for layer in stack.layers):
+            raise Unfit("it has a convolution or several heads")
+        self.encoder = Encoder(job.observation).to(job.device)
+        self._stack, self._dtype, self._device = stack, job.dtype, job.device
+        self._layers = list(map(_Dense, stack.layers))
+        self._widths = [layer.units for layer in stack.layers[:-1]]
+        widest = max([job.observation.features, *self._widths])
+        self._rows = max(_TILE_NUMBERS[job.device.type] // widest, _LEAST_ROWS)
+        self._ending, self._mixer = duel if stack.dueling else stack.ending, None
+        if stack.dueling and stack.outputs < _MOST_MIXED and job.device.type == "cpu":
+            self._ending, self._mixer = None, duel(torch.eye(stack.outputs + 1))
+        self._scratch = self._new_tile()
+        self._spare: list[list[Tensor | None]] = []
+
+    def __call__(self, stored: Tensor) -> Tensor:
+        heads = [
+            self._forward(stored[rows], self._scratch, False)[-1] for rows in self._tiles(stored)
+        ]
+        head = self._join(heads)
+        return self._ending(head) if self._ending else head
+
+    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+        kept = []
+        for rows in self._tiles(stored):
+            tile = self._spare.pop() if self._spare else self._new_tile()
+            kept.append((rows, tile, self._forward(stored[rows], tile, True)))
+
+        def backward(gradient: Tensor) -> None:
+            if self._mixer is not None:
+                gradient = gradient.mm(self._mixer.T)
+            while kept:  # the last tile is the likeliest to be in the cache
+                rows, tile, records = kept.pop()
+                self._backward(records, gradient[rows].to(self._dtype))
+                self._spare.append(tile)
+
+        head = self._join([records[-1] for _, _, records in kept])
+        return through(self._ending, head, backward)
+
+    def _forward(self, stored: Tensor, tile: list[Tensor | None], learns: bool) -> list[_Record]:
+        x, records = self.encoder.forward(stored, self._dtype), []
+        if (self._stack.scale, self._stack.shift) != (1, 0):
+            x = self._stack.scale * x + self._stack.shift
+        for layer, out in zip(self._layers, (*tile, None), strict=True):
+            records.append(layer.forward(x, _head_of(out, x), learns))
+            x = records[-1].outputs.detach()
+        return records
+
+    def _join(self, heads: list[_Record]) -> Tensor:
+        head = heads[0].outputs if len(heads) == 1 else torch.cat([h.outputs for h in heads])
+        return head.float() if self._mixer is None else head.mm(self._mixer)
+
+    def _backward(self, records: list[_Record], gradient: Tensor) -> None:
+        for index, layer in reversed(list(enumerate(self._layers))):
+            gradient = layer.backward(records[index], gradient)
+            if index:
+                out = _head_of(self._scratch[index - 1], gradient)
+                gradient = torch.mm(gradient, layer.weight.to(self._dtype), out=out)
+
+    def _tiles(self, stored: Tensor) -> Iterator[slice]:
+        starts = range(0, max(len(stored), 1), self._rows)
+        return (slice(start, start + self._rows) for start in starts)
+
+    def _new_tile(self) -> list[Tensor | None]:
+        """A GPU's allocator is quick, and passes on several streams could not share a tile."""
+        on_cpu = self._device.type == "cpu"
+        return [torch.empty((self._rows, width)) if on_cpu else None for width in self._widths]
+
+
+def _head_of(buffer: Tensor | None, like: Tensor) -> Tensor | None:
+    return None if buffer is None else buffer[: like.shape[0]]

@@ -1,0 +1,76 @@
+"""The runners that take any `nn.Module` as it is."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raydqn.learner.chunks import in_chunks
+from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.runners.base import Backward, Job, in_this_thread
+from raydqn.learner.runners.layers import Unfit
+
+_MOST_GPU_FEATURES, _MOST_CPU_ROWS = 2**27, 2048  # at a time
+_MOST_LAYOUTS = 4  # of a batch, for each network; a search calls with ever new numbers of rows
+_MOST_VARIANTS = 2**10  # all networks of a process share one function's cache
+
+
+class Autograd:
+    def __init__(self, job: Job) -> None:
+        self.network = job.network
+        self.encoder = Encoder(job.observation).to(job.device)
+        self._dtype, self._learning = job.dtype, job.learning
+        on_gpu = max(_MOST_GPU_FEATURES // job.observation.features, 1)
+        self._most_rows = on_gpu if job.device.type == "cuda" else _MOST_CPU_ROWS
+
+    @torch.no_grad()
+    def __call__(self, stored: Tensor) -> Tensor:
+        return in_chunks(self._forward, self._most_rows, stored)
+
+    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+        with self._learning(self.network):
+            outputs = self._forward(stored)
+
+        def backward(gradient: Tensor) -> None:
+            with in_this_thread():
+                outputs.backward(gradient)
+
+        return outputs.detach(), backward
+
+    def _forward(self, stored: Tensor) -> Tensor:
+        if self._dtype == torch.float32:
+            return self.network(self.encoder(stored)).float()
+        with torch.autocast("cuda", self._dtype, cache_enabled=False):
+            return self.network(self.encoder(stored, self._dtype)).float()
+
+
+class Compiled(Autograd):
+    """`torch.compile`. A module opts out with the attribute `compiles = False`."""
+
+    def __init__(self, job: Job) -> None:
+        if job.device.type != "cuda":
+            raise Unfit("on a CPU, compiling takes longer than it saves")
+        if not all(getattr(module, "compiles", True) for module in job.network.modules()):
+            raise Unfit("it asks not to be compiled")
+        super().__init__(job)
+        # With dynamic shapes, a later call could change what an earlier one runs, even in a graph.
+        self._compiled = torch.compile(super()._forward, fullgraph=True, dynamic=False)
+        self._layouts: set[Any] = set()
+
+    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+        outputs, backward = super().differentiate(stored)
+        return outputs, _fastest_convolutions()(backward)
+
+    def _forward(self, stored: Tensor) -> Tensor:
+        layout = (stored.shape, stored.stride(), torch.is_grad_enabled())
+        if len(self._layouts) < _MOST_LAYOUTS:
+            self._layouts.add(layout)
+        if layout not in self._layouts:
+            return super()._forward(stored)
+        with torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS), _fastest_convolutions():
+            return self._compiled(stored)
+
+
+def _fastest_convolutions() -> Any:
+    """cuDNN times its ways for each new shape. Its guess can be several times as slow."""
+    return torch.backends.cudnn.flags(enabled=True, benchmark=True)

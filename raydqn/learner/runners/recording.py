@@ -1,0 +1,104 @@
+"""Watches the torch functions that a module calls, and can run its last few again by themselves."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from raydqn.learner.runners.layers import Unfit
+
+_QUESTIONS = {"shape", "size", "dim", "ndim", "len", "numel", "dtype", "device", "is_cuda"}
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str  # without underscores at its ends, so `x.relu_()` and `torch.relu(x)` are alike
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def __call__(self) -> Any:
+        return self.function(*self.args, **self.kwargs)
+
+    def operands(self) -> list[Tensor]:
+        return list(tensors_in((self.args, tuple(self.kwargs.values()))))
+
+
+def tensors_in(item: Any) -> Iterator[Tensor]:
+    if isinstance(item, Tensor):
+        yield item
+    elif isinstance(item, tuple | list):
+        for part in item:
+            yield from tensors_in(part)
+
+
+class _Intercept(TorchFunctionMode):
+    """Hands `answer` every call that does more than ask for a tensor's shape or type."""
+
+    def __init__(self, answer: Callable[[Call], Any]) -> None:
+        super().__init__()
+        self._answer = answer
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        named = function.__self__ if function.__name__ == "__get__" else function
+        call = Call(named.__name__.strip("_"), function, args, kwargs or {})
+        return call() if call.name in _QUESTIONS else self._answer(call)
+
+
+def record(
+    network: nn.Module, features: Tensor, parameters: list[nn.Parameter], known: Collection[str]
+) -> tuple[list[tuple[Call, Any]], Any]:
+    """Each call with its result, and the outputs.
+
+    It stops short of a call that is not `known`, or that reads a buffer, so nothing is changed.
+    """
+    calls: list[tuple[Call, Any]] = []
+    allowed = {id(features), *map(id, parameters)}
+
+    def answer(call: Call) -> Any:
+        if call.name not in known:
+            raise Unfit(f"it uses {call.name}")
+        if not allowed.issuperset(map(id, call.operands())):
+            raise Unfit("it reads a buffer or a frozen weight")
+        if call.name not in ("linear", "conv2d") and isinstance(call.args[0], nn.Parameter):
+            raise Unfit("it computes its weights")
+        calls.append((call, result := call()))
+        allowed.update(map(id, tensors_in(result)))
+        return result
+
+    with _Intercept(answer):
+        return calls, network(features)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What a module does after its last linear layers, as a function of their joined outputs.
+
+    It calls the module, but answers its first calls with empty tensors of the right shape.
+    """
+
+    network: nn.Module
+    features: int
+    skipped: tuple[tuple[int, ...], ...]  # the shape of a row of each such call's result
+    heads: tuple[int, ...]  # the units of each last layer
+
+    def __call__(self, joined: Tensor) -> Tensor:
+        nothing = joined.new_empty(())
+        stand_ins = (nothing.expand(len(joined), *shape) for shape in self.skipped)
+        heads = iter(joined.split(self.heads, 1))
+
+        def answer(call: Call) -> Any:
+            if (stand_in := next(stand_ins, None)) is not None:
+                return stand_in
+            return (
+                next(heads).clone(memory_format=torch.contiguous_format)
+                if call.name == "linear"
+                else call()
+            )
+
+        features = nothing.expand(len(joined), self.features)
+        with _Intercept(answer):
+            return self.network(features).float()

@@ -1,0 +1,252 @@
+"""Finds a module's layers by watching it run, so that its `forward` is its only description."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from raydqn.learner.runners.layers import LEAK, ActivationName, Layer, Norm, Spread, Stack, Unfit
+from raydqn.learner.runners.recording import Call, Ending, record, tensors_in
+
+Mode = Callable[[nn.Module], AbstractContextManager[Any]]
+
+_ROWS = 3
+_MOST_SPREAD = 2**22  # elements in the matrix of one convolution
+_ACTIVATIONS: dict[str, ActivationName] = {
+    **{"relu": "relu", "leaky_relu": "leaky_relu", "tanh": "tanh"},
+    **{"silu": "swish", "mish": "mish", "gelu": "gelu", "elu": "elu"},
+}
+_USUAL_SETTINGS = {"negative_slope": LEAK, "alpha": 1.0, "approximate": "none"}
+_REARRANGEMENTS = {
+    *("view", "reshape", "flatten", "unflatten", "permute", "transpose", "movedim"),
+    *("contiguous", "squeeze", "unsqueeze", "getitem"),
+}
+_ARITHMETIC = {"add", "radd", "sub", "rsub", "mul", "rmul", "div", "truediv", "neg", "float"}
+# What may follow the last linear layers. It is cheap there, and is left to autograd.
+_ENDINGS = {
+    *(*_ARITHMETIC, *_REARRANGEMENTS, *_ACTIVATIONS, "duel", "mean", "sum", "max", "amax", "cat"),
+    *("split", "chunk", "expand", "expand_as", "sigmoid", "softplus", "exp", "clamp"),
+    *("softmax", "log_softmax"),
+}
+_KNOWN = {*_ENDINGS, "linear", "conv2d", "layer_norm", "rms_norm", "dropout"}
+
+
+def trace(
+    network: nn.Module, features: int, parameters: list[nn.Parameter], learning: Mode = nullcontext
+) -> Stack:
+    """The layers of `network`. It raises `Unfit` unless they form one chain of known kinds.
+
+    They may use no weights but `parameters`, and must be the same in the mode for `learning`.
+    """
+    if not parameters:
+        raise Unfit("it has nothing to learn")
+    try:
+        stack = _watch(network, features, parameters)
+        with learning(network):
+            while_learning = _watch(network, features, parameters)
+    except Exception as error:  # a fault of the module's own will show again under autograd
+        raise Unfit(str(error)) from error
+    if _outline(stack) != _outline(while_learning):
+        raise Unfit("it changes while it learns")
+    return stack
+
+
+def _outline(stack: Stack) -> list[Any]:
+    layers = [(id(x.weight), x.activation, x.norm is None) for x in stack.layers]
+    return [stack.scale, stack.shift, stack.dueling, stack.ending is None, *layers]
+
+
+@torch.no_grad()
+def _watch(network: nn.Module, features: int, parameters: list[nn.Parameter]) -> Stack:
+    chain = _Chain(torch.zeros(_ROWS, features, device=parameters[0].device))
+    calls, outputs = record(network, chain.latest, parameters, _KNOWN)
+    linear = [index for index, (call, _) in enumerate(calls) if call.name == "linear"]
+    if not linear:
+        raise Unfit("it has no linear layer")
+    # The heads are the last linear layer, and any others that read the same tensor.
+    first = next(i for i in linear if calls[i][0].args[0] is calls[linear[-1]][0].args[0])
+    for call, result in calls[:first]:
+        chain.follow(call, result)
+    heads = [(call, result) for call, result in calls[first:] if call.name == "linear"]
+    chain.end([call for call, _ in heads])
+
+    ending = [(call, result) for call, result in calls[first:] if call.name != "linear"]
+    made = {id(tensor) for _, result in calls[first:] for tensor in tensors_in(result)}
+    reads = [tensor for call, _ in ending for tensor in call.operands()]
+    if not made.issuperset(map(id, [*reads, outputs])) or {c.name for c, _ in ending} - _ENDINGS:
+        raise Unfit("its layers are not one chain")
+    names = [call.name for call, _ in ending if call.name != "float"]
+    if len(heads) == 1 and names in ([], ["duel"]) and outputs is calls[-1][1]:
+        return replace(chain.stack, dueling=bool(names))
+    if any(len(result) != _ROWS for _, result in calls[:first]):
+        raise Unfit("it moves the rows of a batch")
+    skipped = tuple(result.shape[1:] for _, result in calls[:first])
+    units = tuple(result.shape[1] for _, result in heads)
+    return replace(chain.stack, ending=Ending(network, features, skipped, units))
+
+
+class _Chain:
+    """Follows one tensor. `order` has its shape, and numbers the elements of the last layer."""
+
+    def __init__(self, features: Tensor) -> None:
+        self.stack = Stack(())
+        self.latest = features
+        self.order = _counted(features)
+        self._features = features.shape[1]
+
+    def follow(self, call: Call, result: Tensor) -> None:
+        name, (operand, *args), kwargs = call.name, call.args, dict(call.kwargs)
+        if operand is not self.latest or not all(
+            isinstance(t, nn.Parameter) for t in call.operands()[1:]
+        ):
+            raise Unfit(f"{name} is outside its chain of layers")
+        if name in _REARRANGEMENTS:
+            self.order = call.function(self.order, *args, **kwargs)
+        elif name != "float" and (name, kwargs.get("training")) != ("dropout", False):
+            self._note(name, *args, **kwargs)
+        self.latest = result
+        if name in ("linear", "conv2d"):
+            self.order = _counted(result)
+
+    def end(self, heads: list[Call]) -> None:
+        """Several heads become one layer, whose parameters lie apart in one flat tensor."""
+        if any(call.args[0] is not self.latest for call in heads):
+            raise Unfit("its layers are not one chain")
+        layers = [_dense(*call.args[1:], **call.kwargs) for call in heads]
+        if len(layers) == 1:
+            return self._multiply(layers[0])
+        biases = [layer.bias for layer in layers if layer.bias is not None]
+        if len(biases) < len(layers):
+            raise Unfit("one of its heads has no bias")
+        weight, by_weight = _joined([layer.weight for layer in layers])
+        bias, by_bias = _joined(biases)
+        return self._multiply(Layer(weight, bias, Spread(by_weight, by_bias)))
+
+    def _in_order(self) -> bool:
+        width = self.stack.layers[-1].units
+        return self.order.shape == (_ROWS, width) and self.order.equal(_counted(self.order))
+
+    def _note(self, name: str, *args: Any, **kwargs: Any) -> None:
+        notes: dict[str, Callable[..., None]] = {
+            "linear": lambda *args, **kwargs: self._multiply(_dense(*args, **kwargs)),
+            "conv2d": self._convolution,
+            "layer_norm": self._layer_norm,
+            "rms_norm": self._rms_norm,
+        }
+        kwargs.pop("inplace", None)
+        if name in notes:
+            notes[name](*args, **kwargs)
+        elif name in _ACTIVATIONS and not args and kwargs.items() <= _USUAL_SETTINGS.items():
+            self._amend(activation=_ACTIVATIONS[name])
+        elif not self.stack.layers and not kwargs and [type(a) for a in args] in ([int], [float]):
+            self._rescale(name, args[0])
+        else:
+            raise Unfit(f"it uses {name}")
+
+    def _rescale(self, name: str, number: float) -> None:
+        scale, shift = self.stack.scale, self.stack.shift
+        if name in ("mul", "rmul", "div", "truediv"):
+            factor = number if "mul" in name else 1 / number
+            self.stack = replace(self.stack, scale=scale * factor, shift=shift * factor)
+        elif name in ("add", "radd", "sub"):
+            self.stack = replace(self.stack, shift=shift + (-number if name == "sub" else number))
+        else:
+            raise Unfit(f"it uses {name}")
+
+    def _multiply(self, layer: Layer) -> None:
+        if self.order.ndim != 2:
+            raise Unfit("it applies a linear layer to parts of a row")
+        layers = self.stack.layers
+        sources, width = self._sources()
+        if sources.equal(torch.arange(width)):
+            self._append(layer)
+        elif layers and (spread := layers[-1].spread) and not layers[-1].norm:
+            # A convolution's units may as well be made in the order in which they are wanted.
+            moved = replace(layers[-1], spread=Spread(spread.weight[sources], spread.bias[sources]))
+            self.stack = replace(self.stack, layers=(*layers[:-1], moved))
+            self._append(layer)
+        else:
+            places = layer.places()
+            self._append_spread(layer, places, sources.expand_as(places.weight), width)
+
+    def _convolution(
+        self,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        if groups != 1 or isinstance(padding, str) or self.order.ndim != 4:
+            raise Unfit("its convolution has groups or named padding")
+        sources, width = self._sources()
+        shape = weight.shape[2:]
+        patches = functional.unfold(sources[None] + 1.0, shape, dilation, padding, stride)
+        patches = patches[0].T.long() - 1  # for each position, what each tap reads; -1 is padding
+        channels, positions = len(weight), len(patches)
+        if channels * positions * width > _MOST_SPREAD:
+            raise Unfit("its images are large")
+        channel = torch.arange(channels).repeat_interleave(positions)
+        places = Spread(_counted(weight).flatten(1)[channel], channel)
+        self._append_spread(Layer(weight, bias), places, patches.repeat(channels, 1), width)
+
+    def _append_spread(self, layer: Layer, places: Spread, sources: Tensor, width: int) -> None:
+        """Unit `u` multiplies input `sources[u, i]` by weight `places.weight[u, i]`."""
+        matrix = torch.full((len(sources), width + 1), -1)
+        matrix.scatter_(1, sources % (width + 1), places.weight)
+        if (matrix[:, :width] >= 0).sum() != (sources >= 0).sum():
+            raise Unfit("a layer reads an input twice")
+        self._append(replace(layer, spread=Spread(matrix[:, :width], places.bias)))
+
+    def _layer_norm(self, _: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> None:
+        self._normalize(Norm(True, eps, weight, bias))
+
+    def _rms_norm(self, _: Any, weight: Any = None, eps: float | None = None) -> None:
+        self._normalize(Norm(False, torch.finfo().eps if eps is None else eps, weight, None))
+
+    def _normalize(self, norm: Norm) -> None:
+        if not self.stack.layers or self.stack.layers[-1].norm or not self._in_order():
+            raise Unfit("a norm does not follow a linear layer")
+        self._amend(norm=norm)
+
+    def _amend(self, **changes: Any) -> None:
+        if not self.stack.layers or self.stack.layers[-1].activation != "none":
+            raise Unfit("a norm or an activation does not follow a linear layer")
+        *earlier, last = self.stack.layers
+        self.stack = replace(self.stack, layers=(*earlier, replace(last, **changes)))
+
+    def _append(self, layer: Layer) -> None:
+        self.stack = replace(self.stack, layers=(*self.stack.layers, layer))
+
+    def _sources(self) -> tuple[Tensor, int]:
+        """Which of how many units each element of a row is. Every row must be arranged alike."""
+        width = self.stack.layers[-1].units if self.stack.layers else self._features
+        if len(self.order) == _ROWS:
+            within = self.order.flatten(1) - width * torch.arange(_ROWS)[:, None]
+            if (within == within[0]).all() and 0 <= within.min() <= within.max() < width:
+                return self.order[0], width
+        raise Unfit("it mixes the rows of a batch")
+
+
+def _dense(weight: Tensor, bias: Tensor | None = None) -> Layer:
+    if not isinstance(weight, nn.Parameter) or not isinstance(bias, nn.Parameter | None):
+        raise Unfit("it computes its weights")
+    return Layer(weight, bias)
+
+
+def _joined(parameters: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The one that lies first, and the places of all their rows, counted from its start."""
+    first = min(parameters, key=Tensor.storage_offset)
+    if len({parameter.untyped_storage().data_ptr() for parameter in parameters}) > 1:
+        raise Unfit("its heads lie apart")
+    places = [_counted(p) + int(p.storage_offset() - first.storage_offset()) for p in parameters]
+    return first, torch.cat(places)
+
+
+def _counted(like: Tensor) -> Tensor:
+    return torch.arange(like.numel()).view(like.shape)

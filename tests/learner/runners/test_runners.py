@@ -1,0 +1,219 @@
+"""Each runner against autograd. Without a GPU, Triton's interpreter runs the kernels in float32."""
+
+import os
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+from raydqn.algorithms.dqn.config import DQNConfig
+from raydqn.algorithms.dqn.learner import DQN
+from raydqn.kernels.records import Records
+from raydqn.kernels.spaces import Categories, Flags, Spaces, Values
+from raydqn.learner.config import NetworkConfig
+from raydqn.learner.networks.convolution import ConvNet
+from raydqn.learner.networks.mlp import MLP
+from raydqn.learner.runners import layerwise
+from raydqn.learner.runners.modules import Autograd, Compiled
+from raydqn.learner.weights import Weights
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+pytest.importorskip("triton")
+from raydqn.learner.runners.generated.launch import Card
+from raydqn.learner.runners.generated.runner import Generated
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
+ACTIVATIONS = ("relu", "leaky_relu", "mish", "swish", "tanh")
+
+
+def random_case(seed):
+    """Rows, an observation and a network. The widths lie on both sides of every threshold."""
+    draw = random.Random(seed)
+    size = draw.choice((1, 4, 16, 33, 64, 65, 130, 300))
+    observation = (
+        Values(size, low=0, high=range(8, 8 + size), dtype=draw.choice(("float32", "uint8"))),
+        Flags(size),
+        Categories([draw.randint(1, 9) for _ in range(1 + size // 5)]),
+    )[seed % 3]
+    widths = draw.choice(((7, 32, 50, 64), (20, 64, 100, 128), (24, 128, 200, 256, 257, 400, 520)))
+    hidden = tuple(draw.choices(widths, k=draw.choice((0, 1, 2, 2, 3, 3, 4))))
+    activations = tuple(draw.choices(ACTIVATIONS, k=max(len(hidden), 1)))
+    norm = draw.choice(("none", "none", "layer", "rms"))
+    config = NetworkConfig(hidden, activations, draw.random() < 0.5, norm)
+    torch.manual_seed(seed)
+    network = MLP(config, observation.features, draw.choice((1, 2, 15, 16, 70, 300)))
+    return draw.choice((1, 77, 130)), observation, network
+
+
+class Board(nn.Module):
+    """Rearranges its features and its convolution's units, and shares a layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv2d(2, 5, (3, 2), padding=(2, 0), dilation=(2, 1), bias=False)
+        self.first, self.twice = nn.Linear(5 * 6 * 3, 24), nn.Linear(24, 24)
+        self.norm = nn.LayerNorm(24, bias=False)
+        self.head = nn.Linear(12, 3, bias=False)
+
+    def forward(self, x):
+        image = (x / 2 - 0.25).view(len(x), 6, 4, 2).permute(0, 3, 1, 2)
+        x = self.convolution(image).relu_().permute(0, 2, 3, 1).flatten(1)
+        x = self.twice(nn.functional.gelu(self.first(x)))
+        return self.head(nn.functional.elu(self.norm(self.twice(x.tanh())))[:, ::2])
+
+
+class OwnHead(nn.Module):
+    """A dueling head as users write it, with one last layer or two."""
+
+    def __init__(self, heads):
+        super().__init__()
+        self.trunk = nn.Sequential(nn.Linear(9, 70), nn.ReLU(inplace=True))
+        self.heads = nn.ModuleList(nn.Linear(70, units) for units in heads)
+
+    def forward(self, x):
+        x = self.trunk(x)
+        joined = torch.cat([head(x).mul_(0.5) for head in reversed(self.heads)], 1)
+        value, advantages = joined[:, :1], joined[:, 1:].view(len(x), -1).tanh()
+        return value + advantages - advantages.mean(1, keepdim=True)
+
+
+def image_case(seed):
+    torch.manual_seed(seed)
+    image = Values((9, 7, 3), low=0, high=9, dtype="uint8")
+    small = NetworkConfig((40,), dueling=True)
+    return (70, Flags(48), Board()) if seed else (70, image, ConvNet(image, 4, small))
+
+
+def observations(space, rows, device):
+    """With a stride and an odd start, as inside records."""
+    if isinstance(space, Categories):
+        values = torch.rand(rows, space.size) * torch.tensor(space.counts)
+    else:
+        values = torch.rand(rows, space.size) * (256 if isinstance(space, Flags) else 9)
+    block = torch.zeros((rows, space.size + 3), dtype=getattr(torch, space.dtype), device=device)
+    return block[:, 1:-2].copy_(values)
+
+
+def relative_error(got, wanted):
+    return ((got - wanted).norm() / wanted.norm().clamp(min=1e-6)).item()
+
+
+def compare(build, rows, space, network, device, precision="bf16"):
+    weights = Weights({"net": network}, NetworkConfig(precision=precision, fused=False), device)
+    job = weights.runner("net", space).job
+    runner, plain = build(job), Autograd(replace(job, dtype=torch.float32))
+    weights.values += 0.03 * torch.randn_like(weights.values)  # also moves gains away from 1
+    weights.changed()
+    stored = observations(space, rows, device)
+    upstream = torch.randn_like(plain(stored)) + 0.5
+
+    results = []
+    for each in (runner, plain):
+        weights.gradient.zero_()
+        outputs, backward = each.differentiate(stored)
+        each(stored.flip(0))  # must not disturb what the backward pass needs
+        backward(upstream)
+        gradients = weights.named(weights.gradient.clone())
+        results.append({"learning": outputs, "acting": each(stored), **gradients})
+    for name, wanted in results[1].items():
+        # In bf16, a unit near zero can land on the other side of a ReLU.
+        rounding = 0.03 if name in ("learning", "acting") else 0.12
+        assert relative_error(results[0][name], wanted) < (rounding if weights.bf16 else 2e-4), name
+
+
+def generated(device, seed):
+    if device.type == "cuda":
+        properties = torch.cuda.get_device_properties(device)
+        shared = properties.shared_memory_per_block_optin
+        card = Card(properties.multi_processor_count, shared if seed % 2 else min(shared, 101376))
+    elif torch.cuda.is_available():
+        pytest.skip("Triton is not interpreting")
+    else:  # to the first, a hundred rows are many
+        card = Card(1, 232448) if seed % 2 else Card(64, 101376)
+    return lambda job: Generated(job, card)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_generated_kernels_match_autograd(device, seed):
+    if device == CPU and seed % 2 == seed // 12:
+        pytest.skip("the interpreter is slow, and takes only half of the cases")
+    rows, space, network = random_case(seed)
+    rows = (1500, 9001, 40_003, 700)[seed % 4] if device.type == "cuda" else rows
+    compare(generated(device, seed), rows, space, network, device)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_generated_convolutions_match_autograd(device, seed):
+    rows, space, network = image_case(seed)
+    compare(generated(device, seed), rows * (100 if device == GPU else 1), space, network, device)
+
+
+@pytest.mark.parametrize("heads", [(4,), (3, 1)])
+def test_a_modules_own_ending_follows_the_fast_layers(device, heads):
+    torch.manual_seed(0)
+    space = Values(9, low=0, high=9)
+    compare(generated(device, 1), 200, space, OwnHead(heads), device)
+    if len(heads) == 1:
+        compare(layerwise.Layerwise, 200, space, OwnHead(heads), device)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_layerwise_products_match_autograd(monkeypatch, device, seed):
+    monkeypatch.setitem(layerwise._TILE_NUMBERS, device.type, 2**19 if seed % 2 else 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    _, space, network = random_case(seed)
+    precision = "bf16" if seed % 3 else "float32"
+    compare(layerwise.Layerwise, 1539, space, network, device, precision)
+
+
+@pytest.mark.gpu
+def test_a_compiled_module_matches_autograd():
+    network = MLP(NetworkConfig((64, 48), attention=True, dueling=True), 20, 3)
+    compare(Compiled, 3000, Flags(20), network, GPU)
+
+
+def test_kernels_that_compute_something_else_are_refused(device):
+    _, space, network = image_case(1)
+    job = Weights({"net": network}, NetworkConfig(fused=False), device).runner("net", space).job
+    runner, stored = generated(device, 1)(job), observations(space, 40, device)
+    runner._packed.places[runner._packed.offsets[0].matrix :][:4096] = -1  # loses gradients
+    runner(stored)
+    with pytest.raises(RuntimeError, match=r"convolution\.weight"):
+        runner.differentiate(stored)
+    assert not job.gradient.any()
+
+
+def test_a_target_runner_reads_the_target_weights(device):
+    space, config = Values(3, low=0, high=9), NetworkConfig((20, 20))
+    weights = Weights({"net": MLP(config, 3, 2)}, config, device, copies=2)
+    online, target = (weights.runner("net", space, target) for target in (False, True))
+    stored = observations(space, 50, device)
+    before = online(stored)
+    weights.values[0] *= 2
+    weights.changed()
+    assert torch.equal(target(stored), before)
+    assert relative_error(online(stored), before) > 0.5
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("hidden", [(256, 256), (64, 64)])
+def test_a_generated_dqn_burst_moves_the_weights_as_the_plain_one_does(hidden):
+    moves = []
+    for fast in (True, False):
+        torch.manual_seed(0)
+        network = NetworkConfig(hidden, dueling=True, precision="bf16" if fast else "float32")
+        config = DQNConfig(batch_size=5001, burst=4, adam_epsilon=1e-2)
+        learner = DQN(config, replace(network, fused=fast), Spaces(Values(4), 3), GPU)
+        learner.prepare()
+        assert learner.weights.runner_names == ("generated" if fast else "autograd")
+        batch = Records(learner.batch.dtype, learner.batch.block.clone())
+        for column in (batch.obs, batch.next_obs, batch.reward, batch.discount):
+            column.uniform_()
+        batch.action.random_(3)
+        before = learner.weights.values[0].clone()
+        learner.learn(batch, progress=0)
+        moves.append(learner.weights.values[0] - before)
+    assert relative_error(*moves) < 0.05
