@@ -7,8 +7,8 @@ from itertools import cycle
 
 import torch
 
-from raydqn.actors.replay.base import Arrival
-from raydqn.actors.rollout import Identity
+from raydqn.actors.replay.base import Arrival, Replay
+from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.base import Algorithm
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.layouts.threads import learner_threads
@@ -49,9 +49,17 @@ class InlineLayout:
         on_gpu = algorithm.device("rollout").type == "cuda"
         self._in_flight = algorithm.config.rollout.in_flight if on_gpu else 1
         self._arrivals: deque[Arrival] = deque()
+        # Other runners would share cuBLAS's workspace with the learner's graph.
+        ahead = self._in_flight > 1 and all(r.weights.fused for r in self.rollouts)
+        one_card = algorithm.device("replay") == algorithm.device("rollout") == self.trainer.device
+        self._stream = torch.cuda.Stream() if ahead and one_card else None
 
     def train(self, elapsed: float, seconds: float) -> Report:
-        return self.trainer.run(elapsed, seconds, self._advance)
+        try:
+            return self.trainer.run(elapsed, seconds, self._advance)
+        finally:
+            if self._stream is not None:
+                self._stream.synchronize()
 
     def _advance(self) -> None:
         trainer, replay = self.trainer, self.replay
@@ -61,12 +69,25 @@ class InlineLayout:
         replay.version = trainer.learner.updates
         if not replay.can_sample():
             while len(self._arrivals) < self._in_flight:
-                rollout = next(self._turns)
-                rollout.receive(trainer.learner.weights.values, replay.version, trainer.progress)
-                self._arrivals.append(replay.receive(rollout.collect()))
+                self._arrivals.append(self._play(next(self._turns), replay))
             replay.accept(self._arrivals.popleft())
         elif feedback := trainer.learn(replay.sample()):
             replay.update(feedback)
+
+    def _play(self, rollout: Rollout, replay: Replay) -> Arrival:
+        """On a stream of its own, a rollout fills the gaps in the learner's next burst."""
+        trainer, stream = self.trainer, self._stream
+        if stream is None:
+            rollout.receive(trainer.learner.weights.values, replay.version, trainer.progress)
+            return replay.receive(rollout.collect())
+        main = torch.cuda.current_stream()
+        main.wait_stream(stream)  # the last rollout is still reading its weights
+        rollout.receive(trainer.learner.weights.values, replay.version, trainer.progress)
+        stream.wait_stream(main)
+        with torch.cuda.stream(stream):
+            arrival = replay.receive(rollout.collect())
+        arrival.records.block.record_stream(main)
+        return arrival
 
     def replay_state(self, most_bytes: int) -> Tensors:
         return {} if self.replay is None else self.replay.state(most_bytes)

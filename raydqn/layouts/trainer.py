@@ -59,7 +59,8 @@ class Trainer:
                 break
             advance()
         finish(self.device)
-        return Report(dict(self.totals), self.learner.metrics() if self.learner.updates else {})
+        metrics = self.learner.metrics() if self.learner.updates else {}
+        return Report(dict(self.totals), metrics, self.learner.weights.runner_names)
 
     def everyone(self, ready: bool) -> bool:
         """Whether every learner is ready."""
@@ -67,12 +68,14 @@ class Trainer:
 
     def learn(self, frame: Frame | None) -> Frame | None:
         """Start a burst on a batch, and give the feedback for the replay, if there is any."""
-        learner, batch = self.learner, None
+        learner, batch, frames, versions = self.learner, None, 0.0, 0.0
         if frame is not None:
             assert learner.batch is not None
             header, batch = unpack(frame, learner.batch.dtype, len(learner.batch))
-            if (versions := header.totals.pop("acting_versions", None)) is not None:
-                header.totals["lag"] = header.totals["frames"] * learner.updates - versions
+            frames, versions = (
+                header.totals.get("frames", 0),
+                header.totals.pop("acting_versions", 0),
+            )
             self.totals.update(header.totals)
         before = learner.updates
         feedback = learner.learn(batch, self.progress)
@@ -80,6 +83,9 @@ class Trainer:
         self.totals.update(
             learner_samples=learner.samples_per_burst, updates=learner.updates - before
         )
+        if frames:  # each update of the burst is one further from the weights that acted
+            midway = (before + learner.updates - 1) / 2
+            self.totals.update({"lag": max(frames * midway - versions, 0)})
         header = Header("learner", learner.updates, learner.updates)
         return pack(header, feedback) if feedback else None
 

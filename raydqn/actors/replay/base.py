@@ -37,7 +37,7 @@ class Replay:
         self.dtype = dtype
         self.frame_count = frame_count
         self.device = device
-        self.version = 0  # of the newest weights, against which policy lag is measured
+        self.version = 0  # of the newest weights
         self.totals: Counter[str] = Counter()  # since the last batch, which carries them on
         self.next_use = 0  # the version that will learn from the next batch, if that is newer
         self._inspector = Inspector(dtype, spaces.actions, device)
@@ -87,7 +87,8 @@ class Replay:
         self.store(header, arrival.records)
 
     def count_lag(self, header: Header) -> None:
-        self.totals.update(frames=1, lag=max(self.version - header.policy_version, 0))
+        """The learner turns these into a lag, when it starts on the next batch."""
+        self.totals.update(frames=1, acting_versions=header.policy_version)
 
     def drop(self, reason: BadFrame | str) -> None:
         self.totals[f"dropped_{reason}"] += 1
