@@ -1,6 +1,7 @@
 """Times raydqn beside its peers in one run, each in a process of its own, and prints a table.
 
-    python benchmarks/compare.py speed --envs 16384 131072
+    python benchmarks/compare.py speed
+    python benchmarks/compare.py speed --shapes dqn ppo --envs 16384 131072
     python benchmarks/compare.py launch
     python benchmarks/compare.py replay
     python benchmarks/compare.py libraries
@@ -19,15 +20,68 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from raydqn.bench.reference import TARGET_TAU, dqn_burst
+
 PEERS = Path(__file__).parent / "peers"
+BREAKOUT = Path(__file__).parent / "breakout.py"
 BENCH = [sys.executable, "-m", "raydqn", "bench"]
 JAX_SETTINGS = {
     "JAX_COMPILATION_CACHE_DIR": str(Path(tempfile.gettempdir()) / f"jax-cache-{os.getuid()}"),
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or it would take most of the GPU's memory
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A reference workload with another network or task."""
+
+    algorithm: str
+    hidden: tuple[int, ...]
+    norm: bool = False
+    task: str = "CartPole"  # or "flags" or "image", which are Breakout
+
+    def peer_flags(self) -> list:
+        flags = ["--hidden", *self.hidden, *["--norm"] * self.norm]
+        if self.task != "CartPole":
+            flags += ["--env", "Breakout-MinAtar", *["--conv"] * (self.task == "image")]
+        return flags
+
+    def own_flags(self) -> list:
+        flags = [
+            "--network.hidden",
+            *self.hidden,
+            *["--network.normalization", "layer"] * self.norm,
+        ]
+        if self.task == "flags":
+            flags += ["--env", f"{BREAKOUT}:FlagBreakout"]
+        elif self.task == "image":
+            flags += [
+                "--env",
+                f"{BREAKOUT}:Breakout",
+                "--network.module",
+                f"{BREAKOUT}:OneConvolution",
+            ]
+        return flags
+
+
+SHAPES = {
+    "dqn": Shape("dqn", (256, 256)),
+    "dqn-wide": Shape("dqn", (512, 512)),
+    "dqn-deep": Shape("dqn", (256, 256, 256)),
+    "dqn-norm": Shape("dqn", (256, 256), norm=True),
+    "dqn-odd": Shape("dqn", (400, 300)),
+    "ppo": Shape("ppo", (64, 64)),
+    "ppo-deep": Shape("ppo", (128, 128, 128)),
+    "ppo-wide": Shape("ppo", (256, 256)),
+    "dqn-flags": Shape("dqn", (256, 256), task="flags"),
+    "ppo-flags": Shape("ppo", (128, 128), task="flags"),
+    "dqn-image": Shape("dqn", (128,), task="image"),
+    "ppo-image": Shape("ppo", (128,), task="image"),
 }
 
 
@@ -86,21 +140,30 @@ def row(name: str, results: list[dict], key: str, peer: list[dict]) -> None:
     print(f"| {name} | {figures} | {ratio:.2f} |", flush=True)
 
 
-def jax_peer(args: argparse.Namespace) -> list:
-    """The CPU runs float32 on both sides."""
+def jax_peer(args: argparse.Namespace, envs: int) -> list:
+    """With raydqn's settings for the device. The CPU runs float32 on both sides."""
     dtype = "bfloat16" if args.device == "cuda" else "float32"
-    return [args.peer_python, PEERS / "jax_cartpole.py", "--dtype", dtype]
+    settings = [
+        "--burst",
+        args.burst or dqn_burst(envs, args.device),
+        "--target-tau",
+        TARGET_TAU[args.device],
+    ]
+    return [args.peer_python, PEERS / "jax_shapes.py", "--dtype", dtype, *settings]
 
 
 def speed(args: argparse.Namespace) -> None:
-    """Steps a second on the reference workloads."""
+    """Steps a second on the reference workloads, with each of the networks and tasks."""
     commands = {}
-    for algo, envs, seed in product(args.algorithms, args.envs, range(args.repeats)):
-        common = [algo, "--envs", envs, "--seconds", args.seconds, "--seed", seed]
-        commands[algo, envs, "JAX", seed] = [*jax_peer(args), *common]
+    for name, envs, seed in product(args.shapes, args.envs, range(args.repeats)):
+        shape = SHAPES[name]
+        common = [shape.algorithm, "--envs", envs, "--seconds", args.seconds, "--seed", seed]
+        commands[name, envs, "JAX", seed] = [*jax_peer(args, envs), *common, *shape.peer_flags()]
+        own = [*BENCH, *common, *shape.own_flags(), "--device", args.device]
+        if args.burst and shape.algorithm == "dqn":
+            own += ["--dqn.burst", args.burst, "--rollout.steps", args.burst]
         for layout in args.layouts:
-            flags = ["--layout", layout, "--device", args.device]
-            commands[algo, envs, layout, seed] = [*BENCH, *common, *flags]
+            commands[name, envs, layout, seed] = [*own, "--layout", layout]
 
     results = defaultdict(list)
     order = sorted(commands, key=lambda name: name[-1])  # by seed, so that a drift hits all alike
@@ -108,8 +171,8 @@ def speed(args: argparse.Namespace) -> None:
         names = order[first : first + args.together]
         for name, result in zip(names, in_turn([commands[name] for name in names]), strict=True):
             results[name[:-1]].append(result)
-    for (algo, envs, side), runs in results.items():
-        row(f"{algo}, {envs}: {side}", runs, "steps_per_s", results[algo, envs, "JAX"])
+    for (name, envs, side), runs in results.items():
+        row(f"{name}, {envs}: {side}", runs, "steps_per_s", results[name, envs, "JAX"])
 
 
 def launch(args: argparse.Namespace) -> None:
@@ -117,7 +180,7 @@ def launch(args: argparse.Namespace) -> None:
     for algo in args.algorithms:
         common = [algo, "--envs", args.envs[0], "--seconds", args.seconds, "--until-solved"]
         sides = {
-            "JAX": [*jax_peer(args), *common],
+            "JAX": [*jax_peer(args, args.envs[0]), *common, *SHAPES[algo].peer_flags()],
             "inline": [*BENCH, *common, "--layout", "inline", "--device", args.device],
         }
         results = {}
@@ -151,6 +214,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("--algorithms", nargs="+", default=["dqn", "ppo"])
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--burst", type=int, help="DQN's updates between two draws, on both sides")
     parser.add_argument("--envs", nargs="+", type=int, default=[16384])
     parser.add_argument("--layouts", nargs="+", default=["ray", "inline"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")

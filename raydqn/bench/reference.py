@@ -1,4 +1,4 @@
-"""The two workloads on which peers are timed. benchmarks/peers/jax_cartpole.py defines them."""
+"""The two workloads on which peers are timed. benchmarks/peers/jax_shapes.py defines them."""
 
 import argparse
 import json
@@ -18,18 +18,25 @@ __all__ = ["add_arguments", "parse", "run"]
 
 SOLVED = 475
 _UNTIL_SOLVED = {"eval.target_return": SOLVED, "eval.every_seconds": 0.02, "eval.max_share": 0.5}
+# A CPU makes a sixtieth of the updates, too few for values to spread at a GPU's rate.
+TARGET_TAU = {"cpu": 0.3, "cuda": 0.05}
 _ENVS = {"cpu": 1024, "cuda": 16384}
 _REPORTED = ("steps_per_s", "replay_ratio", "policy_lag", "stale_priority_share", "train_seconds")
 
 
+def dqn_burst(envs: int, device: str) -> int:
+    """Long bursts are faster, until policy lag or the replay's turnover sets a limit."""
+    return min(max(2**20 // envs, 1), 64) if device == "cuda" else 8
+
+
 def dqn_workload(envs: int, device: str) -> Settings:
     """One batch of `envs` samples for each step of all environments."""
-    # Long bursts are faster, until policy lag or the replay's turnover sets a limit.
-    burst = min(max(2**20 // envs, 1), 56) if device == "cuda" else 8
+    burst = dqn_burst(envs, device)
     return {
         "network.hidden": (256, 256),
         "network.activation": ("relu",),
         "network.dueling": True,
+        "network.normalization": "none",
         "rollout.envs": envs,
         "rollout.steps": burst,
         "rollout.in_flight": 2 if device == "cuda" and burst <= 32 else 1,
@@ -42,8 +49,7 @@ def dqn_workload(envs: int, device: str) -> Settings:
         "dqn.n_step": 1,
         "dqn.gamma": 0.99,
         "dqn.learning_rate": 1e-3,
-        # A CPU makes a sixtieth of the updates, too few for values to spread at the peer's rate.
-        "dqn.target_tau": 0.05 if device == "cuda" else 0.3,
+        "dqn.target_tau": TARGET_TAU[device],
         "dqn.beta": 0.4,
         "dqn.final_beta": 0.4,
         "dqn.first_priority": "top",
@@ -76,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--take-turns", action="store_true", help="wait for a line before and after the timed part"
     )
     add_config_flags(parser, shown=False)
-    parser.epilog = "Any flag of raydqn train is taken too, such as --layout, --seconds and --seed."
+    parser.epilog = "Any flag of raydqn train is taken too, such as --layout, --seconds and --env."
 
 
 def run(args: argparse.Namespace) -> None:
@@ -91,7 +97,11 @@ def _pause(word: str) -> None:
 
 
 def measure(
-    algo: str, envs: int | None, given: Settings, out: str | None = None, take_turns: bool = False
+    algo: str,
+    envs: int | None,
+    given: Settings,
+    out: str | None = None,
+    take_turns: bool = False,
 ) -> dict[str, Any]:
     """Train, and report the speed beside each figure that could hide a shortcut."""
     from raydqn.kernels.availability import choose_device
@@ -110,20 +120,22 @@ def measure(
         "replay.save_limit_mb": 0,
     }
     settings = layer(workload | common, given)
+    env = settings.pop("env", "cartpole")
     if take_turns:
         settings["on_ready"] = lambda: _pause("ready")
         settings["callbacks"] = [lambda r: _pause("done") if r["progress"] >= 1 else None]
     with tempfile.TemporaryDirectory() as scratch:
-        finished = train("cartpole", out=out or Path(scratch), quiet=True, **settings)
+        finished = train(env, out=out or Path(scratch), quiet=True, **settings)
         summary, config = finished.summary, finished.config
         solved = (r for r in finished.metrics if r.get("eval_return_mean", 0) >= SOLVED)
         result = {
             **{"algorithm": algo, "device": device, "layout": config.layout, "envs": envs},
             **{name: round(summary[name], 3) for name in _REPORTED},
+            "runner": summary["runner"],
             "solved_s": next((round(record["train_seconds"], 2) for record in solved), None),
             "final_return": finished.metrics[-1].get("eval_return_mean"),
         }
-        if config.eval.target_return is None:  # a race to the target ends there
+        if env == "cartpole" and config.eval.target_return is None:  # a race ends at its target
             result["gymnasium_return"] = gymnasium_return(load(finished.path))
         return result
 
