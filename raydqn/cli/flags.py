@@ -9,7 +9,7 @@ from raydqn.base.coercion import guess
 from raydqn.base.errors import unknown
 from raydqn.config.presets import DEVICES, read_preset
 from raydqn.config.schema import ALGORITHMS, Config
-from raydqn.config.settings import Settings, leaf_fields
+from raydqn.config.settings import Settings, leaf_fields, setting_key
 from raydqn.learner.config import SEARCH_WIDTH
 
 
@@ -78,7 +78,7 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Name
             values = _option_words(left, [value] if equals else [], positional_is_given)
             if not values:
                 parser.error(f"argument {flag}: expected a value")
-            key = flag[2:].replace("-", "_")
+            key = setting_key(flag[2:])
             options[key] = values[0] if len(values) == 1 else list(map(guess, values))
             continue
         if flag.startswith("--"):

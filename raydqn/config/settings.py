@@ -42,11 +42,17 @@ def toml_text(document: Mapping[str, Any]) -> str:
     return tomli_w.dumps(document).translate({byte: letter for letter, byte in _TO_BYTES.items()})
 
 
+def setting_key(typed: str) -> str:
+    """A hyphen stands for an underscore, except in the keys of an option's own dictionary."""
+    parts = typed.split(".", 2) if typed.startswith("options.") else [typed]
+    return ".".join([*(part.replace("-", "_") for part in parts[:2]), *parts[2:]])
+
+
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
     """By dotted key. An option of the environment stays whole, even if it is a dictionary."""
     flat = {}
     for name, value in nested.items():
-        key = prefix + name.replace("-", "_")
+        key = setting_key(prefix + name)
         is_table = isinstance(value, Mapping) and not key.startswith("options.")
         flat.update(flatten(value, f"{key}.") if is_table else {key: value})
     return flat

@@ -82,6 +82,10 @@ class Source:
             if defaults.get(key) == value:
                 del usable[key]
         usable = {key: value for key, value in usable.items() if not lacks_password(value)}
+        # A dictionary in which the user sets an entry becomes their own.
+        amended = {".".join(key.split(".")[:2]) for key in given if key.count(".") > 1}
+        stored = {key: value for key, value in stored.items() if key not in amended}
+        defaults = {key: value for key, value in defaults.items() if key not in amended}
         kept = replace(self.kept, bundles=bundles, defaults=defaults)
         return Reopened(layer(usable, given), stored, kept, self)
 

@@ -200,8 +200,8 @@ def test_an_option_takes_several_words_and_a_nested_key(home, capsys):
     run = trained(home)
     assert main(["eval", "--options.table", "3", "-4e1", str(run.path), "--json"]) == 0
     assert '"return_mean": -36.0' in capsys.readouterr().out
-    given = {"options.view": {"a": 1, "b": {}}, "options.view.b.c": "2"}
-    assert build(Config, given).options == {"view": {"a": 1, "b": {"c": 2}}}
+    given = {"options.view": {"a": 1, "b": {}}, "options.view.b.c-d": "2"}
+    assert build(Config, flatten(given)).options == {"view": {"a": 1, "b": {"c-d": 2}}}
 
 
 def test_what_a_crash_leaves_blocks_neither_train_nor_resume(home, caplog):

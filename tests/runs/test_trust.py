@@ -13,6 +13,7 @@ import raydqn
 from raydqn import RaydqnError
 from raydqn.checkpoints import Checkpoint
 from raydqn.cli import main
+from raydqn.runs.folder import SEEDS_MARK
 
 TELLTALE = "import os\nos.environ['RAN'] = 'yes'\n"
 NETWORK = "import torch\ndef net(observation, outputs): return torch.nn.Linear(1, outputs)\n"
@@ -160,3 +161,14 @@ def test_a_link_in_a_run_leads_no_copy_out_of_it(tmp_path):
     with pytest.raises(RaydqnError, match="leads out of the run"):
         raydqn.resume(run.path, steps=64, quiet=True)
     assert not list(elsewhere.iterdir())
+
+
+def test_a_folder_of_seeds_is_a_stored_file_too(tmp_path, become):
+    become("user")
+    (tmp_path / "evil.py").write_text(TELLTALE)
+    (tmp_path / SEEDS_MARK).write_text('{"first": 0, "count": 2, "layout": "inline"}')
+    (tmp_path / "seed-1").mkdir()
+    (tmp_path / "seed-1" / "config.toml").write_text(f'env = "{tmp_path}/evil.py:Game"')
+    with pytest.raises(RaydqnError, match="--trust-code"):
+        raydqn.resume(tmp_path)
+    assert os.environ["RAN"] == "no"
