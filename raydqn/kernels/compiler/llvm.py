@@ -17,14 +17,13 @@ _BINARY = {
     **{name: name for name in ("add", "sub", "mul", "and", "or", "xor")},
     **{name: name for name in ("fadd", "fsub", "fmul", "fdiv")},
     **{"wrapping_add": "add", "wrapping_sub": "sub", "wrapping_mul": "mul"},
+    **{"shift_left": "shl", "shift_right": "ashr"},
     **{"quotient": "sdiv", "rest": "srem", "both": "and", "either": "or", "differ": "xor"},
     **{"eq": "icmp eq", "ne": "icmp ne", "lt": "icmp slt", "le": "icmp sle", "below": "icmp ult"},
     **{"feq": "fcmp oeq", "fne": "fcmp une", "flt": "fcmp olt", "fle": "fcmp ole"},
 }
 # Arguments come with their types, and {type} is that of the result.
 _TEMPLATES = {
-    "shift_left": "call i64 @shift_left({0}, {1})",
-    "shift_right": "call i64 @shift_right({0}, {1})",
     "min": "call i64 @llvm.smin.i64({0}, {1})",
     "max": "call i64 @llvm.smax.i64({0}, {1})",
     "bit_count": "call i64 @llvm.ctpop.i64({0})",
@@ -47,22 +46,10 @@ attributes #0 = {{ nounwind willreturn memory(none) }} ; nobody reads errno
 !0 = !{{!"branch_weights", i32 2000, i32 1}}
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
-declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.ctpop.i64(i64)
 declare i64 @llvm.ctlz.i64(i64, i1)
 declare i32 @clock_gettime(i32, ptr)
 
-define internal i64 @shift_left(i64 %a, i64 %b) alwaysinline {{
-  %shifted = shl i64 %a, %b
-  %within = icmp ult i64 %b, 64
-  %result = select i1 %within, i64 %shifted, i64 0
-  ret i64 %result
-}}
-define internal i64 @shift_right(i64 %a, i64 %b) alwaysinline {{
-  %places = call i64 @llvm.umin.i64(i64 %b, i64 63)
-  %result = ashr i64 %a, %places
-  ret i64 %result
-}}
 define internal i64 @nanoseconds() noinline cold {{
   %time = alloca [2 x i64]
   call i32 @clock_gettime(i32 {getattr(time, "CLOCK_MONOTONIC", 1)}, ptr %time)
@@ -191,6 +178,8 @@ class _Printer:
         takes = [kind or item.type for kind in ir.SIGNATURES[name].takes]
         codes = [self._code(*pair) for pair in zip(item.arguments, takes, strict=True)]
         typed = [f"{_TYPES[kind]} {code}" for kind, code in zip(takes, codes, strict=True)]
+        if name.startswith("shift"):  # as the processor does, so that no count gives poison
+            codes[1] = self._value(f"and {typed[1]}, 63")
         if name in _BINARY:
             return self._value(f"{_BINARY[name]} {typed[0]}, {codes[1]}")
         if name in ir.C_MATH:

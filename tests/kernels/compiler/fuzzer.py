@@ -173,7 +173,7 @@ def fuzz(folder, seeds, device):
     found = {}
     for seed in seeds:
         try:
-            found |= differences(folder, {seed: program(seed)}, device, tolerance=0)
+            found |= differences(folder, {seed: program(seed)}, device, tolerance=0, doubts=True)
         except CompileError as error:
             found[seed] = f"refused: {error}"
     return found

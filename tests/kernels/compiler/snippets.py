@@ -78,8 +78,11 @@ def plain(env, which, k):
     return np.array(game.shown[: game.count])
 
 
-def differences(folder, cases, device, tolerance=1e-13):
-    """For each case in which the two forms differ, the first `k` at which they do, and how."""
+def differences(folder, cases, device, tolerance=1e-13, doubts=False):
+    """For each case in which the two forms differ, the first `k` at which they do, and how.
+
+    With `doubts`, the kernel may stop at a number whose type depends on the path taken.
+    """
     env = load(folder, list(cases.values()))
     compiled, found = Compiled(env, device), {}
     for which, name in enumerate(cases):
@@ -91,6 +94,6 @@ def differences(folder, cases, device, tolerance=1e-13):
                 same = wanted.shape == got.shape and np.allclose(
                     got, wanted, tolerance, 1e-14, True
                 )
-            if not same:
+            if not (same or (doubts and "on some paths" in str(got))):
                 found.setdefault(name, f"k = {k}: Python gives {wanted!r}, and the kernel {got!r}")
     return found

@@ -39,6 +39,7 @@ COMPARISONS = {
 _SIMPLE = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 _BITWISE = {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
 _OF_INTEGERS = (*_BITWISE, operator.lshift, operator.rshift)
+_DIVIDING = (operator.truediv, operator.floordiv, operator.mod)
 _LOGICAL = {
     **{operator.and_: "both", operator.mul: "both", operator.xor: "differ"},
     **{operator.or_: "either", operator.add: "either"},
@@ -199,13 +200,17 @@ def binary(cx: Context, function: Any, left: Value, right: Value, ufunc: Any = N
             for n in (a, b)
         )
     kind = kind_here(cx, result_kind(ufunc or function, a.kind, b.kind))
-    of, vague = TYPES[kind], a.vague or b.vague
+    of, sure = TYPES[kind], [n for n in (a, b) if not n.vague and n.kind not in PYTHON_KINDS]
+    vague = (a.vague or b.vague) and not any(TYPES[n.kind] is of for n in sure)
     if of is BOOL:
         if function not in _BITWISE and all(n.vague or n.kind is bool for n in (a, b)) and vague:
             raise Unsupported(
                 "NumPy adds two bools as `or`, and Python as numbers; use int() on one"
             )
         return scalar(cx.op(_LOGICAL[function], a.operand, b.operand), kind, vague)
+    if function in _DIVIDING and cx.strict and not (sure or ufunc):
+        doubt = "" if kind in PYTHON_KINDS else ", of a number that is Python's own on some paths"
+        cx.check(convert(cx, b, BOOL), f"ZeroDivisionError: division by zero{doubt}")
     if function is operator.pow:
         return _power(cx, a, b, kind)
     x, y = convert(cx, a, of), convert(cx, b, of)
@@ -216,8 +221,6 @@ def binary(cx: Context, function: Any, left: Value, right: Value, ufunc: Any = N
         return scalar(wrapped(cx, integers(cx, function, x, y, kind is int), kind), kind, vague)
     if function in _SIMPLE:
         return scalar(cx.op(f"f{_SIMPLE[function]}", x, y, of=of), kind, vague)
-    if cx.strict and kind is float:
-        cx.check(convert(cx, b, BOOL), "ZeroDivisionError: division by zero")
     if function is operator.truediv:
         return scalar(cx.op("fdiv", x, y, of=of), kind, vague and kind is not float)
     _check_digits(cx, a)
@@ -255,8 +258,6 @@ def integers(cx: Context, function: Any, x: Operand, y: Operand, raises: bool = 
         return cx.op(_BITWISE[function], x, y)
     if function in (operator.lshift, operator.rshift):
         return _shift(cx, function is operator.lshift, x, y, raises)
-    if raises and cx.strict:
-        cx.check(cx.op("ne", y, 0), "ZeroDivisionError: integer division or modulo by zero")
     quotient, rest = divide(cx, x, y)
     return quotient if function is operator.floordiv else rest
 
