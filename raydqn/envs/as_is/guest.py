@@ -22,7 +22,7 @@ from raydqn.envs.as_is.slots import CONTAINERS, KeptArray, Ledger, Slot, changea
 from raydqn.envs.gym_reader import mask_method
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.library import containers
-from raydqn.kernels.compiler.lowering import arrays, calls, flow, objects
+from raydqn.kernels.compiler.lowering import arrays, calls, flow, foreign, objects
 from raydqn.kernels.compiler.lowering.context import Context, Frame, Key
 from raydqn.kernels.compiler.values import (
     NONE,
@@ -212,7 +212,7 @@ class Guest:
         if name in _RANDOM_NAMES and isinstance(holder, gymnasium.Env | gymnasium.Space):
             return True
         found = inspect.getattr_static(type(holder), name, None)
-        is_property = isinstance(found, property) and calls.compiles(found.fget)
+        is_property = isinstance(found, property) and foreign.compiles(found.fget)
         return (id(holder), name) in self.variables or (is_property and self._is_own(holder))
 
     def _is_own(self, holder: Any) -> bool:
@@ -264,7 +264,7 @@ class Guest:
             return record_of(cx, keywords or named_items(cx, arguments[0]))
         if function is hasattr or (function is getattr and len(arguments) == 3):
             return self._optional(cx, *arguments)
-        if type(function) is FunctionType and calls.compiles(function):
+        if type(function) is FunctionType and foreign.compiles(function):
             self.namespaces[id(function.__globals__)] = function.__globals__
         return None
 
@@ -315,7 +315,7 @@ def contents(env: Any) -> Iterator[tuple[Any, str, Any]]:
 def _has_attributes(item: Any) -> bool:
     shared = (type, ModuleType, FunctionType, gymnasium.envs.registration.EnvSpec)
     is_instance = hasattr(item, "__dict__") and not isinstance(item, shared)
-    return is_instance and calls.is_own_module(type(item).__module__)
+    return is_instance and foreign.is_own_module(type(item).__module__)
 
 
 def _bound(cx: Context, value: Value, name: str) -> Value:

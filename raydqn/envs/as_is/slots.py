@@ -17,7 +17,15 @@ from raydqn.envs.as_is.records import record_of
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import is_known
 from raydqn.kernels.compiler.library import containers
-from raydqn.kernels.compiler.lowering import arrays, flow, forms, iteration, lists, objects
+from raydqn.kernels.compiler.lowering import (
+    arrays,
+    flow,
+    forms,
+    gathering,
+    iteration,
+    lists,
+    objects,
+)
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.values import (
     NONE,
@@ -154,7 +162,7 @@ def after(cx: Context, place: ir.Operand, words: ir.Operand) -> Any:
 def changeable(cx: Context, item: Any) -> Value:
     """A copy of a constant that compiled code can change. Other objects in it stay as they are."""
     if forms.is_numeric_array(item):
-        return arrays.gather(cx, Static(item)) if item.ndim else Static(item[()])
+        return gathering.gather(cx, Static(item)) if item.ndim else Static(item[()])
     if type(item) is dict and all(type(key) is str for key in item) and item:
         return record_of(cx, {key: changeable(cx, part) for key, part in item.items()}) or NONE
     if isinstance(item, dict) and type(item).__module__ in ("builtins", "collections"):

@@ -9,7 +9,14 @@ import numpy as np
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import high, is_known
 from raydqn.kernels.compiler.ir import BOOL, INT, Operand
-from raydqn.kernels.compiler.lowering import flow, forms, iteration, lists, numbers, tables
+from raydqn.kernels.compiler.lowering import (
+    flow,
+    forms,
+    gathering,
+    lists,
+    numbers,
+    tables,
+)
 from raydqn.kernels.compiler.lowering.context import MORE_ITEMS, MOST_STACK_BYTES, Context, resize
 from raydqn.kernels.compiler.values import (
     PYTHON_KINDS,
@@ -210,7 +217,7 @@ def elementwise(cx: Context, function: Callable[..., Value], values: Sequence[Va
 
 def copy(cx: Context, view: View, kind: Any = None) -> View:
     result = new(cx, view.shape, kind or view.kind)
-    _copy(cx, result, view, casting=True)
+    transfer(cx, result, view, casting=True)
     return result
 
 
@@ -232,7 +239,7 @@ def assign(cx: Context, target: View, value: Value) -> None:
             write(cx, at(cx, target, [index]), item)
     else:
         source = broadcast(cx, apart_from(cx, view_of(cx, value), target), target.shape)
-        _copy(cx, target, source, casting=is_array(value))
+        transfer(cx, target, source, casting=is_array(value))
 
 
 def apart_from(cx: Context, source: View, target: View) -> View:
@@ -244,7 +251,7 @@ def apart_from(cx: Context, source: View, target: View) -> View:
     return source
 
 
-def _copy(cx: Context, target: View, source: View, casting: bool) -> None:
+def transfer(cx: Context, target: View, source: View, casting: bool) -> None:
     def element(*indices: Operand) -> None:
         place = at(cx, source, indices)
         if source.stored == target.stored:
@@ -333,7 +340,7 @@ def view_of(cx: Context, value: Value) -> View:
     elif type(value) is Union and is_static(value):
         return _one_of(cx, value)
     elif type(value) in (Scalar, Tuple, List, Range):
-        return gather(cx, value)
+        return gathering.gather(cx, value)
     raise Unsupported(f"expected numbers or an array, not {describe(value)}")
 
 
@@ -343,7 +350,7 @@ def _one_of(cx: Context, union: Union) -> View:
     options = [np.array(item) for item in objects]
     filled = [each for each in options if each.size] or options
     if min(each.ndim for each in options) == 0:
-        return gather(cx, numbers.number(cx, union))
+        return gathering.gather(cx, numbers.number(cx, union))
     if len({each.ndim for each in filled}) > 1:
         raise Unsupported("the arrays of this table do not all have the same number of axes")
     options = [each if each.size else filled[0][:0] for each in options]
@@ -360,72 +367,6 @@ def laid_out(cx: Context, view: View, shape: Shape) -> View:
     """The elements from the view's first one on, side by side in this shape."""
     strides = tuple(size_of(cx, shape[axis + 1 :]) for axis in range(len(shape)))
     return view.but(shape=shape, strides=strides)
-
-
-def gather(cx: Context, value: Value, kind: Any = None) -> View:
-    """`np.array(value, kind)`."""
-    if all(map(is_array, getattr(value, "options", [value]))):
-        return copy(cx, view_of(cx, value), kind)
-    kinds: list[type] = []
-    shape = _measure(cx, value, kinds)
-    if not kind:
-        kind = np.result_type(*[TYPES[k].value if k in WIDE_KINDS else k for k in kinds] or [float])
-    result = new(cx, shape, kind)
-    _spread(cx, result, value)
-    return result
-
-
-def _measure(cx: Context, value: Value, kinds: list[type]) -> Shape:
-    """The shape of nested sequences, going by their first items, and the kinds of their numbers."""
-    if type(value) is Union and not all(map(is_number, value.options)):
-        value = view_of(cx, value)
-    if is_number(value) or type(value) is Union:
-        kinds += [numbers.as_it_is(each).kind for each in getattr(value, "options", [value])]
-        return ()
-    if type(value) in (View, Static):
-        kinds.append((view := view_of(cx, value)).kind)
-        return view.shape
-    if type(value) is Tuple:
-        return len(value.items), *next(iter([_measure(cx, item, kinds) for item in value.items]))
-    if type(value) not in (List, Range):
-        raise Unsupported(f"an array cannot be made of {describe(value)}; make a list first")
-    items = iteration.indexed(cx, value)
-    length = items.length()
-    if high(length) == 0:
-        return (0,)
-    if type(value) is List and (form := lists.item_form(value)):
-        if not forms.contains(form, (List, Union)) and not _varies(form):
-            # The form tells all, and the list may be empty.
-            return length, *_measure(cx, forms.fresh(form)[0], kinds)
-        cx.check(cx.op("lt", 0, length), "an array of an empty list has no further axes")
-    return length, *_measure(cx, items.item(0), kinds)
-
-
-def _varies(form: Any) -> bool:
-    if type(form) is Tuple:
-        return any(map(_varies, form.items))
-    return type(form) is Range or (type(form) is View and forms.Hole in map(type, form.shape))
-
-
-def _spread(cx: Context, target: View, value: Value) -> None:
-    ragged = "ValueError: the rows of an array must have one length"
-    if not target.shape:
-        operand = for_storing(cx, target, numbers.number(cx, value))
-        cx.store(target.stored, target.pointer, target.offset, operand)
-    elif type(value) is Tuple:
-        cx.require(cx.op("eq", len(value.items), target.shape[0]), ragged)
-        for index, item in enumerate(value.items):
-            _spread(cx, at(cx, target, [index]), item)
-    elif type(value) in (List, Range):
-        items = iteration.indexed(cx, value)
-        cx.require(cx.op("eq", items.length(), target.shape[0]), ragged)
-        flow.count(cx, target.shape[0], lambda i: _spread(cx, at(cx, target, [i]), items.item(i)))
-    else:
-        source = view_of(cx, value)
-        cx.require(len(source.shape) == len(target.shape), ragged)
-        for lengths in zip(source.shape, target.shape, strict=True):
-            cx.require(cx.op("eq", *lengths), ragged)
-        _copy(cx, target, source, casting=True)
 
 
 def shape_value(view: View) -> list[Value]:

@@ -1,47 +1,28 @@
-"""Calls. A function is lowered once for each form of its arguments, or else where it is called."""
+"""Finds out what a call means: a Python function, a constant, the library's, or a new object."""
 
-import ast
-import builtins
-import enum
 import functools
 import inspect
 import operator
-import re
-import sys
-import sysconfig
-from collections import ChainMap, namedtuple
-from contextlib import suppress
 from types import FunctionType
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
-from raydqn.kernels.compiler import ir, source, storage
-from raydqn.kernels.compiler.builder import is_known
-from raydqn.kernels.compiler.library import containers
 from raydqn.kernels.compiler.lowering import (
-    arrays,
-    expressions,
     flow,
+    foreign,
     forms,
+    functions,
+    gathering,
     objects,
-    rows,
-    statements,
     tables,
 )
-from raydqn.kernels.compiler.lowering.context import Context, Frame, Target
+from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import LIBRARY, NATIVE, TAKES_UNIONS
 from raydqn.kernels.compiler.values import (
     NONE,
-    SPOILED,
-    Body,
     Closure,
-    Dead,
-    Iterator,
-    List,
     Method,
-    Object,
-    Spoiled,
     Static,
     Union,
     Unsupported,
@@ -50,98 +31,6 @@ from raydqn.kernels.compiler.values import (
     is_static,
     tuple_of,
 )
-
-_PACKAGE, _LIBRARY = "raydqn.", containers.__name__.rpartition(".")[0]
-_STANDARD = sysconfig.get_path("stdlib")
-_FOREIGN = ("numpy", "scipy", "torch", "pandas", "jax", "cupy")
-_DEEPEST = 200  # calls within calls
-_DEEPEST_RECURSION = 12
-_LARGEST_INLINED = 5000  # instructions; were all inlined, code could grow as a power of its source
-_PURE_MODULES = ("math", "_operator", "operator", "numpy", "_bisect", "statistics")
-_PURE_BUILTINS = {
-    *(abs, all, any, bin, bool, bytes, callable, chr, dict, divmod, float, format, frozenset, hex),
-    *(int, issubclass, len, list, max, min, ord, pow, range, repr, round, set, slice, sorted, str),
-    *(sum, tuple),
-}
-# These make an array that is about to be written, or write to one.
-_NEVER_FOLDED = re.compile(
-    r"(zeros|ones|empty|full)(_like)?|put.*|copyto|place|fill.*|save.*|load.*|set.*|insort.*|at|nd.*"
-    r"|delitem|i(add|sub|mul|or|and|xor|concat)|nan_to_num"
-)
-_OUT_PLACE = {"clip": 3, "round": 2, "dot": 2, "cumsum": 3, "sum": 3, "take": 3, "concatenate": 2}
-_CHANGING = re.compile(
-    r"(append|extend|pop|discard|difference_update|intersection_update|symmetric_difference_u).*"
-    r"|insert|remove|clear|sort|reverse|rotate|add|update|setdefault|fill|put|resize|partition"
-)
-
-
-class _Outlined(NamedTuple):
-    function: ir.Function
-    result: Value | None  # its form; None if it never returns
-    refusals: list[str]
-
-
-def is_own_module(name: str) -> bool:
-    """Whether it holds code of the user's or of this package, and not of a library."""
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    is_standard = file.startswith(_STANDARD) and "-packages" not in file
-    is_built_in = name in sys.builtin_module_names
-    return name == "__main__" or not (
-        is_standard or is_built_in or name.partition(".")[0] in _FOREIGN
-    )
-
-
-def compiles(function: Any) -> bool:
-    if not inspect.isfunction(function):
-        return False
-    is_generated = function.__code__.co_filename == "<string>"  # as a dataclass's methods are
-    module = function.__globals__.get("__name__", "")
-    return is_own_module(module) and not (is_generated and function.__name__.startswith("__"))
-
-
-def _module(function: Any) -> str:
-    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-    module = getattr(function, "__module__", None)
-    return str(module or (owner if isinstance(owner, type) else type(owner or function)).__module__)
-
-
-def is_numpy_function(function: Any) -> bool:
-    return getattr(function, "__module__", None) in ("numpy", "numpy.linalg")
-
-
-def unknown(function: Any) -> Unsupported:
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "")
-    module = _module(function)
-    if module.startswith(("random", "_random", "numpy.random")):
-        return Unsupported(
-            "use self.random(), self.randint(low, high), self.normal(), self.choice(items) or "
-            "self.shuffle(items), which draw from the game's own seed"
-        )
-    if function is print:
-        return Unsupported("print() does not compile; debug with raydqn.play(env)")
-    if function in (str, repr, format, chr) or name.startswith("str."):
-        return Unsupported("text cannot be built from numbers that vary; use numbers or an Enum")
-    advice = "; write it with loops, or with the functions that docs/python.md lists"
-    return Unsupported(f"{name or type(function).__name__}() of {module} does not compile{advice}")
-
-
-def _folds(function: Any, arguments: list[Value], keywords: dict[str, Value]) -> bool:
-    """Whether a call on constants can be made now, once and for all."""
-    values = [*arguments, *keywords.values()]
-    if not all(map(is_static, values)) or "out" in keywords:
-        return False
-    given = [item for value in values for item in tables.objects_of(value)[1]]
-    if any(compiles(item) or compiles(getattr(type(item), "__iter__", None)) for item in given):
-        return False
-    name, module = getattr(function, "__name__", ""), _module(function)
-    if len(arguments) > getattr(function, "nin", _OUT_PLACE.get(name, len(arguments))):
-        return False  # the last is `out`
-    if inspect.ismethoddescriptor(function) and hasattr(function, "__objclass__"):
-        return not _CHANGING.fullmatch(name) or isinstance(given[0], str)
-    if isinstance(function, type) and issubclass(function, enum.Enum | np.generic):
-        return True
-    is_pure = module.partition(".")[0] in _PURE_MODULES and "random" not in module
-    return function in _PURE_BUILTINS or (is_pure and not _NEVER_FOLDED.fullmatch(name))
 
 
 def call(
@@ -152,7 +41,7 @@ def call(
         case Method(function, owner):
             return call(cx, Static(function), [owner, *arguments], keywords)
         case Closure():
-            return _call_closure(cx, callee, arguments, keywords)
+            return functions.call_closure(cx, callee, arguments, keywords)
         case Union():
             return flow.distribute(cx, [callee], lambda each: call(cx, each, arguments, keywords))
     is_function = type(callee) is Static and type(callee.object) is FunctionType
@@ -163,12 +52,12 @@ def call(
     function, guest = callee.object, cx.program.guest
     if guest and (taken := guest.call(cx, function, arguments, keywords)):
         return taken
-    if type(function) is FunctionType and function not in NATIVE and compiles(function):
-        return invoke(cx, function, arguments, keywords)
+    if type(function) is FunctionType and function not in NATIVE and foreign.compiles(function):
+        return functions.invoke(cx, function, arguments, keywords)
     if isinstance(function, functools.partial):
         given = {name: Static(item) for name, item in function.keywords.items()} | keywords
         return call(cx, Static(function.func), [*map(Static, function.args), *arguments], given)
-    if inspect.ismethod(function) and compiles(function.__func__):
+    if inspect.ismethod(function) and foreign.compiles(function.__func__):
         return call(cx, Method(function.__func__, Static(function.__self__)), arguments, keywords)
     if isinstance(getattr(function, "__self__", None), np.ufunc):  # such as np.add.at
         method = Method(getattr(np.ufunc, function.__name__), Static(function.__self__))
@@ -198,13 +87,13 @@ def _call_known(
             *items[: len(arguments)], **dict(zip(names, items[len(arguments) :], strict=True))
         )
 
-    folds = _folds(function, arguments, keywords)
+    folds = foreign.folds(function, arguments, keywords)
     is_method = inspect.ismethoddescriptor(function) and hasattr(function, "__objclass__")
     if folds:
         fresh = not (is_method and function.__name__ == "get")
         if folded := tables.fold(cx, functools.partial(apply, function), values, fresh):
             return folded
-    elif is_method and is_static(arguments[0]) and _CHANGING.fullmatch(function.__name__):
+    elif is_method and is_static(arguments[0]) and foreign.CHANGING.fullmatch(function.__name__):
         raise tables.thaw(cx, arguments[0])
     if function in NATIVE:
         _check_signature(function, arguments, keywords)
@@ -215,20 +104,22 @@ def _call_known(
     if function in LIBRARY:
 
         def run(*items: Value, **named: Value) -> Value:
-            return invoke(cx, LIBRARY[function], list(items), named, function.__name__)
+            return functions.invoke(cx, LIBRARY[function], list(items), named, function.__name__)
 
-        if _module(function).startswith("numpy") and not any(map(is_static, _unions(values))):
+        if foreign.module_of(function).startswith("numpy") and not any(
+            map(is_static, _unions(values))
+        ):
             return flow.distribute(cx, values, functools.partial(apply, run))
         return run(*arguments, **keywords)
     if folds and all(type(value) is Static for value in values):  # and the result is then changed
         result = apply(function, *(value.object for value in values))  # type: ignore[attr-defined]
         if forms.is_numeric_array(result):
-            return arrays.gather(cx, Static(result))
+            return gathering.gather(cx, Static(result))
         if isinstance(result, list):
             return call(cx, Static(list), [Static(tuple(result))])
     if isinstance(function, type):
         return objects.construct(cx, function, arguments, keywords)
-    raise unknown(function)
+    raise foreign.unknown(function)
 
 
 def _check_signature(function: Any, arguments: list[Value], keywords: dict[str, Value]) -> None:
@@ -243,261 +134,3 @@ _signature = functools.cache(inspect.signature)
 
 def _unions(values: list[Value]) -> list[Value]:
     return [value for value in values if type(value) is Union]
-
-
-@functools.cache
-def keyword_tuple(names: tuple[str, ...]) -> type:
-    """What `**keywords` holds. It can only be passed on."""
-    return namedtuple("Keywords", names)
-
-
-def _bind(
-    name: str, node: Any, defaults: Any, arguments: list[Value], keywords: dict[str, Value]
-) -> dict[str, Value]:
-    """`defaults` has a value or None for each positional parameter, and then each keyword one."""
-    taken = node.args
-    positional = [each.arg for each in (*taken.posonlyargs, *taken.args)]
-    names = [*positional, *(each.arg for each in taken.kwonlyargs)]
-    if len(arguments) > len(positional) and not taken.vararg:
-        raise Unsupported(f"{name}() takes {len(positional)} arguments, not {len(arguments)}")
-    bound = dict(zip(positional, arguments, strict=False))
-    spare = {}
-    for keyword, value in keywords.items():
-        if keyword in names and keyword not in bound:
-            bound[keyword] = value
-        elif taken.kwarg and keyword not in names:
-            spare[keyword] = value
-        else:
-            raise Unsupported(f"{name}() does not take {keyword}= here")
-    for parameter, default in zip(names, defaults, strict=True):
-        if parameter not in bound and not default:
-            raise Unsupported(f"{name}() needs the argument {parameter!r}")
-        bound.setdefault(parameter, default)
-    if taken.vararg:
-        bound[taken.vararg.arg] = tuple_of(arguments[len(positional) :])
-    if taken.kwarg:
-        bound[taken.kwarg.arg] = tuple_of(spare.values(), keyword_tuple(tuple(spare)))
-    return bound
-
-
-def _aligned(node: Any, positional: list[Value], by_keyword: list[Value | None]) -> list[Any]:
-    count = len(node.args.posonlyargs) + len(node.args.args)
-    return [*[None] * (count - len(positional)), *positional, *by_keyword]
-
-
-def new_frame(cx: Context, function: Any, node: source.Definition) -> Frame:
-    caller, module = cx.frame, function.__globals__.get("__name__", "")
-    closure = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):
-            closure[name] = cell.cell_contents
-    namespace = ChainMap(closure, function.__globals__, vars(builtins))
-    scope = source.scope_of(node)
-    frame = Frame(
-        function.__name__,
-        function.__code__.co_filename,
-        namespace,
-        scope.names,
-        caller,
-        cx.site(),
-        node,
-    )
-    frame.is_user, frame.is_library = not module.startswith(_PACKAGE), module.startswith(_LIBRARY)
-    frame.strict, frame.seed = frame.is_user or caller.strict, caller.seed
-    frame.single = getattr(function, "in_float32", False) or (frame.is_library and caller.single)
-    frame.definition = node
-    frame.first = next(iter(scope.parameters), "")
-    frame.owner = function.__qualname__.rpartition(".")[0].rpartition(".")[2]
-    if frame.is_library or (caller.strict and not frame.is_user):
-        frame.place = cx.place()
-    return frame
-
-
-def nested_frame(cx: Context, outer: Frame, node: Any, names: Any) -> Frame:
-    """For a nested function or a comprehension, which is written inside `outer`."""
-    frame = Frame(outer.name, outer.file, outer.namespace, names, cx.frame, cx.site(), node)
-    for setting in ("is_user", "is_library", "strict", "single", "place", "seed", "owner"):
-        setattr(frame, setting, getattr(outer, setting))
-    frame.outer = outer
-    return frame
-
-
-def _call_closure(
-    cx: Context, closure: Closure, arguments: list[Value], keywords: dict[str, Value]
-) -> Value:
-    node, split = closure.node, len(closure.node.args.defaults)
-    given = iter(closure.defaults[split:])
-    by_keyword = [next(given) if default else None for default in node.args.kw_defaults]
-    defaults = _aligned(node, list(closure.defaults[:split]), by_keyword)
-    bound = _bind(getattr(node, "name", "lambda"), node, defaults, arguments, keywords)
-    frame = nested_frame(cx, closure.frame, node, source.scope_of(node).names)
-    frame.definition = node
-    return _inline(cx, frame, bound)
-
-
-def invoke(
-    cx: Context, function: Any, arguments: list[Value], keywords: dict[str, Value], name: str = ""
-) -> Value:
-    node = source.definition(function.__code__, function.__globals__)
-    named = {name: Static(item) for name, item in (function.__kwdefaults__ or {}).items()}
-    by_keyword: Any = [named.get(each.arg) for each in node.args.kwonlyargs]
-    defaults = _aligned(node, [Static(item) for item in function.__defaults__ or ()], by_keyword)
-    bound = _bind(name or function.__name__, node, defaults, arguments, keywords)
-    frame = new_frame(cx, function, node)
-    if arguments and frame.is_user and is_known(frame.seed):
-        frame.seed = rows.seed_of(cx, arguments[0])
-    before = cx.any_order
-    cx.any_order = getattr(function, "any_order", before and frame.is_library)
-    cx.any_order &= bound.get("key", NONE) == NONE
-    try:
-        if (
-            source.scope_of(node).is_generator
-            or forms.contains(tuple(bound.values()), (List, Object, Closure, Iterator))
-            or (cx.program.guest and not frame.is_library)
-        ):
-            return _inline(cx, frame, bound)
-        return _call_outlined(cx, function, frame, bound)
-    finally:
-        cx.any_order = before
-
-
-def _check_depth(frame: Frame) -> None:
-    callers = list(frame.callers())
-    again = sum(caller.definition is frame.definition for caller in callers)
-    if again > _DEEPEST_RECURSION or len(callers) > _DEEPEST:
-        raise _Recursion
-
-
-class _Recursion(Exception):
-    """It passes by the inner calls, to be refused once, at the outermost."""
-
-
-def _inline(cx: Context, frame: Frame, bound: dict[str, Value]) -> Value:
-    _check_depth(frame)
-    if not source.scope_of(frame.definition).is_generator:
-        return _run(cx, frame, bound)
-
-    def run(body: Body, changed: Any) -> None:
-        consumer = cx.frame
-
-        def consume(item: Value) -> None:
-            with cx.inside(consumer):
-                body(item)
-
-        frame.consumer, frame.changed = consume, changed
-        _run(cx, frame, bound)
-
-    return Iterator(run, len(cx.loops))
-
-
-def _run(cx: Context, frame: Frame, bound: dict[str, Value]) -> Value:
-    scope, shared = source.scope_of(frame.definition), cx.shared
-    cx.variables.update({(frame, name): value for name, value in bound.items()})
-    cx.shared += tuple((frame, name) for name in scope.shared)
-    frame.returns = Target()
-    try:
-        with cx.inside(frame):
-            if isinstance(frame.definition, ast.Lambda):
-                flow.run_to(cx, frame.returns, lambda: expressions.evaluate(cx, scope.body[0]))
-            else:
-                flow.run_to(cx, frame.returns, lambda: statements.block(cx, scope.body))
-            result = flow.arrive(cx, frame.returns)
-    except _Recursion:
-        if any(caller.definition is frame.definition for caller in list(frame.callers())[1:]):
-            raise
-        with cx.inside(frame):
-            cx.program.refusals.append(cx.refusal("recursion does not compile; write a loop"))
-        raise Spoiled from None
-    finally:
-        cx.shared = cx.shared if frame.captured else shared
-    if not frame.captured:
-        for name in scope.names:
-            cx.variables.pop((frame, name), None)
-    if result is SPOILED:
-        raise Spoiled
-    return result
-
-
-def _call_outlined(cx: Context, function: Any, frame: Frame, bound: dict[str, Value]) -> Value:
-    program, values = cx.program, tuple(bound.values())
-    form = forms.loosened(forms.form_of(values))
-    hidden: list[Any] = [frame.seed] * frame.strict + [frame.place] * (frame.place is not None)
-    key = (function, tuple(bound), form, frame.strict, frame.single, len(hidden), cx.any_order)
-    if key not in program.functions and key not in program.inlined:
-        _check_depth(frame)
-        if outlined := outline(cx, frame, tuple(bound), form):
-            program.functions[key] = outlined
-        else:
-            program.inlined.add(key)
-            frame.node = frame.definition
-    if key in program.inlined:
-        return _inline(cx, frame, bound)
-    callee, result_form, refusals = program.functions[key]
-    program.refusals += dict.fromkeys(refusals)
-    if result_form is SPOILED:
-        raise Spoiled
-    result, targets = forms.fresh(result_form)
-    cx.emit(ir.Call(targets, callee, [*forms.leaves(values, ir.Var), *hidden]))
-    if result is None:
-        raise cx.fail("")  # never reached
-    return result
-
-
-def outline(
-    cx: Context, frame: Frame, names: tuple[str, ...], form: Any, is_entry: bool = False
-) -> _Outlined | None:
-    """A function of the middle form, unless it hands its caller memory, or replaces state."""
-    inner, seed, place = Context(cx.program, cx.frame), frame.seed, frame.place
-    inner.any_order, earlier = cx.any_order, len(cx.program.refusals)
-    values, inputs = forms.fresh(form)
-    if frame.strict and not is_entry:
-        inputs.append(seed_input := ir.Var(ir.INT))
-        frame.seed = seed_input
-    elif not is_known(seed):
-        frame.seed = -1
-    if place is not None:
-        inputs.append(place_input := ir.Var(ir.INT))
-        frame.place = place_input
-    result: Value | None
-    try:
-        result = _run(inner, frame, dict(zip(names, values, strict=True)))
-    except Dead:
-        result = None
-    except Spoiled:
-        result = SPOILED
-        cx.program.refusals.append("")
-    finally:
-        frame.seed, frame.place = seed, place
-    refusals = cx.program.refusals[earlier:]
-    returned = [] if is_entry else forms.leaves(result, ir.Var)
-    if not is_entry and (
-        inner.detaches
-        or forms.contains(result, (Closure, Iterator))
-        or any(variable.type is ir.POINTER for variable in returned)
-    ):
-        del cx.program.refusals[earlier:]
-        return None
-    if refusals:
-        inner.code.clear()
-    elif result is not None:
-        inner.emit(ir.Return(returned))
-    return _Outlined(_finish(inner, frame, inputs, returned), forms.form_of(result), refusals)
-
-
-def _finish(cx: Context, frame: Frame, inputs: list[Any], returned: list[Any]) -> ir.Function:
-    program = cx.program
-    code = storage.plan(cx.code, program.most_items)
-    used, size, stack = {program.fault_word}, len(code), 0
-    for item in code:
-        used.update(each for each in ir.reads(item) if type(each) is ir.Var and each.is_parameter)
-        if type(item) is ir.Call:
-            size += item.function.size if item.function.inlined else 0
-            stack += item.function.stack
-        elif type(item) is ir.Reserve:
-            stack += item.size
-    program.outlined += 1
-    name = f"f{program.outlined}_{re.sub('[^A-Za-z0-9_]', '', frame.name)}"
-    parameters = [each for each in program.parameters.values() if each in used]
-    results = [variable.type for variable in returned]
-    inlined = size <= _LARGEST_INLINED or not frame.strict
-    return ir.Function(name, inputs, results, code, parameters, size, stack, inlined)

@@ -12,6 +12,8 @@ from raydqn.kernels.compiler.library import containers
 from raydqn.kernels.compiler.lowering import (
     calls,
     flow,
+    foreign,
+    functions,
     indexing,
     iteration,
     lists,
@@ -166,7 +168,7 @@ def _items(cx: Context, nodes: list[ast.expr]) -> list[Value]:
 
 def _call(cx: Context, node: ast.Call) -> Value:
     callee, keywords = evaluate(cx, node.func), {}
-    takes_tuples = type(callee) is Static and calls.is_numpy_function(callee.object)
+    takes_tuples = type(callee) is Static and foreign.is_numpy_function(callee.object)
     arguments = _items(cx, list(map(_as_tuple, node.args)) if takes_tuples else node.args)
     for keyword in node.keywords:
         value: Any = evaluate(cx, keyword.value)
@@ -269,7 +271,7 @@ def _comprehension(cx: Context, node: Any) -> Value:
     first = evaluate(cx, clauses[0].iter)
     cx.at(node)
     names = source.assigned(*(clause.target for clause in clauses))
-    frame = calls.nested_frame(cx, outer, node, names)
+    frame = functions.nested_frame(cx, outer, node, names)
     if type(node) is ast.GeneratorExp:
         _capture(cx)
 

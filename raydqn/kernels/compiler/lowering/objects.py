@@ -16,6 +16,7 @@ from raydqn.kernels.compiler.lowering import (
     arrays,
     calls,
     flow,
+    foreign,
     forms,
     iteration,
     lists,
@@ -76,7 +77,7 @@ def special(cx: Context, value: Value, name: str) -> Value | None:
     kinds = {class_of(option) for option in getattr(value, "options", [value])}
     found = {getattr(kind, name, None) for kind in kinds}
     function = found.pop()
-    if found or not inspect.isfunction(function) or not calls.compiles(function):
+    if found or not inspect.isfunction(function) or not foreign.compiles(function):
         return None
     return Method(function, value)
 
@@ -124,7 +125,7 @@ def _is_method(kind: type, name: str) -> bool:
 
 def _is_own_property(kind: type, name: str) -> bool:
     found = inspect.getattr_static(kind, name, None)
-    return isinstance(found, property) and calls.compiles(found.fget)
+    return isinstance(found, property) and foreign.compiles(found.fget)
 
 
 def _of_array(cx: Context, view: View, name: str) -> Value:
@@ -147,7 +148,7 @@ def _of_constant(cx: Context, owner: Static, name: str) -> Value:
         return _of_class(cx, owner, type(holder).__mro__, name)
     if (item := getattr(holder, name, _MISSING)) is _MISSING:
         raise Unsupported(f"{describe(owner)} has no attribute {name!r}")
-    if inspect.ismethod(item) and item.__self__ is holder and calls.compiles(item.__func__):
+    if inspect.ismethod(item) and item.__self__ is holder and foreign.compiles(item.__func__):
         return Method(item.__func__, owner)
     if isinstance(item, np.flatiter):
         return Static(holder.ravel())
@@ -267,10 +268,10 @@ def construct(cx: Context, kind: Any, arguments: list[Value], keywords: dict[str
         for name, value in keywords.items():
             set_field(cx, made, name, value)
         return made
-    if kind.__new__ is not object.__new__ or not calls.is_own_module(kind.__module__):
-        raise calls.unknown(kind)
+    if kind.__new__ is not object.__new__ or not foreign.is_own_module(kind.__module__):
+        raise foreign.unknown(kind)
     made = instance(cx, kind)
-    if not hasattr(kind, "__dataclass_fields__") or calls.compiles(kind.__init__):
+    if not hasattr(kind, "__dataclass_fields__") or foreign.compiles(kind.__init__):
         calls.call(cx, _of_class(cx, made, kind.__mro__, "__init__"), arguments, keywords)
         return made
     named = inspect.signature(kind).bind(*arguments, **keywords).arguments

@@ -10,7 +10,15 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from raydqn.kernels.compiler.builder import high, is_known
 from raydqn.kernels.compiler.ir import MOST
 from raydqn.kernels.compiler.library import primitives
-from raydqn.kernels.compiler.lowering import arrays, calls, flow, iteration, numbers, objects
+from raydqn.kernels.compiler.lowering import (
+    arrays,
+    calls,
+    flow,
+    gathering,
+    iteration,
+    numbers,
+    objects,
+)
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.natives.python import constant
 from raydqn.kernels.compiler.program import UNBOUNDED
@@ -60,7 +68,9 @@ def _array(cx: Context, items: Value, dtype: Value = NONE, *, copy: Value = _TRU
     if not constant(copy, "copy"):
         return _asarray(cx, items, dtype)
     kind = constant(dtype, "dtype")
-    return _for_each_option(cx, items, lambda each: arrays.read(cx, arrays.gather(cx, each, kind)))
+    return _for_each_option(
+        cx, items, lambda each: arrays.read(cx, gathering.gather(cx, each, kind))
+    )
 
 
 def _for_each_option(cx: Context, value: Value, lower: Any) -> Value:
@@ -137,7 +147,7 @@ def _result_type(cx: Context, *values: Value) -> Value:
 
 def _viewed(cx: Context, value: Value) -> View:
     """An array whose views can be written, if it can be."""
-    return arrays.view_of(cx, value) if arrays.is_array(value) else arrays.gather(cx, value)
+    return arrays.view_of(cx, value) if arrays.is_array(value) else gathering.gather(cx, value)
 
 
 def _permuted(view: View, order: Any) -> View:

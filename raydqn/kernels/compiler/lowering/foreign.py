@@ -1,0 +1,101 @@
+"""Tells the user's functions from a library's, and which of those can run at compile time."""
+
+import enum
+import inspect
+import re
+import sys
+import sysconfig
+from typing import Any
+
+import numpy as np
+
+from raydqn.kernels.compiler.lowering import (
+    tables,
+)
+from raydqn.kernels.compiler.values import (
+    Unsupported,
+    Value,
+    is_static,
+)
+
+_STANDARD = sysconfig.get_path("stdlib")
+_FOREIGN = ("numpy", "scipy", "torch", "pandas", "jax", "cupy")
+_PURE_MODULES = ("math", "_operator", "operator", "numpy", "_bisect", "statistics")
+_PURE_BUILTINS = {
+    *(abs, all, any, bin, bool, bytes, callable, chr, dict, divmod, float, format, frozenset, hex),
+    *(int, issubclass, len, list, max, min, ord, pow, range, repr, round, set, slice, sorted, str),
+    *(sum, tuple),
+}
+# These make an array that is about to be written, or write to one.
+_NEVER_FOLDED = re.compile(
+    r"(zeros|ones|empty|full)(_like)?|put.*|copyto|place|fill.*|save.*|load.*|set.*|insort.*|at|nd.*"
+    r"|delitem|i(add|sub|mul|or|and|xor|concat)|nan_to_num"
+)
+_OUT_PLACE = {"clip": 3, "round": 2, "dot": 2, "cumsum": 3, "sum": 3, "take": 3, "concatenate": 2}
+CHANGING = re.compile(
+    r"(append|extend|pop|discard|difference_update|intersection_update|symmetric_difference_u).*"
+    r"|insert|remove|clear|sort|reverse|rotate|add|update|setdefault|fill|put|resize|partition"
+)
+
+
+def is_own_module(name: str) -> bool:
+    """Whether it holds code of the user's or of this package, and not of a library."""
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    is_standard = file.startswith(_STANDARD) and "-packages" not in file
+    is_built_in = name in sys.builtin_module_names
+    return name == "__main__" or not (
+        is_standard or is_built_in or name.partition(".")[0] in _FOREIGN
+    )
+
+
+def compiles(function: Any) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    is_generated = function.__code__.co_filename == "<string>"  # as a dataclass's methods are
+    module = function.__globals__.get("__name__", "")
+    return is_own_module(module) and not (is_generated and function.__name__.startswith("__"))
+
+
+def module_of(function: Any) -> str:
+    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    module = getattr(function, "__module__", None)
+    return str(module or (owner if isinstance(owner, type) else type(owner or function)).__module__)
+
+
+def is_numpy_function(function: Any) -> bool:
+    return getattr(function, "__module__", None) in ("numpy", "numpy.linalg")
+
+
+def unknown(function: Any) -> Unsupported:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "")
+    module = module_of(function)
+    if module.startswith(("random", "_random", "numpy.random")):
+        return Unsupported(
+            "use self.random(), self.randint(low, high), self.normal(), self.choice(items) or "
+            "self.shuffle(items), which draw from the game's own seed"
+        )
+    if function is print:
+        return Unsupported("print() does not compile; debug with raydqn.play(env)")
+    if function in (str, repr, format, chr) or name.startswith("str."):
+        return Unsupported("text cannot be built from numbers that vary; use numbers or an Enum")
+    advice = "; write it with loops, or with the functions that docs/python.md lists"
+    return Unsupported(f"{name or type(function).__name__}() of {module} does not compile{advice}")
+
+
+def folds(function: Any, arguments: list[Value], keywords: dict[str, Value]) -> bool:
+    """Whether a call on constants can be made now, once and for all."""
+    values = [*arguments, *keywords.values()]
+    if not all(map(is_static, values)) or "out" in keywords:
+        return False
+    given = [item for value in values for item in tables.objects_of(value)[1]]
+    if any(compiles(item) or compiles(getattr(type(item), "__iter__", None)) for item in given):
+        return False
+    name, module = getattr(function, "__name__", ""), module_of(function)
+    if len(arguments) > getattr(function, "nin", _OUT_PLACE.get(name, len(arguments))):
+        return False  # the last is `out`
+    if inspect.ismethoddescriptor(function) and hasattr(function, "__objclass__"):
+        return not CHANGING.fullmatch(name) or isinstance(given[0], str)
+    if isinstance(function, type) and issubclass(function, enum.Enum | np.generic):
+        return True
+    is_pure = module.partition(".")[0] in _PURE_MODULES and "random" not in module
+    return function in _PURE_BUILTINS or (is_pure and not _NEVER_FOLDED.fullmatch(name))
