@@ -47,6 +47,7 @@ def _short_temporary_folder() -> str:
 def _serve(folder: str, workers: int) -> NoReturn:
     with os.fdopen(os.dup(sys.stdout.fileno()), "w") as driver:
         _fall_silent()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
         try:
             head = start_head(folder, usable_cores(), workers)
             print(head.gcs_address, file=driver)

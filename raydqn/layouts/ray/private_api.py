@@ -14,13 +14,21 @@ _PRIVATE_ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would ship the working directory
     "RAY_enable_metrics_collection": "0",
 }
-_PRESTART_FLAG = "--num_prestart_python_workers="
+# An agent must outlast its node. This one ends when the pipe from that node closes.
+_IDLE_AGENTS = {
+    "--dashboard_agent_command": "sh -c cat",
+    "--runtime_env_agent_command": "sh -c cat",
+}
+_AGENT_PORTS = ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN", "RUNTIME_ENV_AGENT")
+_NOT_IN_USE = -1
 
 
 def head_environment(token: str, workers: int) -> dict[str, str]:
     """For the process that calls `start_head`."""
     prepared = {
+        "RAY_enable_worker_prestart": "1",  # without waiting for the driver
         "RAY_preload_python_modules": "raydqn.layouts.ray.preload",
+        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
         "RAY_num_workers_soft_limit": str(workers),  # or Ray would end idle ones beyond its cores
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"),  # Ray sets it too late for that
     }
@@ -28,27 +36,42 @@ def head_environment(token: str, workers: int) -> dict[str, str]:
 
 
 def start_head(folder: str, cores: int, workers: int) -> Any:
-    """A node that ends with this process. `workers` start with it; 0 means one for each core."""
+    """A node that ends with this process. Given `workers`, it is only for a run's roles."""
     from ray._private import node, parameter, services, utils
 
     popen = services.ConsolePopen
 
-    def with_few_workers(command: list[str], **options: Any) -> Any:
-        flag = f"{_PRESTART_FLAG}{workers or cores}"
-        return popen([flag if _PRESTART_FLAG in word else word for word in command], **options)
+    def launch(command: list[str], **options: Any) -> Any:
+        is_node = command[0] == services.RAYLET_EXECUTABLE
+        return popen(_for_roles(command, workers) if is_node and workers else command, **options)
 
     settings = parameter.RayParams(
         temp_dir=folder, num_cpus=cores, include_dashboard=False, no_monitor=True
     )
     # With the dashboard off, Ray still starts its process for the sake of one module, which asks
     # three cloud metadata services who they are. No setting stops that, so it is never started.
-    # Its agent must run, and is ready sooner if it believes that the dashboard is not installed.
     with (
         mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
-        mock.patch.object(services, "ConsolePopen", with_few_workers),
+        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),  # a slow import
+        mock.patch.object(services, "ConsolePopen", launch),
     ):
         return node.Node(settings, head=True, shutdown_at_exit=False, ray_init_cluster=True)
+
+
+def _for_roles(command: list[str], workers: int) -> list[str]:
+    """The node's command, with that many workers from the start, and with idle agents.
+
+    Workers wait for the real ones, which serve only the dashboard and runtime environments.
+    """
+    import ray._raylet
+
+    raylet: Any = ray._raylet
+    given = dict(word.partition("=")[::2] for word in command)
+    for name in _AGENT_PORTS:
+        port = getattr(raylet, f"{name}_PORT_NAME")
+        raylet.persist_port(given["--session_dir"], given["--node_id"], port, _NOT_IN_USE)
+    changes = _IDLE_AGENTS | {"--num_prestart_python_workers": str(workers)}
+    return [*command, *(f"{flag}={value}" for flag, value in changes.items())]  # the last counts
 
 
 @contextmanager

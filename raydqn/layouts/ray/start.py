@@ -59,7 +59,7 @@ class _PrivateRay:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            start_new_session=True,  # `timeout` signals a whole group, and Ray must outlive that
+            process_group=0,  # `timeout` signals a whole group, and Ray must outlive that
         )
 
     def address(self) -> str:
