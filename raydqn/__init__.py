@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from raydqn.kernels.fields import state
     from raydqn.kernels.searchable import Searchable
     from raydqn.kernels.spaces import Categories, Flags, Values, get_flag, set_flag
+    from raydqn.learner.networks.tuples import NTuples, square_symmetries
     from raydqn.learner.policy import Policy
     from raydqn.runs.evaluation import compare, evaluate, load
     from raydqn.runs.folder import Run
@@ -35,6 +36,7 @@ _EXPORTS = {
     "base.errors": ("RaydqnError",),
     "kernels.searchable": ("Searchable",),
     "kernels.spaces": ("Categories", "Flags", "Values", "get_flag", "set_flag"),
+    "learner.networks.tuples": ("NTuples", "square_symmetries"),
     "learner.policy": ("Policy",),
     "runs.folder": ("Run",),
     "runs.training": ("resume", "train"),
@@ -44,6 +46,7 @@ __all__ = [
     "CommandBatch",
     "Environment",
     "Flags",
+    "NTuples",
     "Policy",
     "RaydqnError",
     "Run",
@@ -57,6 +60,7 @@ __all__ = [
     "play",
     "resume",
     "set_flag",
+    "square_symmetries",
     "state",
     "train",
 ]

@@ -14,7 +14,8 @@ from raydqn.config.kept import Kept
 from raydqn.config.migrations import acting_settings
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, read_toml
-from raydqn.envs.lookup import is_gym, make_batch
+from raydqn.envs.gym_make import is_gym
+from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.spaces import Spaces, Values
 from raydqn.learner.policy import Policy

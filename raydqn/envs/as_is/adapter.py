@@ -17,7 +17,8 @@ from raydqn.kernels.compiler.lowering.entry import lower
 from raydqn.kernels.compiler.program import Program
 from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Static, Value
-from raydqn.kernels.environment import Environment, state
+from raydqn.kernels.environment import Environment
+from raydqn.kernels.fields import state
 from raydqn.kernels.spaces import Categories, Part, Spaces
 from raydqn.kernels.states import GameStates
 

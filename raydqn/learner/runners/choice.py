@@ -9,6 +9,7 @@ from torch import Tensor
 from raydqn.learner.runners.base import Backward, Job, Runner
 from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.layerwise import Layerwise
+from raydqn.learner.runners.lookups import Lookups
 from raydqn.learner.runners.modules import Autograd, Compiled
 
 _log = logging.getLogger("raydqn")
@@ -23,6 +24,7 @@ def _generated(job: Job) -> Runner:
 
 
 RUNNERS: dict[str, Callable[[Job], Runner]] = {
+    "lookups": Lookups,
     "generated": _generated,
     "layerwise": Layerwise,
     "compiled": Compiled,
