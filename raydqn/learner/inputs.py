@@ -34,7 +34,7 @@ def checked_observations(spaces: Spaces, given: Any) -> Rows:
         rows = _joined(spaces, arrays)
     if isinstance(space, Flags):
         _check_boolean("an observation of flags", rows)
-    elif not (rows.isfinite() if isinstance(rows, Tensor) else np.isfinite(rows)).all():
+    elif not _is_finite(rows):
         raise RaydqnError("the observations hold a NaN or an infinity")
     return rows
 
@@ -101,6 +101,12 @@ def _check_codes(rows: Rows, starts: Any, counts: tuple[int, ...]) -> None:
         low, high = (torch.as_tensor(end, device=rows.device) for end in (low, high))
     if not ((rows >= low) & (rows < high) & _is_whole(rows)).all():
         raise RaydqnError("an observation holds a code outside its category")
+
+
+def _is_finite(rows: Rows) -> bool:
+    if isinstance(rows, Tensor):
+        return bool(rows.isfinite().all())
+    return np.count_nonzero(np.isfinite(rows)) == rows.size  # `all` takes longer on a small array
 
 
 def _is_whole(rows: Rows) -> Rows:

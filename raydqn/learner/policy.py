@@ -1,6 +1,8 @@
 """A trained policy, as users hold it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +21,8 @@ from raydqn.learner.inputs import Rows, checked_mask, checked_observations, mask
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.state import load_state
+from raydqn.learner.runners.few_rows import MOST_ROWS, FewRows
+from raydqn.learner.runners.layers import Unfit
 
 _CPU_ROWS = 2048  # at a time; the page faults of larger activations cost more than the products
 
@@ -46,6 +50,22 @@ class Policy(nn.Module):
     @property
     def observation_shape(self) -> tuple[int, ...]:
         return self.spaces.observation.shape
+
+    @cached_property
+    def few_rows(self) -> FewRows | None:
+        """The quickest way to score a few observations, on the CPU and for a plain network."""
+        if self.device.type == "cpu" and not self.searches:
+            with suppress(Unfit):
+                return FewRows(self.network, self.encoder)
+        return None
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """`to` and its like give the weights other memory."""
+        vars(self).pop("few_rows", None)
+        return super()._apply(*arguments, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: item for name, item in super().__getstate__().items() if name != "few_rows"}
 
     def look_ahead(self, depth: int, width: int) -> Self:
         """Search `depth` moves ahead, following the `width` likeliest actions."""
@@ -108,6 +128,8 @@ class Policy(nn.Module):
 
     def _masked_scores(self, rows: Rows, mask: Any) -> Rows:
         legal = None if mask is None else checked_mask(self.spaces, mask, len(rows))
+        if isinstance(rows, np.ndarray) and len(rows) <= MOST_ROWS and (few := self.few_rows):
+            return few(rows) if legal is None else np.where(_on_host(legal), few(rows), -np.inf)
         batch = torch.as_tensor(rows, device=self.device)
         scores = in_chunks(self.raw_scores, _CPU_ROWS if batch.is_cpu else len(batch), batch)
         if legal is None:
@@ -118,7 +140,11 @@ class Policy(nn.Module):
 def _as_kind_of(given: Any, result: Rows) -> Rows:
     if isinstance(given, Tensor):
         return torch.as_tensor(result, device=given.device)
-    return result.numpy(force=True) if isinstance(result, Tensor) else result
+    return _on_host(result)
+
+
+def _on_host(rows: Rows) -> np.ndarray:
+    return rows.numpy(force=True) if isinstance(rows, Tensor) else rows
 
 
 @kernel

@@ -10,22 +10,9 @@ from raydqn.base.errors import RaydqnError
 from raydqn.checkpoints import POLICY_PREFIX, Checkpoint, find_policy
 from raydqn.kernels.envs.ode import OdeStep
 from raydqn.kernels.spaces import Spaces
+from raydqn.learner.numpy_activations import ACTIVATIONS
 
 Choose = Callable[[list[float]], int]
-
-
-def _mish(x: np.ndarray) -> np.ndarray:
-    grown = np.exp(np.minimum(x, 20))
-    grown *= grown + 2
-    return x * grown / (grown + 2)
-
-
-_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "relu": lambda x: np.maximum(x, 0),
-    "mish": _mish,
-    "swish": lambda x: x / (1 + np.exp(np.minimum(-x, 80))),
-    "tanh": np.tanh,
-}
 
 
 def check_spaces(spaces: Spaces | None, policy: str | Path) -> None:
@@ -46,7 +33,7 @@ def _load(path: Path, _version: int, trust_code: bool) -> Choose:
     config = checkpoint.config["network"]
     names = config["activation"]
     unusual = config.get("module") or config["attention"] or config["normalization"] != "none"
-    if unusual or not set(names) <= set(_ACTIVATIONS):
+    if unusual or not set(names) <= set(ACTIVATIONS):
         from raydqn.runs.evaluation import load
 
         policy = load(path, trust_code=trust_code)
@@ -57,7 +44,7 @@ def _load(path: Path, _version: int, trust_code: bool) -> Choose:
         return tensors[f"{prefix}.weight"].astype("f4"), tensors[f"{prefix}.bias"].astype("f4")
 
     depth = len(config["hidden"])
-    hidden = [(*layer(index), _ACTIVATIONS[names[index % len(names)]]) for index in range(depth)]
+    hidden = [(*layer(index), ACTIVATIONS[names[index % len(names)]]) for index in range(depth)]
     # A dueling head's last row is the value, which is the same for all actions.
     head, offset = (part[: OdeStep.actions] for part in layer(depth))
 

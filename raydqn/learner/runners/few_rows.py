@@ -1,0 +1,81 @@
+"""Scores a few observations in NumPy, where a call costs a fraction of what it does in torch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from raydqn.kernels.spaces import Categories, Values
+from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.numpy_activations import ACTIVATIONS
+from raydqn.learner.runners.layers import Layer, Unfit
+from raydqn.learner.runners.tracing import trace
+
+MOST_ROWS = 32  # beyond this, the products outweigh the calls
+
+
+class FewRows:
+    """It reads the network's own memory on the CPU, and so follows any change to the weights."""
+
+    def __init__(self, network: nn.Module, encoder: Encoder) -> None:
+        self._space = encoder.observation
+        self._stack = trace(network, self._space.features, list(network.parameters()))
+        if self._stack.ending or any(layer.spread for layer in self._stack.layers):
+            raise Unfit("it is more than a chain of its own matrices")
+        self._layers = [_numpy_layer(layer) for layer in self._stack.layers]
+        self._encoding = {name: _view(buffer) for name, buffer in encoder.named_buffers()}
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """For observations as users see them."""
+        x, stack = self._features(rows), self._stack
+        if stack.scale != 1 or stack.shift:
+            x = x * stack.scale + stack.shift
+        for layer in self._layers:
+            x = layer(x)
+        if stack.dueling:
+            advantages = x[:, :-1]
+            return advantages + (x[:, -1:] - _row_means(advantages))
+        return x
+
+    def _features(self, rows: np.ndarray) -> np.ndarray:
+        space, encoding = self._space, self._encoding
+        if isinstance(space, Categories):
+            features = np.zeros((len(rows), space.features), np.float32)
+            features[np.arange(len(rows))[:, None], rows.astype(np.int64) + encoding["starts"]] = 1
+            return features
+        features = rows.reshape(len(rows), space.features).astype(np.float32)
+        if isinstance(space, Values):
+            features *= encoding["scale"]
+            features += encoding["shift"]
+        return features
+
+
+def _numpy_layer(layer: Layer) -> Callable[[np.ndarray], np.ndarray]:
+    matrix, bias, norm = _view(layer.weight).T, _view(layer.bias), layer.norm
+    gain, shift = (_view(norm.gain), _view(norm.shift)) if norm else (None, None)
+    activate = ACTIVATIONS[layer.activation]
+
+    def apply(x: np.ndarray) -> np.ndarray:
+        x = x.dot(matrix)
+        if bias is not None:
+            x += bias
+        if norm:
+            if norm.centred:
+                x -= _row_means(x)
+            x /= np.sqrt(_row_means(x * x) + norm.epsilon)
+        if gain is not None:
+            x *= gain
+        if shift is not None:
+            x += shift
+        return activate(x)
+
+    return apply
+
+
+def _row_means(x: np.ndarray) -> np.ndarray:
+    return np.add.reduce(x, 1, keepdims=True) / x.shape[1]  # `mean` takes three times as long
+
+
+def _view(tensor: Tensor | None) -> Any:
+    return None if tensor is None else tensor.detach().numpy()
