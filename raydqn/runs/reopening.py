@@ -159,8 +159,8 @@ class Source:
     def _candidates(self, bundle: Bundle, file: File) -> Iterator[Path]:
         if not is_uri(self.run):
             yield run_file(self.run, bundle.name_in_run(file))
-        yield bundle.cached(file)
         yield from self._originals(file)
+        yield bundle.cached(file)
         if is_uri(self.run):
             with suppress(RaydqnError):
                 if file not in self._downloads:
