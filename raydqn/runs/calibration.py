@@ -66,6 +66,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     needs_range = isinstance(spaces.observation, Values) and not spaces.observation.has_range
     is_new_gym = gym and not is_whole(given)
     is_wanted = needs_range or is_new_gym or not {scale_key, "rollout.envs"} <= given.keys()
+    sample = None
     if algorithm.return_size and is_wanted:
         sample = _sample(config)
         returns = _discounted_returns(sample, algorithm.learning(config).gamma)
@@ -80,10 +81,12 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         if in_python and local and config.layout == "ray" and "actors" not in given:
             found["actors"] = actors = gym_defaults.actors_for(config, sample)
             found["rollout.envs"] = -(-found["rollout.envs"] // actors)  # as many in all
-        plays_on_cpu = in_python or "cpu" in (device, config.rollout.device)
-        if sample.is_cut and plays_on_cpu and config.seconds:
-            sized = build(Config, {**settings, **found, **given})
-            found |= sizes_for_pace(sized, sample, config.seconds)
+    elif not algorithm.return_size and "rollout.envs" not in given:
+        sample = _sample(config)  # only for its pace
+    plays_on_cpu = in_python or "cpu" in (device, config.rollout.device)
+    if sample and sample.is_cut and plays_on_cpu and config.seconds:
+        sized = build(Config, {**settings, **found, **given})
+        found |= sizes_for_pace(sized, sample, config.seconds)
     return {**settings, **found, **given}
 
 
