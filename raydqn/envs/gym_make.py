@@ -28,7 +28,8 @@ PREFIX = "gym:"
 _VERSIONED_ID = re.compile(r"[\w./-]+-v\d+")
 DEFAULT_LIMIT = 10_000  # steps, where there is none: a greedy policy may never finish
 _MOST_COPIED_BYTES = 2**24  # a larger option, such as a table of prices, is shared by all games
-_WRAPPER = re.compile(r"([^\s,()]+)(\((?:[^()]|\([^()]*\))*\))?")
+# No looser than the pattern by which config/files.py finds code that needs the user's trust.
+_WRAPPER = re.compile(r"""(?!python:)([^\s,()'"]+)(\((?:[^()]|\([^()]*\))*\))?(?:[\s,]+|$)""")
 # Packages that register IDs when they are imported, and the IDs that each is known by.
 _PACKAGES = {
     "ale_py": re.compile(r"ALE/.*|\w+NoFrameskip-v\d"),
@@ -134,6 +135,8 @@ def source_of(name: str) -> Any:
 def _instance(source: Any, options: GymOptions) -> Env:
     arguments = {name: _own_copy(value) for name, value in options.arguments.items()}
     limit = options.max_episode_steps
+    if isinstance(source, EnvSpec) and source.namespace == "raydqn" and "env" in arguments:
+        raise RaydqnError(f"{source.id} takes no option env; name that environment in its place")
     if isinstance(source, EnvSpec) and gym_atari.is_atari(source):
         env = gym_atari.make(source, arguments, preprocess=not options.wrappers)
         return TimeLimit(env, limit) if limit else env  # the emulator has a limit of its own
@@ -164,7 +167,7 @@ def _own_copy(value: Any) -> Any:
 def _wrappers(given: Any) -> list[Callable[[Env], Env]]:
     wrappers = []
     for item in given if isinstance(given, list | tuple) else [given]:
-        if isinstance(item, str):
+        if isinstance(item, str) and not _WRAPPER.sub("", item.strip()):
             wrappers += [_named_wrapper(*found.groups("()")) for found in _WRAPPER.finditer(item)]
         elif callable(item):
             wrappers.append(item)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from raydqn.base.coercion import coerce, guess
 from raydqn.base.errors import RaydqnError
-from raydqn.base.values import is_encoded, option_values
+from raydqn.base.values import LITERAL, is_encoded, option_values
 from raydqn.kernels.spaces import Values
 
 Masks = Literal["auto", "always", "never", "reset"]
@@ -26,6 +26,10 @@ class GymOptions:
     def of(options: Mapping[str, Any]) -> "GymOptions":
         types = {item.name: item.type for item in fields(GymOptions) if item.name != "arguments"}
         own, arguments = {}, {}
+        if str(options.get("wrappers")).startswith(
+            LITERAL
+        ):  # it would hide names from the trust check
+            raise RaydqnError("options.wrappers must be a list, or one wrapper")
         for name, value in option_values(options).items():
             if name in types:
                 own[name] = coerce(f"options.{name}", value, types[name])

@@ -102,6 +102,15 @@ def test_wrappers_are_named_with_their_arguments():
         batch_of("Plain", wrappers=["FlatenObservation"])
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["Autoreset()gym_quirks:Doubled", "python:['gym_quirks:Doubled']", "'gym_quirks:Doubled"],
+)
+def test_a_wrapper_is_named_only_in_a_way_that_the_trust_check_sees(text):
+    with pytest.raises(RaydqnError, match=r"options\.wrappers"):
+        batch_of("Plain", wrappers=text)
+
+
 def test_several_choices_come_back_in_their_own_form(tmp_path, device):
     run = raydqn.train("gym:gym_quirks:Pair-v0", out=tmp_path / "run", device=device.type, **QUICK)
     assert raydqn.evaluate(run.path, 20)["return_mean"] == 4
