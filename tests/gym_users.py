@@ -415,6 +415,14 @@ class Aliased(Line):
         self.same = self.place
 
     def pay(self):
+        return self.same[0] > 500  # further than random play goes
+
+
+class Renamed(Line):
+    """This one is safe, since no step reads the second name before it sets it."""
+
+    def pay(self):
+        self.same = self.place
         return self.same[0]
 
 

@@ -74,8 +74,8 @@ def test_usual_environments_compile_and_play_alike_on_either_device(name, device
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("Aliased", r"gym_users.py:\d+: the compiled form gives another reward at step 1"),
-        ("OwnTable", "gives another reward"),
+        ("Aliased", r"gym_users.py:\d+: (same|place) holds something that is also kept"),
+        ("OwnTable", "gives another reward at step 1"),
         ("FixedSeed", r"gym_users.py:\d+: only the episode's own seed .*default_rng\(7\)"),
         ("SharedCount", "steps_of_all belongs to no one game"),
         ("Forgiving", "`try` does not compile"),
@@ -89,6 +89,10 @@ def test_what_would_be_wrong_stays_in_python_and_says_why(name, reason, caplog):
     assert "runs in Python" in line and "\n" not in line
     with pytest.raises(RaydqnError, match=reason):
         settled_options(f"gym_users:{name}", {"compile": True})
+
+
+def test_a_second_name_that_no_later_step_reads_is_harmless():
+    assert settled_options("gym_users:Renamed", {})["compile"]
 
 
 def test_a_list_that_outgrows_its_room_is_a_fault_that_names_the_way_out():

@@ -1,5 +1,6 @@
 """From the name of a Gymnasium environment to its compiled form."""
 
+import gc
 import logging
 import re
 from collections.abc import Callable, Mapping
@@ -85,7 +86,8 @@ def tried(name: Any, options: GymOptions, spaces_of: Callable[[Env], Spaces]) ->
         if options.compile:
             raise CompileError(f"{label(name)} does not compile: {error}") from error
         _log.warning("%s runs in Python, since it does not compile: %s", label(name), error)
-        return None
+    gc.collect()  # the failed attempt holds instances, and whatever simulators they opened
+    return None
 
 
 def settled_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:

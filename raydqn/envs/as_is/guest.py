@@ -14,6 +14,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import gymnasium
+from gymnasium.utils import seeding
 
 from raydqn.envs.as_is import draws, stand_ins
 from raydqn.envs.as_is.frames import table_for
@@ -32,6 +33,7 @@ from raydqn.kernels.compiler.values import (
     Scalar,
     Spoiled,
     Static,
+    Tuple,
     Union,
     Unsupported,
     Value,
@@ -60,6 +62,7 @@ class Variable:
     first: Any  # its value when the environment had been made
     slot: Slot
     is_read: bool = False  # other than to append to it
+    is_carried: bool = False  # whether it may be read as an earlier step left it
 
 
 class Guest:
@@ -69,6 +72,8 @@ class Guest:
     __slots__ = (
         "_frame",
         "_homes",
+        "_is_step",
+        "_loaded",
         "_seed",
         "env",
         "ledger",
@@ -92,6 +97,8 @@ class Guest:
                 self._homes.setdefault(id(item), []).append((holder, name))
         self._frame: Frame
         self._seed: Value
+        self._loaded: dict[Key, Any]  # as the step or the reset found them
+        self._is_step: bool
 
     def words(self) -> int:
         return sum(variable.slot.words() for variable in self.variables.values())
@@ -115,11 +122,11 @@ class Guest:
                 partial(self._load, cx, variables, [None] * len(starts)),
                 partial(self._load, cx, variables, starts),
             )
-            loaded = cx.variables.copy() if is_new is False else {}
+            self._loaded, self._is_step = cx.variables.copy(), is_new is False
             cx.shared += ((self._frame, _DRAWS), *map(self._key, variables))
             result = calls.call(cx, function, [game, Static(self.env), self._seed, *arguments])
             cx.shared = shared
-            self._save(cx, variables, starts, loaded)
+            self._save(cx, variables, starts)
             objects.set_attribute(cx, game, "_draws", flow.read(cx, (self._frame, _DRAWS)))
             return result
         finally:
@@ -136,15 +143,13 @@ class Guest:
                     value = changeable(cx, variable.first)
             cx.variables[self._key(variable)] = value
 
-    def _save(
-        self, cx: Context, variables: list[Variable], starts: list[Any], loaded: dict[Key, Any]
-    ) -> None:
+    def _save(self, cx: Context, variables: list[Variable], starts: list[Any]) -> None:
         """Slots that nothing points into come first. For the others, what does is copied before."""
         changed = []
         for variable, start in zip(variables, starts, strict=True):
             value: Any = flow.resolve(cx, cx.variables[key := self._key(variable)])
-            is_kept = (type(value) is Scalar or _is_kept(value)) and value is loaded.get(key)
-            if value is not SPOILED and not (is_kept and variable.slot.boxes):
+            is_kept = (type(value) is Scalar or _is_kept(value)) and value is self._loaded.get(key)
+            if value is not SPOILED and not (is_kept and self._is_step and variable.slot.boxes):
                 changed.append((variable.slot, start, value if variable.is_read else UNBOUND))
         late = []
         for turn, (slot, start, value) in enumerate(changed):
@@ -160,9 +165,11 @@ class Guest:
     def _find_changed_containers(self, cx: Context) -> None:
         """Lowering reports an attempt to change a constant by the site that it is given here."""
         for identity, homes in self._homes.items():
-            cx.program.frozen[identity] = site = (Guest, identity)
-            for holder, name in homes if site in cx.program.thawed else ():
-                self._variable(holder, name)
+            if (site := (Guest, identity)) in cx.program.thawed:
+                for holder, name in homes:
+                    self._variable(holder, name)
+            else:
+                cx.program.frozen[identity] = site
 
     def _variable(self, holder: Any, name: str) -> Variable:
         if (key := (id(holder), name)) not in self.variables:
@@ -181,7 +188,10 @@ class Guest:
         self._check_scope(cx)
         if self._key(variable) not in cx.variables:
             raise Spoiled  # it was found in this very pass
-        value: Value = flow.resolve(cx, cx.variables[self._key(variable)])
+        held = cx.variables[key := self._key(variable)]
+        if held is self._loaded.get(key) or (self._is_step and type(held) is flow.Phi):
+            variable.is_carried = True
+        value: Value = flow.resolve(cx, held)
         if value is SPOILED:
             raise Spoiled
         return value
@@ -213,11 +223,15 @@ class Guest:
             return True
         found = inspect.getattr_static(type(holder), name, None)
         is_property = isinstance(found, property) and foreign.compiles(found.fget)
-        return (id(holder), name) in self.variables or (is_property and self._is_own(holder))
+        if is_property or (id(holder), name) in self.variables:
+            return True
+        if hasattr(type(holder), "__getattr__") and type(getattr(holder, name, None)) is _Stale:
+            raise Unsupported(f"{name} is state that is reached through __getattr__")
+        return False
 
     def _is_own(self, holder: Any) -> bool:
         """Whether each game has this object for itself."""
-        return id(holder) in self.ledger.owned and _has_attributes(holder)
+        return id(holder) in self.ledger.owned and has_attributes(holder)
 
     def set_attribute(self, cx: Context, owner: Value, name: str, value: Value) -> Value | None:
         if type(owner) is not Static:
@@ -246,7 +260,8 @@ class Guest:
             seeds += arguments[1:] if function in _METHODS_THAT_SEED else arguments
             if any(seed not in (NONE, self._seed) for seed in seeds):
                 raise Unsupported("only the episode's own seed can be given to a generator")
-            return Static(stand_ins.SEEDERS.get(function))
+            made = Static(stand_ins.SEEDERS.get(function))
+            return Tuple((made, self._seed)) if function is seeding.np_random else made
         if function is draws.next_draw:
             return self._draw(cx)
         if function in stand_ins.SILENCED or getattr(function, "__func__", 0) in stand_ins.SILENCED:
@@ -307,12 +322,12 @@ def contents(env: Any) -> Iterator[tuple[Any, str, Any]]:
                 yield holder, name, item
                 if isinstance(item, list | tuple | deque | dict):
                     waiting += item.values() if isinstance(item, dict) else item
-                elif id(item) not in seen and _has_attributes(item):
+                elif id(item) not in seen and has_attributes(item):
                     seen.add(id(item))
                     holders.append(item)
 
 
-def _has_attributes(item: Any) -> bool:
+def has_attributes(item: Any) -> bool:
     shared = (type, ModuleType, FunctionType, gymnasium.envs.registration.EnvSpec)
     is_instance = hasattr(item, "__dict__") and not isinstance(item, shared)
     return is_instance and foreign.is_own_module(type(item).__module__)

@@ -5,7 +5,6 @@ import inspect
 import itertools
 import random
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from raydqn.base.errors import CompileError
 from raydqn.envs.as_is import draws, stand_ins
 from raydqn.envs.as_is.adapter import Adapter
 from raydqn.envs.as_is.guest import Guest, contents
+from raydqn.envs.as_is.hazards import Hazards, place_of
 from raydqn.envs.gym_batch import SIGNED_SEEDS, action_table
 from raydqn.envs.gym_make import Env
 from raydqn.envs.gym_reader import Reader, given_mask, mask_method, started, stepped
@@ -27,13 +27,13 @@ from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces
 
+_NP_RANDOM = seeding.np_random
 GAMES = 4  # instances that are replayed
 _STEPS, _SECONDS = 1024, 1.0  # at most, of each
 _EPISODE_GAP = 2 * _STEPS  # between their first seeds
 # In chaotic motion, the last place of a sine grows into any difference. A difference past the first
 # bound is put down to that only if it was already past the second one a step before.
 _SAME, _DRIFTING = 1e-3, 1e-5
-_SPARE_ROOM = 4  # in a list, since good play may make it longer than random play does
 
 
 @dataclass(frozen=True)
@@ -51,20 +51,19 @@ class Move:
 
 def record(envs: list[Env], guest: Guest, spaces: Spaces, leave_out: Any) -> tuple[list[Any], int]:
     """The moves of random play in each, and the room that their lists need."""
-    names = {variable.name for variable in guest.variables.values() if variable.is_read}
     games, room = [], 0
     for index, env in enumerate(envs):
         player = _Player(env, spaces, Reader(spaces, 1, env, leave_out), index)
-        moves, lengths = [], _Lengths(env, names)
+        moves, hazards = [], Hazards(env, guest)
         deadline = time.perf_counter() + _SECONDS
         with _same_draws(env, guest):
             for move in itertools.islice(player.moves(), _STEPS):
                 moves.append(move)
-                lengths.note(move)
+                hazards.note(move.action is None, move.terminated or move.truncated)
                 if time.perf_counter() > deadline:
                     break
         games.append(moves)
-        room = max(room, lengths.room())
+        room = max(room, hazards.room())
     return games, room
 
 
@@ -95,8 +94,8 @@ def compare(adapter: Adapter, games: list[list[Move]]) -> None:
                 if before > _DRIFTING and gaps["observation"] < 100 * before:
                     break
                 raise CompileError(
-                    f"{_place(adapter.guest.env)}: the compiled form gives another {worst} at step "
-                    f"{step} of the episode with seed {move.seed}"
+                    f"{place_of(adapter.guest.env)}: the compiled form gives another {worst} at "
+                    f"step {step} of the episode with seed {move.seed}"
                 )
             before = gaps["observation"]
 
@@ -109,11 +108,6 @@ def _gap(compiled: Any, original: Any) -> float:
     sizes = np.maximum(np.abs(a), np.abs(b))
     gap = np.abs(a - b) / np.maximum(sizes, min(sizes.max(), 1.0) if a.size > 1 else 1e-6)
     return float(np.nan_to_num(gap, nan=np.inf).max())
-
-
-def _place(env: Env) -> str:
-    code = type(env.unwrapped).step.__code__
-    return f"{code.co_filename}:{code.co_firstlineno}"
 
 
 class _Player:
@@ -154,54 +148,6 @@ class _Player:
         return self.reader.observations([0])[0], self.reader.flags[0].copy()
 
 
-class _Lengths:
-    """Watches the lists in the environment's state, to foresee how long they can grow."""
-
-    def __init__(self, env: Env, names: set[str]) -> None:
-        self.holders = list({id(holder): holder for holder, _, _ in contents(env)}.values())
-        self.env, self.names = env, names
-        self.limit = env.get_wrapper_attr("_max_episode_steps")
-        self.episodes: list[list[dict[str, int]]] = []
-        self.ended: set[int] = set()  # the lengths of the episodes that did
-
-    def note(self, move: Move) -> None:
-        if move.action is None:
-            self.episodes.append([])
-        lengths: dict[str, int] = {}
-        for name in self.names:
-            held = [vars(holder)[name] for holder in self.holders if name in vars(holder)]
-            lengths[name] = max(map(_longest, held), default=0)
-        self.episodes[-1].append(lengths)
-        if move.terminated or move.truncated:
-            self.ended.add(len(self.episodes[-1]))
-
-    def room(self) -> int:
-        return max((self._room(name) for name in self.names), default=0)
-
-    def _room(self, name: str) -> int:
-        episodes = [[lengths[name] for lengths in episode] for episode in self.episodes]
-        least, most = min(map(min, episodes)), max(map(max, episodes))
-        firsts = [episode[0] for episode in episodes]
-        if least == most:
-            return 0
-        if firsts == sorted(firsts) and len(set(firsts)) > 2:
-            raise CompileError(f"{_place(self.env)}: {name} grows from one episode to the next")
-        rises = [b - a for episode in episodes for a, b in itertools.pairwise(episode)]
-        if min(rises, default=0) > 0:  # at every step, and so until the episode ends
-            always_ends = len(self.ended) == 1 and len(episodes) > 2
-            steps = max(self.ended) if always_ends else self.limit
-            return int(max(firsts) + max(rises) * (steps + 1))
-        return _SPARE_ROOM * most
-
-
-def _longest(item: Any, depth: int = 2) -> int:
-    """Of the lists and the like, which a dictionary or an object may hold too."""
-    length = len(item) if isinstance(item, list | set | deque | dict) else 0
-    inner = item if isinstance(item, dict) else getattr(item, "__dict__", {})
-    inside = [_longest(value, depth - 1) for value in inner.values()] if depth else []
-    return max([0 if getattr(item, "maxlen", None) else length, *inside])
-
-
 @contextmanager
 def _same_draws(env: Env, guest: Guest) -> Iterator[None]:
     """Every generator that the environment can reach is a stand-in, within the block."""
@@ -225,6 +171,8 @@ def _same_draws(env: Env, guest: Guest) -> Iterator[None]:
 def _replacement(item: Any) -> Any:
     if twin := stand_ins.stand_in_for(item):
         return twin
+    if item is _NP_RANDOM:
+        return lambda *_, **__: (draws.GENERATOR, draws.CURSOR.seed)
     if any(item is seeder for seeder in stand_ins.SEEDERS):
         return lambda *_, **__: stand_ins.SEEDERS[item]
     if not (

@@ -25,7 +25,7 @@ SEEDERS: dict[Any, Any] = {
     np.random.default_rng: GENERATOR,
     np.random.RandomState: RANDOM_STATE,
     random.Random: RANDOM,
-    seeding.np_random: (GENERATOR, 0),
+    seeding.np_random: GENERATOR,  # which it gives with the seed
     np.random.seed: None,
 }
 # Calls that only report. Thousands of games would drown any reader.
