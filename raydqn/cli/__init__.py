@@ -6,6 +6,7 @@ Only the chosen one is imported, and it imports torch inside `run`, so that help
 import argparse
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -61,7 +62,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         with narrated(name in _NARRATED):
             if argv is None and name in _TRAINERS and hasattr(args, "settings"):  # our own process
                 head_start(args, INTERRUPTED)
-            return int(command.run(args) or 0)
+            status = int(command.run(args) or 0)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as after `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
     except RaydqnError as error:
         lines = str(error) if isinstance(error, CompileError) else " ".join(str(error).split())
         print("raydqn: error:", lines, file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from raydqn.base.values import plain_settings
 from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.schema import Config
 from raydqn.config.settings import build, flatten
+from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act
@@ -97,6 +98,8 @@ def open_entrant(
     if not env:
         raise RaydqnError(f"{name} needs an environment to play; name it with --env")
     config = build(Config, plain_settings(flatten({"env": env, "options": options or {}})))
+    if is_gym(config.env):  # the original is what counts, as it is for a stored policy
+        config = replace(config, options={"compile": False, **config.options})
     if reference == RANDOM:
         return Entrant(name, config)
     rule = reference if callable(reference) else import_object(str(reference))

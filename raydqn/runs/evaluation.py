@@ -11,7 +11,9 @@ import torch
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import output_path
 from raydqn.base.statistics import Estimate, difference_estimate, mean_estimate
+from raydqn.config.kept import option_defaults
 from raydqn.config.migrations import acting_settings
+from raydqn.config.settings import flatten
 from raydqn.kernels.availability import choose_device
 from raydqn.kernels.spaces import Values
 from raydqn.learner.config import SEARCH_WIDTH
@@ -156,22 +158,28 @@ def _on_one_game(
         return open_entrant(reference, env, options, trust_code)
 
     stored = [reference for group in groups for reference in group if is_stored(reference)]
-    if env or not stored:
+    if not stored:
         return [list(map(opened, group)) for group in groups]
     host = opened(stored[0])
     game = {name: v for name, v in host.config.options.items() if name not in Values.OPTIONS}
 
+    given = flatten({"env": env or None, "options": options or {}})
+
     def seated(reference: Reference) -> Entrant:
-        if is_stored(reference):
-            entrant = host if reference is stored[0] else opened(reference)
-            unlike = _differences_in_game(host, entrant)
-            if not unlike:
-                return entrant
-            _log.warning(
-                "%s was trained with another %s; it plays the game of %s here",
-                *(entrant.name, ", ".join(unlike), host.name),
-            )
-        return open_entrant(reference, host.config.env, game, trust_code)
+        if not is_stored(reference):
+            return open_entrant(reference, host.config.env, game)
+        entrant = host if reference is stored[0] else opened(reference)
+        unlike = [key for key in _differences_in_game(host, entrant) if given.get(key) is None]
+        if not unlike:
+            return entrant
+        _log.warning(
+            "%s was trained with another %s; it plays the game of %s here",
+            *(entrant.name, ", ".join(unlike), host.name),
+        )
+        # What only this one has set goes back to its default.
+        defaults = option_defaults(host.config.env)
+        reset = {key.removeprefix("options."): defaults[key] for key in unlike if key in defaults}
+        return open_entrant(reference, host.config.env, reset | game, trust_code)
 
     return [list(map(seated, group)) for group in groups]
 

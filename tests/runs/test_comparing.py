@@ -154,14 +154,13 @@ def test_all_play_the_first_one_s_game_and_seen_games_are_pointed_out(tmp_path, 
         "eval": {"episodes": 16, "first_seed": 8},
     }
     first, second = (
-        raydqn.train(
-            "minefield", out=tmp_path / str(n), options={"size": 4, "map_seed": n}, **settings
-        )
-        for n in (0, 1)
+        raydqn.train("minefield", out=tmp_path / name, options={"size": 4, **own}, **settings)
+        for name, own in (("first", {}), ("second", {"map_seed": 1}))
     )
     result = raydqn.compare(first.path, second.path, episodes=16)
     moved = raydqn.evaluate(second.path, 16, options={"map_seed": 0})
     assert result["policies"][1]["return_mean"] == moved["return_mean"]
+    assert moved != raydqn.evaluate(second.path, 16)
     assert "trained with another options.map_seed" in caplog.text
     assert "8 of these games are among those that chose its best checkpoint" in caplog.text
 
