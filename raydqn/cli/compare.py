@@ -1,8 +1,8 @@
 import argparse
 import json
-import math
 from collections.abc import Sequence
 
+from raydqn.base.formatting import with_interval
 from raydqn.cli.eval import POLICY_HELP, add_play_flags, play_arguments
 from raydqn.cli.flags import parse
 
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
         (
             row["policy"],
             str(len(row.get("seeds", [None]))),
-            _interval(row["return_mean"], row["return_ci95"]),
+            with_interval(row["return_mean"], row["return_ci95"]),
             f"{row['reward_per_step']:.5g}",
             f"{row['truncated_share']:.0%}",
         )
@@ -36,21 +36,13 @@ def run(args: argparse.Namespace) -> None:
     for pair in result["differences"]:
         mean, reach = pair["difference_mean"], pair["difference_ci95"]
         verdict = "unclear" if abs(mean) <= reach else "better" if mean > 0 else "worse"
-        pairs.append((pair["policy"], pair["against"], _interval(mean, reach, "+"), verdict))
+        pairs.append((pair["policy"], pair["against"], with_interval(mean, reach, "+"), verdict))
     _print_table(("policy", "against", "difference", "verdict"), pairs)
     print(f"Each played the same {result['episodes']:,} games, and the intervals are 95%.")
     if not any("seeds" in row for row in result["policies"]):
         print(
             "They count the luck of the games alone; train with --seeds to count that of training."
         )
-
-
-def _interval(mean: float, reach: float, sign: str = "") -> str:
-    """With as many decimals as two digits of the interval need."""
-    if not reach:
-        return f"{mean:{sign}.6g} ± 0"
-    decimals = min(max(1 - math.floor(math.log10(reach)), 0), 12)
-    return f"{mean:{sign},.{decimals}f} ± {reach:,.{decimals}f}"
 
 
 def _print_table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

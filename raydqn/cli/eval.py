@@ -3,6 +3,7 @@ import json
 from typing import Any
 
 from raydqn.base.coercion import coerce
+from raydqn.base.formatting import with_interval
 from raydqn.cli.flags import add_game_flags, add_search_flags, parse
 
 __all__ = ["add_arguments", "parse", "run"]
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     if "seeds" in result:
         scores = result["seeds"].values()
         print(f"{'seeds':24}{len(scores)}, from {min(scores):.6g} to {max(scores):.6g}")
-    print(f"{'return':24}{result['return_mean']:.6g} ± {result['return_ci95']:.2g} (95%)")
+    print(f"{'return':24}{with_interval(result['return_mean'], result['return_ci95'])} (95%)")
     figures = {
         "length": result["length_mean"],
         **{name: result[name] for name in ("reward_per_step", "truncated_share")},
