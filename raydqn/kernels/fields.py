@@ -62,7 +62,9 @@ class State:
 
     def _contained(self, items: Any) -> Any:
         assert self.container
-        return deque(items, self.maxlen) if self.container is deque else self.container(items)
+        if self.container is deque:
+            return deque(items, self.maxlen)
+        return _SortedSet(items) if self.container is set else list(items)
 
     def _decoded(self, words: np.ndarray) -> Any:
         if not self.container:
@@ -70,6 +72,22 @@ class State:
         length, start = words[:_HEADER_WORDS]
         remaining = iter(words[_HEADER_WORDS + start * _width(self.holds) :])
         return self._contained([_decode(self.holds, remaining) for _ in range(length)])
+
+
+class _SortedSet(set[Any]):
+    """A loop over a set in state goes from the least item up, on every device."""
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            return iter(sorted(super().__iter__()))
+        except TypeError:  # the items have no order, so such a loop does not compile
+            return super().__iter__()
+
+    def __repr__(self) -> str:
+        return f"{{{', '.join(map(repr, self))}}}"
+
+    def copy(self) -> set[Any]:
+        return set(self)
 
 
 class _Singles(np.ndarray):

@@ -6,7 +6,7 @@ A set is a list without repeats, and a dictionary is two lists. Both are searche
 import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from raydqn.kernels.compiler.library.primitives import NOTHING, any_order, need
 from raydqn.kernels.compiler.registry import implements
@@ -346,6 +346,34 @@ class Dict:
 
     def items(self) -> Any:
         return zip(self._keys, self._values, strict=False)
+
+
+class Fixed(NamedTuple):
+    """A dictionary of helper objects, which cannot change."""
+
+    names: Any
+    members: Any
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Any:
+        return self.names
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self.names
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.members[self.names.index(key)]
+
+    def keys(self) -> Any:
+        return self.names
+
+    def values(self) -> Any:
+        return self.members
+
+    def items(self) -> Any:
+        return zip(self.names, self.members, strict=False)
 
 
 class Tally(Dict):

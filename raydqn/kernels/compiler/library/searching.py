@@ -44,11 +44,7 @@ def where(condition: Any, x: Any = NOTHING, y: Any = NOTHING) -> Any:
     if x is NOTHING:
         return nonzero(condition)
     kind = np.result_type(x, y).type
-
-    def cast(value: Any) -> Any:
-        return kind(np.int64(value) if type(value) is int else value)
-
-    return elementwise(lambda holds, a, b: cast(a) if holds else cast(b), condition, x, y)
+    return elementwise(lambda holds, a, b: kind(a) if holds else kind(b), condition, x, y)
 
 
 @implements(np.select)

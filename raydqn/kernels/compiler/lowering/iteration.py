@@ -52,6 +52,8 @@ def indexed(cx: Context, value: Value) -> Indexed:
             count = range_length(cx, start, stop, step)
             return Indexed(lambda: count, lambda i: scalar(cx.add(start, cx.mul(i, step)), int))
         case List() as items:
+            if items.kind is set and not cx.any_order and items.layout.declared:
+                return indexed(cx, calls.call(cx, Static(sorted), [items]))
             if items.kind is set and not cx.any_order:
                 raise Unsupported("the order of a set differs from Python's; use sorted()")
             return Indexed(lambda: lists.length(cx, items), lambda i: lists.get(cx, items, i))
@@ -127,7 +129,7 @@ def range_length(cx: Context, start: Operand, stop: Operand, step: Any) -> Any:
 def length(cx: Context, value: Value) -> Any:
     if type(value) is List:
         return lists.length(cx, value)
-    if type(value) is Tuple:
+    if type(value) is Tuple and value.kind is tuple:
         return len(value.items)
     if method := objects.special(cx, value, "__len__"):
         return _operand(calls.call(cx, method, []))
@@ -174,14 +176,14 @@ def iterate(cx: Context, value: Value, body: Body, changed: tuple[Key, ...] = ()
 
 
 def _guarded(cx: Context, value: Value, body: Body) -> Body:
-    if type(value) is not List or value.kind not in (deque, set):
+    if type(value) is not List or value.kind is not deque:
         return body
     before = lists.length(cx, value)
 
     def guarded(item: Value) -> None:
         body(item)
         unchanged = cx.op("eq", lists.length(cx, value), before)
-        cx.check(unchanged, f"RuntimeError: the {value.kind.__name__} changed during the loop")
+        cx.check(unchanged, "RuntimeError: the deque changed during the loop")
 
     return guarded
 

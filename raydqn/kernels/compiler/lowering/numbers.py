@@ -1,6 +1,7 @@
 """Arithmetic on single numbers. Python and NumPy are asked what type each result has."""
 
 import operator
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -180,7 +181,7 @@ def checked_math(cx: Context, name: str, *operands: Operand, of: Type = FLOAT) -
 @cache
 def result_kind(function: Callable[..., Any], *kinds: type) -> type:
     """The type of what `function` gives. It raises the `TypeError` that Python would."""
-    with np.errstate(all="ignore"):
+    with warnings.catch_warnings(action="ignore"):
         kind = type(function(*(kind(1) for kind in kinds)))
     if kind not in TYPES:
         raise Unsupported(

@@ -150,8 +150,8 @@ def _of_constant(cx: Context, owner: Static, name: str) -> Value:
         raise Unsupported(f"{describe(owner)} has no attribute {name!r}")
     if inspect.ismethod(item) and item.__self__ is holder and foreign.compiles(item.__func__):
         return Method(item.__func__, owner)
-    if isinstance(item, np.flatiter):
-        return Static(holder.ravel())
+    if isinstance(holder, np.ndarray) and name in ("T", "flat"):
+        return calls.call(cx, Static(np.transpose if name == "T" else np.ravel), [owner])
     return cx.program.lift(item, owner.path and f"{owner.path}.{name}")
 
 

@@ -11,6 +11,7 @@ import torch
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import is_known
 from raydqn.kernels.compiler.ir import Operand
+from raydqn.kernels.compiler.library import containers
 from raydqn.kernels.compiler.lowering import (
     arrays,
     calls,
@@ -229,8 +230,11 @@ def _adopt(cx: Context, row: Row, which: Operand, items: list[Any]) -> Value | N
         columns = [list(each) for each in zip(*items, strict=True)]
         parts = [_adopt(cx, row, which, each) or tables.pick(cx, which, each) for each in columns]
         return Tuple(tuple(parts), type(items[0]) if isinstance(items[0], tuple) else tuple)
+    if len(items) == 1 and isinstance(items[0], dict):
+        members = _adopt(cx, row, 0, [tuple(items[0].values())]) or NONE
+        return Tuple((Static(tuple(items[0])), members), containers.Fixed)
     if len(items) == 1:
-        raise Unsupported("keep objects that have state in an attribute, a list or a tuple")
+        raise Unsupported("keep objects that have state in a list, a tuple or a dictionary")
     return Union(which, tuple(_adopt(cx, row, 0, [item]) or Static(item) for item in items))
 
 

@@ -217,7 +217,11 @@ def thaw(cx: Context, value: Value) -> Exception:
     if sites:
         cx.program.thawed |= sites
         return Spoiled()
-    return Unsupported("this cannot change; declare it with state(), or use a local variable")
+    kind = type(objects_of(value)[1][0]).__name__ if is_static(value) else ""
+    example = f"{kind}[int], 20" if kind in ("list", "set", "deque") else ""
+    return Unsupported(
+        f"this cannot change; declare it with state({example}), or use a local variable"
+    )
 
 
 def flatten(cx: Context, index: Operand, rows: list[Any]) -> tuple[Any, Any, list[Any]]:

@@ -155,12 +155,18 @@ def _deque(cx: Context, iterable: Value = _EMPTY, maxlen: Value = NONE) -> Value
 
 @native(list.append, deque.append, unions=True)
 def _append(cx: Context, items: Value, item: Value) -> None:
-    flow.distribute(cx, [items], lambda each: lists.append(cx, each, item))
+    flow.distribute(cx, [items], lambda each: lists.append(cx, _changeable(cx, each), item))
+
+
+def _changeable(cx: Context, items: Value) -> List:
+    if type(items) is not List:
+        raise tables.thaw(cx, items)
+    return items
 
 
 @native(list.clear, deque.clear, set.clear)
-def _clear(cx: Context, items: List) -> None:
-    lists.clear(cx, items)
+def _clear(cx: Context, items: Value) -> None:
+    lists.clear(cx, _changeable(cx, items))
 
 
 def _side_by_side(cx: Context, sequences: list[iteration.Indexed], item: Any) -> Iterator:
