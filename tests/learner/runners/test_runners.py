@@ -55,7 +55,7 @@ class Board(nn.Module):
         super().__init__()
         self.convolution = nn.Conv2d(2, 5, (3, 2), padding=(2, 0), dilation=(2, 1), bias=False)
         self.first, self.twice = nn.Linear(5 * 6 * 3, 24), nn.Linear(24, 24)
-        self.norm = nn.LayerNorm(24, bias=False)
+        self.norm, self.alias = nn.LayerNorm(24, bias=False), self.twice
         self.head = nn.Linear(12, 3, bias=False)
 
     def forward(self, x):

@@ -4,10 +4,11 @@ Each network gets kernels that nobody has run before, and ptxas does miscompile 
 can lose the address of a product's operand.
 """
 
+import copy
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from raydqn.kernels.spaces import Categories, Observation, Values
 from raydqn.learner.networks.encoder import Encoder
@@ -33,9 +34,10 @@ def check(job: Job, run: Pass, like: Tensor, learns: bool) -> None:
     outputs, backward = run(stored, gradient)
 
     parameters = {name: p for name, p in job.network.named_parameters() if p.requires_grad}
-    on_cpu = {name: p.detach().cpu().requires_grad_() for name, p in parameters.items()}
+    on_cpu = {id(p): nn.Parameter(p.detach().cpu()) for p in parameters.values()}
+    twin = copy.deepcopy(job.network, dict(on_cpu))  # takes those in place of copies
     with torch.enable_grad():
-        wanted = torch.func.functional_call(job.network, on_cpu, Encoder(job.observation)(sample))
+        wanted = twin(Encoder(job.observation)(sample))
     _compare("outputs", outputs[rows], wanted.detach(), 0)
     if not learns:
         return
