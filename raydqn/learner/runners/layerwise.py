@@ -33,6 +33,21 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": functional.elu,
 }
 _aten = torch.ops.aten
+# On AMD's cores MKL leaves AVX-512 unused, and oneDNN is more than twice as fast.
+_HAS_WIDE_VECTORS = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+_LEAST_ONEDNN = 2**21  # multiplications that repay its slower start
+
+
+def _suits_onednn(x: Tensor, units: int) -> bool:
+    large = x.numel() * units >= _LEAST_ONEDNN and min(*x.shape, units) >= _NARROW
+    return _HAS_WIDE_VECTORS and x.is_cpu and large
+
+
+def _onednn(x: Tensor, matrix: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
+    """`then(x @ matrix.T + bias)`."""
+    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, then, [], "")
 
 
 class _Record(NamedTuple):
@@ -60,11 +75,17 @@ class _Dense:
             self.bias.to(x.dtype),
             self.layer.activation,
         )
+        by_onednn = _suits_onednn(x, len(weight))
         if not self._in_place:
-            sums = torch.addmm(bias, x, weight.T, out=out).detach().requires_grad_(learns)
+            sums = (
+                _onednn(x, weight, bias) if by_onednn else torch.addmm(bias, x, weight.T, out=out)
+            )
+            sums = sums.detach().requires_grad_(learns)
             with torch.set_grad_enabled(learns):
                 return _Record(x, sums, _ACTIVATIONS[activation](self._normalize(sums)))
-        if activation == "tanh" and x.is_cpu:
+        if by_onednn:
+            y = _onednn(x, weight, bias, activation)
+        elif activation == "tanh" and x.is_cpu:
             y = tanh_of_half_(torch.addmm(bias, x, weight.T, beta=2, alpha=2, out=out))
         elif activation == "relu":
             y = torch._addmm_activation(bias, x, weight.T, out=out)
@@ -99,7 +120,9 @@ class _Dense:
         by_weight: Any = self.layer.weight.grad
         rows, inputs = x.shape
         threads = math.gcd(rows, torch.get_num_threads()) if x.is_cpu else 1
-        if threads > 1 and rows >= threads * max(_LEAST_ROWS, min(by_weight.shape)):
+        if _suits_onednn(x, len(by_weight)):
+            by_weight.add_(_onednn(gradient.T.contiguous(), x.T))
+        elif threads > 1 and rows >= threads * max(_LEAST_ROWS, min(by_weight.shape)):
             # Each thread sums the rows that it wrote. BLAS would have it read the others' caches.
             x, gradient = (part.unflatten(0, (threads, -1)) for part in (x, gradient))
             parts = x.mT.bmm(gradient).mT if inputs < _NARROW else gradient.mT.bmm(x)
@@ -170,7 +193,9 @@ class Layerwise:
     def _backward(self, records: list[_Record], gradient: Tensor) -> None:
         for index, layer in reversed(list(enumerate(self._layers))):
             gradient = layer.backward(records[index], gradient)
-            if index:
+            if index and _suits_onednn(gradient, layer.layer.inputs):
+                gradient = _onednn(gradient, layer.weight.T)
+            elif index:
                 out = _head_of(self._scratch[index - 1], gradient)
                 gradient = torch.mm(gradient, layer.weight.to(self._dtype), out=out)
 
