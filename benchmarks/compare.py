@@ -149,6 +149,7 @@ def jax_peer(args: argparse.Namespace, envs: int) -> list:
         "--target-tau",
         TARGET_TAU[args.device],
     ]
+    settings += ["--compile-early"] * args.compile_early
     return [args.peer_python, PEERS / "jax_shapes.py", "--dtype", dtype, *settings]
 
 
@@ -226,6 +227,9 @@ def main() -> None:
         type=int,
         default=min(os.cpu_count(), 12),
         help="contenders of `speed` that start at once; each takes up to 5 GB on a GPU",
+    )
+    parser.add_argument(
+        "--compile-early", action="store_true", help="the peers compile together, which saves time"
     )
     parser.add_argument("--peer-python", default=sys.executable)
     args = parser.parse_args()

@@ -39,7 +39,6 @@ def dqn_workload(envs: int, device: str) -> Settings:
         "network.normalization": "none",
         "rollout.envs": envs,
         "rollout.steps": burst,
-        "rollout.in_flight": 2 if device == "cuda" and burst <= 32 else 1,
         "replay.capacity": 2**22,
         "replay.ratio": 1.0,
         "replay.warmup": 0,
@@ -119,6 +118,9 @@ def measure(
         "eval.every_seconds": 1 if device == "cuda" else 2,
         "replay.save_limit_mb": 0,
     }
+    if algo == "dqn":  # a frame ahead hides Ray's messages; `inline` keeps the peer's lag
+        ahead = device == "cuda" and given.get("layout") != "inline"
+        common["rollout.in_flight"] = 2 if ahead else 1
     settings = layer(workload | common, given)
     env = settings.pop("env", "cartpole")
     if take_turns:
