@@ -14,7 +14,7 @@ from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import LateReader, captured, transfer
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.random import derive
-from raydqn.kernels.records import Records, copy_array
+from raydqn.kernels.records import LARGE_ROW, Records, copy_array, copy_rows
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.config import LearningConfig
 from raydqn.learner.weights import Weights
@@ -60,6 +60,7 @@ class Rollout:
         self._totals_reader = LateReader(envs.episodes.totals.sum(0))
         # On a CPU, launches cost less than compiling the environment once more.
         self.one_launch = envs.device.type == "cuda" and isinstance(envs, CompiledBatch)
+        self._copies_apart = envs.obs.is_cuda and envs.obs[0].nbytes >= LARGE_ROW
         start = derive(identity.key, -1) % config.seed_count + identity.index * envs.lanes
         self._seeds = Seeds(
             config.first_seed, config.seed_count, start, identity.actors * envs.lanes
@@ -87,12 +88,17 @@ class Rollout:
     def play(self) -> None:
         for step in range(self.steps):
             scores = self.scores(self.envs.obs)
+            rows = slice(step * self.envs.lanes, (step + 1) * self.envs.lanes)
+            if self._copies_apart:
+                copy_rows(self.records.obs[rows], self.envs.obs)
             if self.one_launch:
                 self._turn(self.envs.lanes, step, scores)
             else:
                 self._act(self.envs.lanes, step, scores)
                 self.envs.step(self._actions)
                 self._record(self.envs.lanes, step)
+            if self._copies_apart:
+                copy_rows(self.records.next_obs[rows], self.envs.next_obs)
 
     @kernel
     def _turn(self, lane: int, step: int, scores: Tensor) -> None:
@@ -102,14 +108,16 @@ class Rollout:
 
     def act(self, lane: int, step: int, scores: Tensor) -> None:
         row = step * len(scores) + lane
-        copy_array(self.records[row].obs, self.envs.obs[lane])
+        if not self._copies_apart:
+            copy_array(self.records[row].obs, self.envs.obs[lane])
         action = self.choose(lane, row, scores, derive(int(self._key[0]), row))
         self._actions[lane] = self.records[row].action = action
 
     def record(self, lane: int, step: int) -> None:
         envs, row = self.envs, step * len(self._actions) + lane
         record = self.records[row]
-        copy_array(record.next_obs, envs.next_obs[lane])
+        if not self._copies_apart:
+            copy_array(record.next_obs, envs.next_obs[lane])
         record.reward = envs.reward[lane] * self.learning.reward_scale
         record.discount = 0.0 if envs.terminated[lane] else self.learning.gamma
         self._last[row] = envs.terminated[lane] or envs.truncated[lane]

@@ -1,5 +1,6 @@
 """Packed records: one contiguous block of bytes, with a typed view for each field."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,9 @@ from raydqn.kernels.compiler import Table
 
 Fields = Mapping[str, Any]  # name -> dtype, or (dtype, length)
 WORD = 8  # bytes; every record is a whole number of words
+LARGE_ROW = (
+    192  # bytes; a GPU copies such rows faster in a launch of their own than one to a thread
+)
 
 
 def schema(fields: Fields, after: np.dtype[Any] | None = None) -> np.dtype[Any]:
@@ -77,6 +81,13 @@ def torch_dtype(dtype: Any) -> torch.dtype:
 def copy_array(target: Any, source: Any) -> None:
     count = min(len(target), len(source))
     target[:count] = source[:count]
+
+
+def copy_rows(target: torch.Tensor, source: torch.Tensor) -> None:
+    """`target.copy_(source)` for matrices of one type, in the widest words that both allow."""
+    numbers = (n for t in (target, source) for n in (t.storage_offset(), t.stride(0), t.shape[1]))
+    word = torch_dtype(f"int{8 * math.gcd(WORD, target.itemsize * math.gcd(*numbers))}")
+    target.view(word).copy_(source.view(word))
 
 
 def _round_up(number: int, multiple: int) -> int:

@@ -18,7 +18,7 @@ from raydqn.kernels.batch import is_legal
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import derive, shuffled
-from raydqn.kernels.records import WORD, Records, copy_array, schema
+from raydqn.kernels.records import WORD, Records, copy_array, copy_rows, schema
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig
@@ -118,6 +118,7 @@ class PPO(GradientLearner):
             self.weights.update_statistics(self._encoder(batch.obs[: len(self.minibatch)]))
         self._gae(self.rollouts * self.lanes, self.value(batch.obs), self.value(batch.next_obs))
         torch.stack(torch.std_mean(self._advantages, correction=0), out=self._moments)
+        copy_rows(self.samples.obs, batch.obs)
         self._apply_proximal_policy(
             len(batch), masks_of(batch, self.spaces), self.policy(batch.obs)
         )
@@ -145,7 +146,6 @@ class PPO(GradientLearner):
     def _apply_proximal_policy(self, row: int, masks: Tensor | None, logits: Tensor) -> None:
         """Keep its log-probability, and correct the normalised advantage for the lag."""
         record, sample = self.batch[row], self.samples[row]
-        copy_array(sample.obs, record.obs)
         if self.spaces.mask_bytes:
             copy_array(sample.mask, record.mask)
         sample.action = record.action

@@ -87,6 +87,8 @@ def _chunk(
             ahead = fetch(at, before, rows, 0)  # Triton does not fetch single bytes ahead
             for inner in range(0, before.width, before.chunk):
                 x = decode(at, before, ahead, inner)
+                across = inner + tl.arange(0, before.chunk)[None, :]
+                store_work(at, before.write, before, rows, across, x, writes & (start == 0))
                 ahead = fetch(at, before, rows, inner + before.chunk)
                 sums = tl.dot(x, _matrix(at, CHAIN, INDEX, inner, start), sums)
         else:

@@ -60,7 +60,8 @@ def _layer_step(layer: Layer, width: int, at: Offsets) -> Step:
 def keeping(steps: list[Step], work: Work, layers: int) -> list[Step]:
     """The forward pass that leaves in `work` what a backward pass needs of the first `layers`."""
     kept = list(steps)
-    if steps[0].source == "values":
+    # Decoding flags again would cost more than keeping them, unless they are very many.
+    if steps[0].source == "values" or steps[0].width <= 2 * steps[1].width:
         kept[0] = replace(steps[0], write=work.take(steps[0].width))
     for index, step in enumerate(steps[1 : 1 + layers], 1):
         memo = work.take(step.width) if step.needs_memo else ABSENT
