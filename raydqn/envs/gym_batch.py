@@ -176,5 +176,6 @@ def _signed(seed: int) -> int:
 
 
 def _close(envs: list[Env]) -> None:
-    for env in envs:
-        env.close()
+    """It also lets go of them, since a simulator in C may complain of what is alive at exit."""
+    while envs:
+        envs.pop().close()

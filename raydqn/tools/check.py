@@ -91,10 +91,13 @@ def _check_in_python(name: str, options: Mapping[str, Any]) -> Iterator[Finding]
     first, second = (play_randomly(batch) for batch in batches)
     yield "ok", f"{first.rewards.size:,} random steps: no NaN or empty mask"
     sums = [(play.rewards.tobytes(), play.mean.tobytes()) for play in (first, second)]
-    if sums[0] != sums[1]:
-        source = "self.np_random" if is_gym(name) else "self.random() and its kin"
-        raise RaydqnError(f"the same seeds and actions play other games; draw from {source}")
-    yield "ok", "the same seeds play the same games"
+    problem = "the same seeds and actions play other games"
+    if sums[0] == sums[1]:
+        yield "ok", "the same seeds play the same games"
+    elif is_gym(name):  # it trains all the same
+        yield "warning", f"{problem}, so scores do not repeat; draw from self.np_random"
+    else:
+        raise RaydqnError(f"{problem}; draw from self.random() and its kin")
     yield _episodes(batches[0])
     yield from _check_range(batches[0].spaces, first.low.min(0), first.high.max(0))
 

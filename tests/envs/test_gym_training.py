@@ -23,6 +23,7 @@ from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.convolution import ConvNet, is_image
 from raydqn.runs import gym_defaults
 from raydqn.runs.policies import open_playable
+from raydqn.tools.check import check
 
 SMALL = {"layout": "inline", "threads": 1, "quiet": True, "replay": {"warmup": 256, "ratio": 8}}
 
@@ -39,7 +40,8 @@ def test_a_batch_keeps_last_observations_and_tells_a_limit_from_an_ending():
 
 
 def test_an_endless_environment_gets_a_time_limit():
-    assert make_batch("gym:gym_toys:Corridor-v0", {}, 1, "cpu").envs[0].spec.max_episode_steps
+    batch = make_batch("gym:gym_toys:Corridor-v0", {}, 1, "cpu")
+    assert batch.envs[0].spec.max_episode_steps
 
 
 def test_episodes_take_their_seeds_in_order():
@@ -171,6 +173,13 @@ def test_slow_environments_get_the_machines_cores(cores, steps_per_s, actors, mo
     monkeypatch.setattr(gym_defaults, "total_memory", lambda: 2**35)
     sample = SimpleNamespace(steps_per_s=steps_per_s)
     assert gym_defaults.actors_for(Config(device="cpu"), sample) == actors
+
+
+def test_check_warns_of_a_global_generator_and_says_that_it_compiles():
+    pytest.importorskip("pandas")
+    findings = list(check("gym_users:Maze", {}))
+    assert [text for kind, text in findings if kind == "warning" and "np_random" in text]
+    assert findings[-1][1].startswith("compiles")
 
 
 def test_a_run_of_the_first_format_keeps_its_game():
