@@ -182,7 +182,10 @@ class Audit:
 def _require_same(plain: dict[str, Any], compiled: dict[str, Any], where: str) -> None:
     for name, value in plain.items():
         if difference := _difference(value, compiled[name]):
-            raise RaydqnError(f"{name.replace(SEPARATOR, '.')} holds {difference} ({where})")
+            raise RaydqnError(
+                f"{name.replace(SEPARATOR, '.')} holds {difference} ({where}); docs/python.md "
+                "lists the ways in which the two can differ"
+            )
 
 
 def _difference(plain: Any, compiled: Any) -> str:

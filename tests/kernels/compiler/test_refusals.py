@@ -30,6 +30,7 @@ REFUSED = {
     "x = n[k / 2]": "must be an integer",
     "x = a[k > 1]": "takes a bool as a mask",
     "x = 1 if a else 0": r"use \.any\(\) or \.all\(\)",
+    "x = range(k) == range(2)": "cannot be compared",
     "x = list({k, 5})": r"order of a set .* sorted\(\)",
     "x = k & 0xFFFFFFFFFFFFFFFF": "does not fit a signed 64-bit",
     "x = np.zeros((1000, 1000))": r"keep large arrays in state\(\)",

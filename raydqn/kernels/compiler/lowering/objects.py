@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import inspect
 import operator
 import types
@@ -161,6 +162,8 @@ def _of_holders(cx: Context, row: Row, name: str) -> Value:
     declared = inspect.getattr_static(holders[0], name, _MISSING)
     if declared is _MISSING:
         raise Unsupported(f"there is no attribute {name!r}; declare it with state()")
+    if isinstance(declared, functools.cached_property):
+        raise Unsupported(f"{name} is cached; make it a property, or set it in __init__")
     if isinstance(declared, property | types.FunctionType) and name not in vars(holders[0]):
         return _of_class(cx, row, kind.__mro__, name)
     items = [getattr(holder, name) for holder in holders]

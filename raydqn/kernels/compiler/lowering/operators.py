@@ -3,6 +3,7 @@
 import operator
 from collections import deque
 from collections.abc import Mapping, Set
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from raydqn.kernels.compiler.lowering import (
     arrays,
     calls,
     flow,
+    foreign,
     iteration,
     lists,
     numbers,
@@ -158,11 +160,22 @@ def _compare(cx: Context, function: Any, left: Value, right: Value) -> Value:
     is_mapping = all(
         issubclass(objects.class_of(s), Mapping | containers.Dict) for s in (left, right)
     )
-    if ordered or is_mapping:
+    if ordered or is_mapping or not all(map(_equals_only_its_like, (left, right))):
         raise Unsupported(f"{describe(left)} and {describe(right)} cannot be compared")
     by_identity = type(left) is type(right) and type(left) in (Row, Object)
     same = objects.is_same(cx, left, right) if by_identity else Static(False)
     return same if function is operator.eq else negated(cx, same)
+
+
+def _equals_only_its_like(value: Value) -> bool:
+    """A Fraction, for one, can equal an integer, by code that does not compile."""
+    kind = objects.class_of(value)
+    if type(value) is not Static:
+        return kind not in (range, slice)
+    is_known_kind = issubclass(kind, (*_SEQUENCES, Set, dict, str, bytes, NoneType)) or is_number(
+        value
+    )
+    return is_known_kind or kind.__eq__ is object.__eq__ or foreign.is_own_module(kind.__module__)
 
 
 def _compare_items(cx: Context, function: Any, left: list[Value], right: list[Value]) -> Any:
