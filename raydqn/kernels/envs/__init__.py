@@ -3,17 +3,15 @@
 import copy
 import inspect
 from collections.abc import Mapping
-from types import GenericAlias
-from typing import Any, get_origin
+from typing import Any
 
-import numpy as np
-
-from raydqn.base.coercion import coerce, guess
+from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError, unknown
 from raydqn.base.imports import import_object
 from raydqn.base.values import option_values
 from raydqn.kernels.environment import Environment, spaces_of
 from raydqn.kernels.fields import check_untouched
+from raydqn.kernels.option_types import as_wanted
 from raydqn.kernels.spaces import Values, rescaled
 
 BUILTIN = {
@@ -44,12 +42,12 @@ def create(name: str | type | Environment, options: Mapping[str, Any] | None = N
     options = option_values(options or {})
     for option, value in options.items():
         if option in parameters:
-            given[option] = _as_wanted(parameters[option], value)
+            given[option] = as_wanted(parameters[option], value)
         elif option not in (*Values.OPTIONS, "compile"):
             raise unknown(f"{kind.__name__} option", option, parameters)
     try:
         env = ready or kind(**given)
-    except (TypeError, ValueError, MemoryError) as error:
+    except (TypeError, ValueError, MemoryError, OSError) as error:
         raise RaydqnError(f"{kind.__name__}: {error}") from error
     check_untouched(env)
     env.observation = rescaled(spaces_of(env).observation, options)
@@ -58,25 +56,3 @@ def create(name: str | type | Environment, options: Mapping[str, Any] | None = N
 
 def is_compiled(options: Mapping[str, Any]) -> bool:
     return bool(coerce("options.compile", options.get("compile", True), bool))
-
-
-def _as_wanted(parameter: inspect.Parameter, value: Any) -> Any:
-    """An option has the type of its annotation, or else that of its default."""
-    wanted, default = parameter.annotation, parameter.default
-    if value is None:
-        return None
-    if isinstance(default, np.ndarray) or np.ndarray in (wanted, get_origin(wanted)):
-        return _as_array(parameter.name, value)
-    if wanted is parameter.empty and isinstance(default, tuple | list) and default:
-        wanted = GenericAlias(tuple, (type(default[0]), ...))
-    elif wanted is parameter.empty:
-        if default is None or default is parameter.empty:
-            return guess(value)
-        wanted = type(default)
-    return coerce(f"options.{parameter.name}", value, wanted)
-
-
-def _as_array(name: str, value: Any) -> np.ndarray:
-    if (array := np.asarray(guess(value))).dtype.kind in "OUS" and isinstance(value, str | list):
-        raise RaydqnError(f"options.{name} must be an array of numbers, not {value!r:.80}")
-    return np.atleast_1d(array)
