@@ -22,12 +22,16 @@ from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from pathlib import Path, PurePath
 
 CODE_SUFFIXES = (".py", ".pickle")
+MOST_DATA_FILES = 1000  # each has a row in the config, which must stay small enough to read
 _DATA = re.compile(
     r"[^\n\0]{1,1000}\.(csv|tsv|txt|dat|json|jsonl|toml|ya?ml|xml|np[yz]|parquet|feather|xlsx|h5"
     r"|pkl|pth?|safetensors|onnx|png)",
     re.IGNORECASE,
 )
-_PRIVATE = re.compile(r"^\.|secret|credential|passw|token|key\b|keys\b", re.IGNORECASE)
+_PRIVATE = re.compile(
+    r"^\.|secret|credential|passw|token|(api|access|private|(?<![a-z]))keys?\b|^id_[a-z]+sa|\.pem$",
+    re.IGNORECASE,
+)
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 _NEVER_THE_USERS = {"raydqn", "gymnasium", "numpy", "ray", "torch", *sys.stdlib_module_names}
 _frozen: list[dict[Path, bytes]] = []
@@ -52,7 +56,11 @@ def is_ours(place: str) -> bool:
 
 def is_data(name: str) -> bool:
     """Whether text looks like the name of a data file that is safe to copy."""
-    return bool(_DATA.fullmatch(name)) and not _PRIVATE.search(PurePath(name).name)
+    return bool(_DATA.fullmatch(name)) and not is_private(name)
+
+
+def is_private(name: str) -> bool:
+    return bool(_PRIVATE.search(PurePath(name).name))
 
 
 def sources_of(place: str) -> Sources:
@@ -235,4 +243,4 @@ def _data_files(folder: Path, texts: set[str]) -> list[Path]:
     folders = [folder / text for text in inner if names and (folder / text).is_dir()]
     found = [path for name in names if name[0] != "*" for path in folder.glob(name)]
     found += [path for name in names for inside in folders for path in inside.glob(name)]
-    return sorted(path for path in found if is_data(path.name) and path.is_file())
+    return sorted(path for path in found if is_data(path.name) and path.is_file())[:MOST_DATA_FILES]

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic
 from raydqn.config.files import Named, places_in
 
+_UP, _CODE_FOLDER = "../", "_code"
+
 
 class File(NamedTuple):
-    name: str  # in a copy of the bundle
+    name: str  # from the folder of the code; that of a data file may start with ../
     origin: str  # the absolute path that it had
     sha256: str
 
@@ -53,10 +56,29 @@ class Bundle:
         """From a stored file, which may be anyone's."""
         files = tuple(File(*(row[field] for field in File._fields)) for row in rows)
         for name, origin, sha256 in files:
-            inside = not PurePath(name).anchor and ".." not in PurePath(name).parts
-            if not (inside and name and re.fullmatch("[0-9a-f]{64}", sha256)) or "\0" in origin:
+            below = PurePath(name.removeprefix(_UP))
+            inside = not below.anchor and ".." not in below.parts
+            if (
+                not (inside and below.name and re.fullmatch("[0-9a-f]{64}", sha256))
+                or "\0" in origin
+            ):
                 raise ValueError(f"{name!r} is not a file that a run can keep")
         return Bundle(files)
+
+    def with_data(self, paths: Iterable[Path]) -> "Bundle":
+        """With those of these files that lie in the code's folder, or in the one above it."""
+        files = {file.name: file for file in self.files}
+        for path in paths if self.files else ():
+            path = Path(os.path.normpath(path))
+            if path.is_relative_to(self._folder.parent) and sources.is_file(path):
+                name = Path(os.path.relpath(path, self._folder)).as_posix()
+                files.setdefault(name, File(name, str(path), sources.digest(path)))
+        return Bundle(tuple(files.values()))
+
+    def as_now(self, named: Named) -> "Bundle":
+        """What the place holds now, with the data files that only running its code had shown."""
+        present = Bundle.of(named)
+        return present.with_data(present._folder / file.name for file in self.files)
 
     def rows(self) -> list[dict[str, str]]:
         return [file._asdict() for file in self.files]
@@ -68,17 +90,28 @@ class Bundle:
         return hashlib.sha256(json.dumps(contents).encode()).hexdigest()
 
     def name_in_run(self, file: File) -> str:
-        return f"kept/{self.digest[:8]}/{file.name}"
+        return f"kept/{self.digest[:8]}/{self._in_copy(file.name)}"
 
     def cached(self, file: File) -> Path:
-        return self._cache / file.name
+        return self._cache / self._in_copy(file.name)
 
     def unpack(self, named: Named, contents: Callable[[File], bytes]) -> str:
         """The place's name in a folder of the user's own, which holds these files and no others."""
         for file in self.files:
             if not file.is_at(self.cached(file)):
                 write_copy(file, self.cached(file), contents(file))
-        return str(self._cache / PurePath(named.place).name)
+        return str(self._cache / self._in_copy(PurePath(named.place).name))
+
+    def _in_copy(self, name: str) -> str:
+        """The code lies a folder deeper if it has data above it."""
+        if not any(file.name.startswith(_UP) for file in self.files):
+            return name
+        return name.removeprefix(_UP) if name.startswith(_UP) else f"{_CODE_FOLDER}/{name}"
+
+    @property
+    def _folder(self) -> Path:
+        first = self.files[0]
+        return Path(first.origin).parents[first.name.count("/")]
 
     @property
     def _cache(self) -> Path:

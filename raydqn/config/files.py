@@ -6,13 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from raydqn.base.sources import CODE_SUFFIXES, is_data, is_file, is_ours
+from raydqn.base.sources import CODE_SUFFIXES, is_file, is_ours, is_private
 from raydqn.base.values import KEPT
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, leaf_fields, to_dict
 
 _GYM = "gym:"
 _FILE_REFERENCE = re.compile(r"[^\n\0]+\.py:\w+")
+_FILE_NAME = re.compile(r"[^\n\0]{1,1000}\.[A-Za-z]\w{0,15}")
 _WRAPPER = re.compile(r"(?<![^\s,])(?!python:)[^\s,()'\"]+(?=:\w)")
 
 
@@ -87,6 +88,11 @@ def _moved(key: str, value: Any, move: Move) -> Any:
         place, _, name = value.removeprefix(prefix).rpartition(":")
         if place and not is_ours(place):
             return f"{prefix}{move(Named(key, place, True))}:{name}"
-    elif kind == "file" or (is_option and is_data(value) and "://" not in value):
+    elif kind == "file" or (is_option and _may_name_data(value)):
         return move(Named(key, value, False))
     return value
+
+
+def _may_name_data(text: str) -> bool:
+    is_code = text.endswith(CODE_SUFFIXES)
+    return bool(_FILE_NAME.fullmatch(text)) and not (is_code or is_private(text) or "://" in text)

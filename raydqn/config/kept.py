@@ -23,6 +23,7 @@ class Kept:
     defaults: Settings = field(default_factory=dict)  # of the options that were not given
     signatures: tuple[str, ...] = ()
     run: str = ""  # where the run was made, which shows how far a project has moved
+    data: dict[str, str] = field(default_factory=dict)  # digests, by the path that the game opens
 
     @staticmethod
     def read(stored: Mapping[str, Any]) -> "Kept":
@@ -34,6 +35,7 @@ class Kept:
                 {f"options.{name}": value for name, value in table.get("defaults", {}).items()},
                 tuple(map(str, table.get("signatures", ()))),
                 str(table.get("run", "")),
+                dict(table.get("data", {})),
             )
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise RaydqnError(f"the config's [{KEPT_TABLE}] table is damaged: {error}") from error
@@ -43,6 +45,7 @@ class Kept:
             "run": self.run,
             "signatures": list(self.signatures),
             "defaults": {key.removeprefix("options."): v for key, v in self.defaults.items()},
+            "data": self.data,
             "files": {place: bundle.rows() for place, bundle in self.bundles.items()},
         }
 

@@ -20,6 +20,7 @@ from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, to_dict
 from raydqn.layouts.ray.private_api import job_config
 from raydqn.runs.folder import Run
+from raydqn.runs.game_data import data_digests
 from raydqn.runs.reopening import Reopened
 
 Reader = Callable[[Mapping[str, Any]], Settings]
@@ -52,10 +53,16 @@ class Record:
 
         own = {k: v for k, v in everything.items() if k not in {**inherited, **earlier.defaults}}
         bundles = {**earlier.bundles, **bundles_of(own)}
+        data = data_digests(config)
+        for named in places_in({"env": config.env}):
+            if named.place in bundles:  # otherwise the run's own copy is playing
+                known = {file.origin for bundle in bundles.values() for file in bundle.files}
+                found = (Path(path) for path in data if path not in known)
+                bundles[named.place] = bundles[named.place].with_data(found)
         claims = tuple(trust.claims(everything, bundles, config.env).values())
         trust.approve(claims)
         defaults = without_passwords(defaults)
-        kept = Kept(bundles, defaults, earlier.signatures, earlier.run)
+        kept = Kept(bundles, defaults, earlier.signatures, earlier.run, data)
         return Record(build(Config, settings), kept, reopened, claims)
 
     def at(self, run: Run) -> "Record":

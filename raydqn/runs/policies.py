@@ -19,6 +19,7 @@ from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.spaces import Spaces, Values
 from raydqn.learner.policy import Policy
+from raydqn.runs.game_data import tell_of_changed_data
 from raydqn.runs.keeping import differences
 from raydqn.runs.reopening import Source
 
@@ -47,6 +48,8 @@ def open_playable(
     spaces = Spaces.from_json(checkpoint.spaces)
     if is_gym(config.env) and "options.compile" not in given:  # the original is what counts
         config = replace(config, options=config.options | {"compile": False})
+    if not env:
+        tell_of_changed_data(config, Kept.read(checkpoint.config).data)
     if env or options:
         config = _scaled_as_trained(config, spaces)
     sample = make_batch(config.env, config.options, 1, "meta")

@@ -146,7 +146,7 @@ class Source:
         """Where the files were, if they are still the same there. Else a copy that we make."""
         if bundle is None:
             return named.place
-        present = Bundle.of(named)
+        present = bundle.as_now(named)
         # Another folder with the same files may hold other code beside them.
         if present == bundle or (present.digest == bundle.digest and job_folder()):
             return named.place

@@ -15,6 +15,7 @@ from raydqn.config.migrations import migrated, stored_config
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, layer
 from raydqn.runs.folder import Run
+from raydqn.runs.game_data import changed_data
 from raydqn.runs.keeping import Record, differences, is_of_the_game
 from raydqn.runs.reopening import Reopened, Source
 
@@ -71,6 +72,8 @@ class Resumption:
             for key in differences(self.latest.config, record.document())
             if self.began and is_of_the_game(key) and key.startswith(("env", "options", *sections))
         ]
+        if self.began:
+            self._changes += changed_data(Kept.read(self.latest.config).data, record.kept.data)
         return record
 
     def best(self) -> Mapping[str, Any]:

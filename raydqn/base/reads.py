@@ -1,0 +1,55 @@
+"""Notes the data files that a piece of code opens, whatever library it reads them with."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.machinery import all_suffixes
+from pathlib import Path
+from threading import get_ident
+from typing import Any
+
+from raydqn.base.caches import cache_folder
+from raydqn.base.sources import is_file, is_private
+
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
+_opened: dict[int, set[str]] = {}  # by the thread that is watched
+
+
+@contextmanager
+def files_read() -> Iterator[list[Path]]:
+    """After the block, the list has the user's data files, each by the path that opened it."""
+    _listen()
+    found: list[Path] = []
+    opened = _opened[get_ident()] = set()
+    try:
+        yield found
+    finally:
+        del _opened[get_ident()]
+    found += sorted(filter(_is_users_data, map(Path, opened)))
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_note)  # once, since a hook cannot be removed
+
+
+def _note(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and get_ident() in _opened:
+        path, _, flags = arguments
+        if not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_RDWR):
+            _opened[get_ident()].add(os.fsdecode(path))
+
+
+def _is_users_data(path: Path) -> bool:
+    if not is_file(path) or is_private(path.name) or path.name.endswith(tuple(all_suffixes())):
+        return False
+    full = path.resolve()
+    if full.is_relative_to(ours := cache_folder().resolve()):
+        return full.is_relative_to(ours / "kept")  # a run's copy of the user's files
+    libraries = (Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
+    elsewhere = (*map(Path, _SYSTEM), *libraries, Path(__file__).parents[1])
+    if "site-packages" in full.parts or any(full.is_relative_to(f.resolve()) for f in elsewhere):
+        return False
+    return not any(part.startswith(".") for part in full.parts if part not in Path.cwd().parts)
