@@ -9,6 +9,8 @@ from raydqn.kernels.compiler import cuda, launch
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ.pop("RAY_ADDRESS", None)  # tests start a private Ray, and never join the user's
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it once, when any test first imports it
 
 
 def pytest_collection_modifyitems(items):

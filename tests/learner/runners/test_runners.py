@@ -1,6 +1,5 @@
 """Each runner against autograd. Without a GPU, Triton's interpreter runs the kernels in float32."""
 
-import os
 import random
 from dataclasses import replace
 
@@ -19,8 +18,6 @@ from raydqn.learner.runners import layerwise
 from raydqn.learner.runners.modules import Autograd, Compiled
 from raydqn.learner.weights import Weights
 
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
 pytest.importorskip("triton")
 from raydqn.learner.runners.generated.launch import Card
 from raydqn.learner.runners.generated.runner import Generated
