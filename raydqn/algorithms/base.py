@@ -56,6 +56,16 @@ class Algorithm:
         return getattr(config, cls.sections[0])
 
     @classmethod
+    def for_few_games(cls) -> dict[str, Any]:
+        """The settings to change when a slow environment leaves only a few games at a time."""
+        return {}
+
+    @classmethod
+    def for_smaller_frames(cls, config: "Config", transitions: int) -> dict[str, Any]:
+        """The settings to change when a frame has to shrink to so many transitions."""
+        return {}
+
+    @classmethod
     def new_policy(cls, config: "Config", spaces: Spaces) -> Policy:
         """One with fresh weights, of the kind that the learner trains."""
         with torch.random.fork_rng(devices=[]):  # building a network draws its first weights

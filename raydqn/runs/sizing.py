@@ -20,7 +20,6 @@ _MOST_REPLAY = {"cpu": 2**30, "cuda": 2**33}
 _MOST_BURST = {"cpu": 2**27, "cuda": 2**29}
 _MOST_FRAME = 2**27
 _BYTES_PER_WEIGHT = 64  # in the learner with its moments, in the actors, and in a checkpoint
-_LEAST_MINIBATCH = 64  # in a smaller one, updating the weights is most of the work
 _FRAMES_IN_A_RUN, _WARMUP_SHARE = 24, 0.1
 _FEWEST_UPDATES, _HIGHEST_RATIO = 400, 64.0  # a few steps are each learned from more often
 _FEWEST_ENVS, _FEWEST_STEPS, _FEWEST_EPISODES = 4, 4, 2
@@ -47,11 +46,14 @@ def sizes_for_memory(
         "replay.warmup": min(config.replay.warmup, capacity, max(frame, burst)),
         "eval.episodes": min(config.eval.episodes, burst),
     }
-    learning, section = config.algorithm_class.learning(config), config.algorithm_class.sections[0]
+    algorithm = config.algorithm_class
+    learning, section = algorithm.learning(config), algorithm.sections[0]
     if hasattr(learning, "burst") and learning.burst * learning.batch_size > burst:
         sizes[f"{section}.burst"] = max(burst // learning.batch_size, 1)
         sizes[f"{section}.batch_size"] = min(learning.batch_size, 2 ** (burst.bit_length() - 1))
-    return sizes | _minibatches(config, sizes["rollout.envs"] * config.rollout.steps)
+    return sizes | algorithm.for_smaller_frames(
+        config, sizes["rollout.envs"] * config.rollout.steps
+    )
 
 
 def check_first_layer(config: Config, spaces: Spaces, memory: dict[str, float]) -> None:
@@ -79,20 +81,13 @@ def sizes_for_pace(config: Config, sample: RandomPlay, seconds: float) -> Settin
         "replay.warmup": min(config.replay.warmup, int(_WARMUP_SHARE * steps_in_all)),
         "eval.episodes": min(config.eval.episodes, max(episodes, _FEWEST_EPISODES)),
     }
-    learning, section = config.algorithm_class.learning(config), config.algorithm_class.sections[0]
+    algorithm = config.algorithm_class
+    learning, section = algorithm.learning(config), algorithm.sections[0]
     if hasattr(learning, "burst"):  # each burst waits for the steps that pay for it
         wanted = _FEWEST_UPDATES * learning.batch_size // max(steps_in_all, 1)
         ratio = sizes["replay.ratio"] = max(config.replay.ratio, min(wanted, _HIGHEST_RATIO))
         paid_for = int(envs * steps * ratio / learning.batch_size)
         sizes[f"{section}.burst"] = min(learning.burst, max(paid_for, 1))
-    if section == "dqn" and envs < config.rollout.envs:  # a ladder this short hardly explores
-        sizes |= {"dqn.epsilon_schedule": "linear", "dqn.epsilon": 1.0}
-    return sizes | _minibatches(config, envs * steps)
-
-
-def _minibatches(config: Config, frame: int) -> Settings:
-    """PPO's, once its frame has shrunk to that many transitions."""
-    if frame == config.frame_count or "ppo" not in config.algorithm_class.sections:
-        return {}
-    most = max(config.actors * frame // _LEAST_MINIBATCH, 1)
-    return {"ppo.minibatches": min(config.ppo.minibatches, most)}
+    if envs < config.rollout.envs:
+        sizes |= algorithm.for_few_games()
+    return sizes | algorithm.for_smaller_frames(config, envs * steps)

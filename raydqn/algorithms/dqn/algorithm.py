@@ -1,5 +1,7 @@
 """The roles of DQN."""
 
+from typing import Any
+
 from raydqn.actors.replay.base import Replay
 from raydqn.actors.replay.prioritized import PrioritizedReplay
 from raydqn.actors.rollout import Identity, Rollout
@@ -20,6 +22,12 @@ class DQNAlgorithm(Algorithm):
     @property
     def dqn(self) -> DQNConfig:
         return self.learning(self.config)
+
+    @classmethod
+    def for_few_games(cls) -> dict[str, Any]:
+        """A ladder this short hardly explores."""
+        section = cls.sections[0]
+        return {f"{section}.epsilon_schedule": "linear", f"{section}.epsilon": 1.0}
 
     def check(self, local: bool) -> None:
         self.check_ring(dqn_transition(self.spaces), local)

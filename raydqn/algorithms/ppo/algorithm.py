@@ -1,5 +1,7 @@
 """The roles of PPO."""
 
+from typing import TYPE_CHECKING, Any
+
 from raydqn.actors.replay.base import Replay
 from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.base import Algorithm
@@ -9,12 +11,24 @@ from raydqn.algorithms.ppo.rollout import PPORollout
 from raydqn.base.errors import RaydqnError
 from raydqn.learner.base import Learner
 
+if TYPE_CHECKING:
+    from raydqn.config.schema import Config
+
+_LEAST_MINIBATCH = 64  # in a smaller one, updating the weights is most of the work
+
 
 class PPOAlgorithm(Algorithm):
     sections: tuple[str, ...] = ("ppo",)
     compares_passes = True
     data_parallel = True
     return_size = 5.0
+
+    @classmethod
+    def for_smaller_frames(cls, config: "Config", transitions: int) -> dict[str, Any]:
+        if transitions == config.frame_count:
+            return {}
+        most = max(config.actors * transitions // _LEAST_MINIBATCH, 1)
+        return {"ppo.minibatches": min(config.ppo.minibatches, most)}
 
     def check(self, local: bool) -> None:
         if self.config.ppo.minibatches > self.config.actors * self.config.frame_count:
