@@ -1,6 +1,7 @@
 import argparse
 
 from raydqn.base.files import output_path
+from raydqn.base.progress import doing
 from raydqn.cli.flags import add_trust_flag
 
 
@@ -19,6 +20,7 @@ def run(args: argparse.Namespace) -> None:
     path = output_path(args.out, args.force)
     from raydqn.tools.export import export
 
-    forms = export(args.policy, path, args.trust_code)
+    with doing("exporting"):
+        forms = export(args.policy, path, args.trust_code)
     inputs = ", ".join(f"{name} {form}" for name, form in forms.items())
     print(f"Wrote {path}. It takes {inputs}, and gives action and scores.")

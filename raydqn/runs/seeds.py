@@ -10,6 +10,7 @@ from typing import Any
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic
+from raydqn.base.progress import doing
 from raydqn.config.schema import Config
 from raydqn.config.settings import BUDGET, Settings, build, flatten, layer, to_dict
 from raydqn.layouts.ray.start import connected
@@ -146,7 +147,8 @@ def _run_all(jobs: Mapping[Path, Job], config: Config, quiet: bool) -> None:
 def _attempt(path: Path, job: Job) -> str:
     """The error, if the run failed."""
     try:
-        job()
+        with doing(f"working on {path.name}"):
+            job()
     except RaydqnError as error:
         return str(error)
     if Run(path).status == "interrupted":
