@@ -1,9 +1,17 @@
 """Errors that a user can act on. The command line prints them as one line."""
 
 import difflib
+import sysconfig
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 from raydqn.base.passwords import without_passwords
+
+_NOT_THE_USERS = (
+    f"{Path(__file__).parents[1]}/",
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib")),
+)
 
 
 class RaydqnError(Exception):
@@ -34,3 +42,13 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> RaydqnError:
     else:
         hint = f"choose from {', '.join(names.values())}" if names else "there are none"
     return RaydqnError(f"unknown {kind} {name!r}; {hint}")
+
+
+def describe(error: Exception) -> str:
+    """An exception in one line, with the innermost place that is the user's own."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    if isinstance(error, RaydqnError) and not own:
+        return str(error)
+    frame = (own or frames)[-1]
+    return f"{frame.filename}:{frame.lineno}: {type(error).__name__}: {error}"

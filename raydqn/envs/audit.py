@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from raydqn.base.errors import KernelFault, RaydqnError
+from raydqn.base.errors import KernelFault, RaydqnError, describe
 from raydqn.envs.lookup import checked_spaces
-from raydqn.envs.plain_play import advance, describe, look
+from raydqn.envs.plain_play import advance, look
 from raydqn.envs.random_play import random_actions
 from raydqn.envs.repeatability import compared_elsewhere
 from raydqn.kernels import envs

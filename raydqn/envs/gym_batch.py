@@ -11,14 +11,13 @@ import gymnasium
 import numpy as np
 import torch
 
-from raydqn.base.errors import RaydqnError
+from raydqn.base.errors import RaydqnError, describe
 from raydqn.base.seeds import TRAINING_SEEDS
 from raydqn.envs.gym_make import Env, make_envs
 from raydqn.envs.gym_options import GymOptions, Masks
 from raydqn.envs.gym_reader import Reader, given_mask, mask_method, started, stepped
 from raydqn.envs.gym_spaces import spaces_of
 from raydqn.envs.parts import MASK_KEY, own_actions
-from raydqn.envs.plain_play import describe
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces, rescaled

@@ -17,11 +17,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.wrappers import TimeLimit
 
-from raydqn.base.errors import RaydqnError, unknown
+from raydqn.base.errors import RaydqnError, describe, unknown
 from raydqn.base.imports import import_object, import_place
 from raydqn.envs import gym_atari
 from raydqn.envs.gym_options import GymOptions
-from raydqn.envs.plain_play import describe
 
 Env = gymnasium.Env[Any, Any]
 PREFIX = "gym:"

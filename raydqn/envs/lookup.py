@@ -12,6 +12,7 @@ from raydqn.base.errors import CompileError
 from raydqn.envs.gym_batch import GymBatch
 from raydqn.envs.gym_make import is_gym
 from raydqn.envs.plain_batch import PlainBatch
+from raydqn.envs.plain_play import check_observe
 from raydqn.kernels import envs
 from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.episodes import Seeds
@@ -48,6 +49,8 @@ def make_batch(
 def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
     """The environment's spaces, after a dry run that finds whatever would not compile."""
     batch = make_batch(name, options, 1, "meta")
+    if isinstance(batch, CompiledBatch | PlainBatch):
+        check_observe(batch.env)
     if not isinstance(batch, CompiledBatch):
         return batch.spaces
     refusals: list[str] = []

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from raydqn.base.errors import RaydqnError
-from raydqn.envs.plain_play import advance, describe, look
+from raydqn.base.errors import RaydqnError, describe
+from raydqn.envs.plain_play import advance, look
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act, Environment, blank, spaces_of
 from raydqn.kernels.episodes import Seeds

@@ -1,9 +1,7 @@
 """Steps an environment as ordinary Python, as the compiled batch would. It needs no torch."""
 
-import sysconfig
-import traceback
+import dis
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -12,10 +10,7 @@ from raydqn.kernels.environment import E, Environment, play
 from raydqn.kernels.spaces import Flags
 
 _STEPS = 50
-_NOT_THE_USERS = (
-    f"{Path(__file__).parents[1]}/",
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib")),
-)
+_WRITE_IT = "write it into the array that observe is given, as in out[:] = ..."
 
 
 def observation_of(game: Environment) -> np.ndarray:
@@ -26,8 +21,28 @@ def observation_of(game: Environment) -> np.ndarray:
         game.observe(packed)
         return np.unpackbits(packed.astype(np.uint8), count=space.count, bitorder="little")
     out = np.zeros(space.size, float if np.dtype(space.dtype).kind == "f" else int)
-    game.observe(out)
+    returned = game.observe(out)  # type: ignore[func-returns-value]
+    if returned is not None and not out.any() and np.any(returned):
+        raise RaydqnError(f"{type(game).__name__}.observe returns its observation; {_WRITE_IT}")
     return out
+
+
+def check_observe(env: Environment) -> None:
+    """`out = ...` makes a new array, and the policy would see only zeros."""
+    code = getattr(env.observe, "__code__", None)
+    if code is None or code.co_argcount < 2:
+        return
+    name = code.co_varnames[1]
+    uses = (
+        one
+        for one in dis.get_instructions(code)
+        if one.argval == name and one.opname.endswith(("_FAST", "_DEREF", "_CLOSURE"))
+    )
+    if (first := next(uses, None)) and first.opname.startswith("STORE") and first.positions:
+        raise RaydqnError(
+            f"{code.co_filename}:{first.positions.lineno}: this gives the name {name} to a new "
+            f"array, which nothing reads; {_WRITE_IT}"
+        )
 
 
 def look(game: Environment) -> tuple[np.ndarray, np.ndarray]:
@@ -47,6 +62,8 @@ def advance(game: Environment, action: int) -> tuple[float, bool]:
         raise RaydqnError(
             f"{type(game).__name__}.step changes self.steps, which is counted for you"
         )
+    if isinstance(reward, bool | np.bool_) and isinstance(terminated, float | np.floating):
+        raise RaydqnError(f"{type(game).__name__}.step must return (reward, ended), in that order")
     game.steps += 1
     return float(reward), bool(terminated)
 
@@ -62,11 +79,3 @@ def random_positions(env: E, episodes: int) -> Iterator[tuple[E, np.ndarray, np.
             if terminated or not mask.any():
                 break
             reward, terminated = advance(game, int(generator.choice(np.flatnonzero(mask))))
-
-
-def describe(error: Exception) -> str:
-    """An exception in one line, with the innermost place that is the user's own."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
-    frame = (own or frames)[-1]
-    return f"{frame.filename}:{frame.lineno}: {type(error).__name__}: {error}"

@@ -5,9 +5,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from raydqn.base.errors import RaydqnError
+from raydqn.base.errors import RaydqnError, describe
 from raydqn.envs.parts import action_indices
-from raydqn.envs.plain_play import describe
 from raydqn.envs.random_play import legal_actions, random_actions
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act

@@ -7,11 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from raydqn.algorithms.afterstate.audit import audit_searchable, search_once
-from raydqn.base.errors import RaydqnError
+from raydqn.base.errors import RaydqnError, describe
 from raydqn.envs.audit import Audit
 from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import checked_spaces, gym_choices, make_batch, stays_in_python
-from raydqn.envs.plain_play import describe
 from raydqn.envs.random_play import play_randomly
 from raydqn.envs.repeatability import compared_elsewhere
 from raydqn.kernels import envs

@@ -7,6 +7,7 @@ import pytest
 
 import raydqn
 from raydqn import Environment, RaydqnError, Values, state
+from raydqn.envs.plain_play import check_observe, observation_of
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.episodes import Seeds
 
@@ -154,3 +155,51 @@ def test_an_instance_of_a_class_from_a_notebook_cell_trains(tmp_path, layout):
 def test_an_absurd_size_is_one_clear_error(members, message):
     with pytest.raises(RaydqnError, match=message):
         CompiledBatch(raydqn.kernels.envs.create(type("Huge", (Lamp,), members)), 10**6, "cpu")
+
+
+class Returning(Lamp):
+    def observe(self, out):
+        return np.eye(4)[self.cell]
+
+
+class Rebinding(Lamp):
+    def observe(self, out):
+        out = np.zeros(4)
+        out[self.cell] = 1
+
+
+class Reshaping(Lamp):
+    def observe(self, out):
+        out = out.reshape(2, 2)
+        out[self.cell // 2, self.cell % 2] = 1
+        return out
+
+
+class Swapped(Lamp):
+    def step(self, action):
+        return False, float(action == self.cell)
+
+
+class Mistyped(Lamp):
+    def __init__(self):
+        self.size = {}["size"]
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (Returning, r"Returning.observe returns its observation; .* out\[:\]"),
+        (Rebinding, r"test_habits.py:\d+: this gives the name out to a new array"),
+        (Swapped, r"Swapped.step must return \(reward, ended\)"),
+        (Mistyped, r"test_habits.py:\d+: KeyError: 'size'"),
+    ],
+)
+def test_a_broken_contract_is_not_trained_on(tmp_path, env, message, compiled):
+    with pytest.raises(RaydqnError, match=message):
+        raydqn.train(env, layout="inline", steps=1, out=tmp_path, options={"compile": compiled})
+
+
+def test_a_view_of_out_may_take_its_name():
+    check_observe(Reshaping())
+    assert observation_of(raydqn.play(Reshaping(), 0)).sum() == 1

@@ -9,8 +9,8 @@ import torch
 from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.search import Search
 from raydqn.algorithms.afterstate.split import afterstate_seen, audit_split, recalled
-from raydqn.base.errors import RaydqnError
-from raydqn.envs.plain_play import describe, observation_of, random_positions
+from raydqn.base.errors import RaydqnError, describe
+from raydqn.envs.plain_play import observation_of, random_positions
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.plain import clone

@@ -10,14 +10,13 @@ from typing import Any
 
 import torch
 
-from raydqn.base.errors import CompileError, KernelFault, RaydqnError
+from raydqn.base.errors import CompileError, KernelFault, RaydqnError, describe
 from raydqn.envs.as_is import replay
 from raydqn.envs.as_is.adapter import Adapter, MaskedAdapter, learn_state, seen_through
 from raydqn.envs.as_is.guest import Guest
 from raydqn.envs.gym_batch import played_spaces
 from raydqn.envs.gym_make import Env, label, make_envs
 from raydqn.envs.gym_options import GymOptions
-from raydqn.envs.plain_play import describe
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.spaces import Spaces, Values, rescaled
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raydqn.base.coercion import coerce
-from raydqn.base.errors import RaydqnError, unknown
+from raydqn.base.errors import RaydqnError, describe, unknown
 from raydqn.base.imports import import_object
 from raydqn.base.values import option_values
 from raydqn.kernels.environment import Environment, spaces_of
@@ -49,6 +49,10 @@ def create(name: str | type | Environment, options: Mapping[str, Any] | None = N
         env = ready or kind(**given)
     except (TypeError, ValueError, MemoryError, OSError) as error:
         raise RaydqnError(f"{kind.__name__}: {error}") from error
+    except RaydqnError:
+        raise
+    except Exception as error:
+        raise RaydqnError(describe(error)) from error
     check_untouched(env)
     env.observation = rescaled(spaces_of(env).observation, options)
     return env
