@@ -144,5 +144,10 @@ def _inherited_ranges(config: Config) -> Settings:
     """Weights to start from must go on seeing their inputs as they learned to."""
     if not config.init:
         return {}
-    stored = migrated(Checkpoint.read(find_policy(config.init)).config)
-    return {key: stored[key] for key in _RANGE_KEYS if key in stored}
+    checkpoint = Checkpoint.read(find_policy(config.init))
+    if not (checkpoint.spaces and _RANGE_KEYS[0] in migrated(checkpoint.config)):
+        return {}
+    # Its spaces hold only numbers, while a stranger's options may name code.
+    seen = Spaces.from_json(checkpoint.spaces).observation
+    ends = (list(seen.low), list(seen.high)) if isinstance(seen, Values) else ()
+    return dict(zip(_RANGE_KEYS, ends, strict=False))

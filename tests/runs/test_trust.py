@@ -172,3 +172,19 @@ def test_a_folder_of_seeds_is_a_stored_file_too(tmp_path, become):
     with pytest.raises(RaydqnError, match="--trust-code"):
         raydqn.resume(tmp_path)
     assert os.environ["RAN"] == "no"
+
+
+def test_init_takes_only_numbers_from_a_strangers_checkpoint(tmp_path, become):
+    become("stranger")
+    home = project(tmp_path / "project")
+    (home / "game.py").write_text(GAME.replace("Values(1, 0, 1)", "Values(1)"))
+    run = trained(home, options={"observation_low": -3, "observation_high": 5})
+    telltale = tmp_path / "range.pickle"
+    call = f"cbuiltins\nexec\n(S{TELLTALE!r}\ntR.".encode()  # a pickle of exec(TELLTALE)
+    telltale.write_bytes(b'{"imports": [], "sources": {}}\n' + call)
+    rewrite(run, {"options": {"observation_low": f"kept:{telltale}", "observation_high": 5}})
+
+    become("user")
+    options = trained(home, init=str(run.path), out=tmp_path / "mine").config.options
+    assert os.environ["RAN"] == "no"
+    assert (options["observation_low"], options["observation_high"]) == ([-3], [5])
