@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     result: dict[str, Any] = {"device": device, "frame_bytes": size}
     with connected(""):
         end = ray.remote(_End).options(
-            num_cpus=0, num_gpus=0.5 * (device == "cuda"), enable_task_events=False
+            num_cpus=0, num_gpus=0.5 if device == "cuda" else 0, enable_task_events=False
         )
         ends: list[Any] = [end.remote(device, size) for _ in range(2)]
         sender, receiver = ends

@@ -29,7 +29,7 @@ _LARGEST_CACHED = 2**22
 
 
 @dataclass(frozen=True)
-class Record:
+class Manifest:
     """A config as it is stored: it names the user's own files, wherever their copies are run."""
 
     config: Config
@@ -38,7 +38,7 @@ class Record:
     claims: tuple[str, ...]
 
     @staticmethod
-    def of(config: Config, reopened: Reopened) -> "Record":
+    def of(config: Config, reopened: Reopened) -> "Manifest":
         """Everything in `config` that is not from a stored file is the user's own making."""
         earlier, settings = reopened.kept, flatten(to_dict(config))
         pinned = earlier.defaults.keys() & reopened.settings.keys()
@@ -63,9 +63,9 @@ class Record:
         trust.approve(claims)
         defaults = without_passwords(defaults)
         kept = Kept(bundles, defaults, earlier.signatures, earlier.run, data)
-        return Record(build(Config, settings), kept, reopened, claims)
+        return Manifest(build(Config, settings), kept, reopened, claims)
 
-    def at(self, run: Run) -> "Record":
+    def at(self, run: Run) -> "Manifest":
         """Signed, if the run is likely to be opened on another of the user's machines."""
         travels = run.mirror or job_config() is not None
         signatures = {*self.kept.signatures, *trust.signed(self.claims if travels else ())}

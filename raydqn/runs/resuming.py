@@ -16,7 +16,7 @@ from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, layer
 from raydqn.runs.folder import Run
 from raydqn.runs.game_data import changed_data
-from raydqn.runs.keeping import Record, differences, is_of_the_game
+from raydqn.runs.keeping import Manifest, differences, is_of_the_game
 from raydqn.runs.reopening import Reopened, Source
 
 _log = logging.getLogger("raydqn")
@@ -57,24 +57,24 @@ class Resumption:
         source = Source(self.run.location, self.run.path, Kept.read(self.document))
         return source.reopen(stored, given, trust_code)
 
-    def compared(self, record: Record) -> Record:
-        """Note what will differ from the run so far, and return the record to go on with."""
+    def compared(self, manifest: Manifest) -> Manifest:
+        """Note what will differ from the run so far, and return the manifest to go on with."""
         if self.began:
-            record = replace(record, config=replace(record.config, init=self.run.config.init))
+            manifest = replace(manifest, config=replace(manifest.config, init=self.run.config.init))
         if edited := differences(self.latest.config, self.document):
             _log.warning(
                 "config.toml differs from the latest checkpoint in %s; going on by config.toml",
                 ", ".join(edited),
             )
-        sections = record.config.algorithm_class.sections
+        sections = manifest.config.algorithm_class.sections
         self._changes = [
             key
-            for key in differences(self.latest.config, record.document())
+            for key in differences(self.latest.config, manifest.document())
             if self.began and is_of_the_game(key) and key.startswith(("env", "options", *sections))
         ]
         if self.began:
-            self._changes += changed_data(Kept.read(self.latest.config).data, record.kept.data)
-        return record
+            self._changes += changed_data(Kept.read(self.latest.config).data, manifest.kept.data)
+        return manifest
 
     def best(self) -> Mapping[str, Any]:
         """The counters of the best checkpoint, if the new evaluations compare with it."""
@@ -105,12 +105,12 @@ class Resumption:
             )
         return stored.tensors
 
-    def commit(self, record: Record) -> None:
+    def commit(self, manifest: Manifest) -> None:
         """Call once the roles have started."""
         self._committed = True
         if self._changes:
             self._leave_the_old_game()
-        record.write(self.run)
+        manifest.write(self.run)
         self.run.rewind_metrics(self.spent[0])
 
     @contextmanager

@@ -31,7 +31,7 @@ from raydqn.runs.dashboard import dashboard
 from raydqn.runs.driver import Bookkeeping, Callback, Driver
 from raydqn.runs.folder import SEEDS_MARK, Run
 from raydqn.runs.interrupts import interruptible
-from raydqn.runs.keeping import Record
+from raydqn.runs.keeping import Manifest
 from raydqn.runs.network_check import check_network
 from raydqn.runs.reopening import read_config
 from raydqn.runs.resuming import Resumption
@@ -80,14 +80,15 @@ def train(
             )
         stack.enter_context(users_cluster(opened.settings))
         algorithm = checked_algorithm(resolve(opened.settings))
-        start, record = _first_start(algorithm), Record.of(algorithm.config, opened)
+        start, manifest = _first_start(algorithm), Manifest.of(algorithm.config, opened)
         run = Run.create(out, algorithm.config)
         stack.enter_context(run.locked())
         run.check_unused()  # another process may have been here before the lock
-        (record := record.at(run)).write(run)
+        manifest = manifest.at(run)
+        manifest.write(run)
         run.publish()  # claims the URI, and finds out now if it cannot be written
         return _drive(
-            run, algorithm, start, Bookkeeping(record.document()), callbacks, quiet, on_ready
+            run, algorithm, start, Bookkeeping(manifest.document()), callbacks, quiet, on_ready
         )
 
 
@@ -127,16 +128,16 @@ def resume(
         latest = past.latest
         if past.began:
             _check_weights(algorithm, latest, str(run))
-        record = past.compared(Record.of(config, opened).at(folder))
+        manifest = past.compared(Manifest.of(config, opened).at(folder))
         if past.began:
             key = derive(config.seed, latest.counters["starts"])
             start = Start(key, latest.tensors, past.totals, past.replay(config))
         else:
             start = _first_start(algorithm)
         stack.enter_context(past.summary_restored_if_refused())
-        books = Bookkeeping(record.document(), latest.counters, past.best())
+        books = Bookkeeping(manifest.document(), latest.counters, past.best())
         return _drive(
-            folder, algorithm, start, books, callbacks, quiet, lambda: past.commit(record)
+            folder, algorithm, start, books, callbacks, quiet, lambda: past.commit(manifest)
         )
 
 
