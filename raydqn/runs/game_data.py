@@ -1,8 +1,11 @@
 """The data files that a user's environment reads while it is imported and built."""
 
 import logging
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
+
+import gymnasium
 
 from raydqn.base import sources
 from raydqn.base.imports import imported_anew
@@ -18,8 +21,16 @@ def data_digests(config: Config) -> dict[str, str]:
     code = places_in({"env": config.env})
     if not (code and Bundle.of(code[0]).files):
         return {}
-    with files_read() as paths, imported_anew(f"{code[0].place}:"):
-        make_batch(config.env, config.options | {"compile": False}, 1, "meta")
+    registered = dict(gymnasium.registry)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),  # the first build has shown them
+            files_read() as paths,
+            imported_anew(f"{code[0].place}:"),
+        ):
+            make_batch(config.env, config.options | {"compile": False}, 1, "meta")
+    finally:
+        gymnasium.registry.update(registered)  # a module registers its IDs at each import
     return {str(path): sources.digest(path) for path in paths[: sources.MOST_DATA_FILES]}
 
 
