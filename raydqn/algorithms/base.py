@@ -28,6 +28,7 @@ class Algorithm:
     policy_simulates = False  # whether a stored policy needs the environment to choose
     has_actors = True  # without them, the learner plays alone and there is no replay
     compares_passes = False  # whether its loss needs the network to answer alike twice
+    samples_replay = False  # whether it draws bursts of `batch_size` samples at `replay.ratio`
     data_parallel = False  # whether several learners can average their gradients
     shardable = False  # whether several replays can each draw a part of every minibatch
     return_size: float | None = None  # calibration scales large returns to this, if it is given

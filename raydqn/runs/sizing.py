@@ -5,12 +5,13 @@ Presets count transitions, and assume small ones, a quick environment and a larg
 
 import math
 
-from raydqn.algorithms.dqn.records import dqn_transition
+from raydqn.actors.records import transition_fields
 from raydqn.base.devices import device_type
 from raydqn.base.errors import RaydqnError
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings
 from raydqn.envs.random_play import RandomPlay
+from raydqn.kernels.records import schema
 from raydqn.kernels.spaces import Spaces
 
 # Shares of a device's memory. Some ten frames and a few bursts are on their way at any time.
@@ -29,7 +30,7 @@ def sizes_for_memory(
     config: Config, spaces: Spaces, memory: dict[str, float], tuned: bool
 ) -> Settings:
     """`memory` has each device's bytes. `tuned`: the preset was made for this very environment."""
-    size = dqn_transition(spaces).itemsize
+    size = schema({**transition_fields(spaces), "mask": ("uint8", spaces.mask_bytes)}).itemsize
 
     def fitting(device: str, share: float, most: float) -> int:
         room = min(memory[device] * share, math.inf if tuned else most, 2**62)
@@ -48,7 +49,7 @@ def sizes_for_memory(
     }
     algorithm = config.algorithm_class
     learning, section = algorithm.learning(config), algorithm.sections[0]
-    if hasattr(learning, "burst") and learning.burst * learning.batch_size > burst:
+    if algorithm.samples_replay and learning.burst * learning.batch_size > burst:
         sizes[f"{section}.burst"] = max(burst // learning.batch_size, 1)
         sizes[f"{section}.batch_size"] = min(learning.batch_size, 2 ** (burst.bit_length() - 1))
     return sizes | algorithm.for_smaller_frames(
@@ -83,7 +84,7 @@ def sizes_for_pace(config: Config, sample: RandomPlay, seconds: float) -> Settin
     }
     algorithm = config.algorithm_class
     learning, section = algorithm.learning(config), algorithm.sections[0]
-    if hasattr(learning, "burst"):  # each burst waits for the steps that pay for it
+    if algorithm.samples_replay:  # each burst waits for the steps that pay for it
         wanted = _FEWEST_UPDATES * learning.batch_size // max(steps_in_all, 1)
         ratio = sizes["replay.ratio"] = max(config.replay.ratio, min(wanted, _HIGHEST_RATIO))
         paid_for = int(envs * steps * ratio / learning.batch_size)

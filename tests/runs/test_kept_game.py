@@ -47,8 +47,11 @@ def test_a_moved_project_evaluates_and_resumes_without_a_word(home, tmp_path, mo
     assert run.summary["best"]["return_mean"] == 31 and inserted(run) == run.summary["env_steps"]
     assert score(moved) == 31 and not caplog.text
 
-    (moved.parents[1] / "params.py").write_text("PAY = 5")
-    assert score(moved) == 31 and "params.py changed since training" in caplog.text
+    again = moved.parents[1].rename(tmp_path / "again")  # xdist cannot send a log of such a name
+    (again / "params.py").write_text("PAY = 5")
+    assert (
+        score(again / "runs" / "first") == 31 and "params.py changed since training" in caplog.text
+    )
 
 
 @pytest.mark.parametrize("file", ["params.py", "data/bonus.txt"])

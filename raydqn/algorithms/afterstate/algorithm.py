@@ -34,6 +34,7 @@ class AfterstateAlgorithm(Algorithm):
         for name in ("samples", "play_samples", "gamma", "reward_scale", "optimism")
     )
     policy_simulates = True
+    samples_replay = True
     return_size = 5.0
 
     def __init__(self, config: "Config", spaces: Spaces) -> None:

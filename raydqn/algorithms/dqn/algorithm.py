@@ -15,7 +15,7 @@ from raydqn.learner.base import Learner
 
 class DQNAlgorithm(Algorithm):
     sections = ("dqn",)
-    data_parallel = shardable = True
+    samples_replay = data_parallel = shardable = True
     return_size = 10.0
     rollout_class = DQNRollout
 
