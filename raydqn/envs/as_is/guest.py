@@ -22,7 +22,7 @@ from raydqn.envs.as_is.records import named_items, record_of
 from raydqn.envs.as_is.slots import CONTAINERS, KeptArray, Ledger, Slot, changeable, places
 from raydqn.envs.gym_reader import mask_method
 from raydqn.kernels.compiler import ir
-from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.lowering import arrays, calls, flow, foreign, objects
 from raydqn.kernels.compiler.lowering.context import Context, Frame, Key
 from raydqn.kernels.compiler.values import (
@@ -275,7 +275,7 @@ class Guest:
             return calls.call(cx, Static(chosen), arguments, keywords)
         if str(getattr(function, "__module__", "")).startswith("numpy.random"):
             raise Unsupported(f"the random function {function.__name__}() does not compile")
-        if function in (dict, containers.new_dict) and len(arguments) + bool(keywords) == 1:
+        if function in (dict, dictionaries.new_dict) and len(arguments) + bool(keywords) == 1:
             return record_of(cx, keywords or named_items(cx, arguments[0]))
         if function is hasattr or (function is getattr and len(arguments) == 3):
             return self._optional(cx, *arguments)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.library.primitives import each
 from raydqn.kernels.compiler.lowering import flow, iteration, objects
 from raydqn.kernels.compiler.lowering.context import Context
@@ -16,7 +16,7 @@ from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Object, Static, Tuple, Unsupported, Value, scalar
 
 
-class Record(containers.Dict):
+class Record(dictionaries.Dict):
     first_keys: tuple[str, ...]
 
     def __getitem__(self, key: Any) -> Any:

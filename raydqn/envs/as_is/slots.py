@@ -16,7 +16,7 @@ import numpy as np
 from raydqn.envs.as_is.records import record_of
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import is_known
-from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.lowering import (
     arrays,
     flow,
@@ -166,7 +166,9 @@ def changeable(cx: Context, item: Any) -> Value:
     if type(item) is dict and all(type(key) is str for key in item) and item:
         return record_of(cx, {key: changeable(cx, part) for key, part in item.items()}) or NONE
     if isinstance(item, dict) and type(item).__module__ in ("builtins", "collections"):
-        made = objects.instance(cx, containers.Tally if type(item) is Counter else containers.Dict)
+        made = objects.instance(
+            cx, dictionaries.Tally if type(item) is Counter else dictionaries.Dict
+        )
         objects.set_field(cx, made, "_keys", changeable(cx, list(item)))
         objects.set_field(cx, made, "_values", changeable(cx, list(item.values())))
         objects.set_field(cx, made, "_factory", Static(getattr(item, "default_factory", None)))

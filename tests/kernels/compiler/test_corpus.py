@@ -4,7 +4,8 @@ import pytest
 from snippets import differences, read
 
 CORPORA = {
-    name: list(read(name).items()) for name in ("numbers", "statements", "containers", "numpy")
+    name: list(read(name).items())
+    for name in ("numbers", "statements", "containers", "objects", "numpy")
 }
 SIZE = 8  # cases in one kernel
 

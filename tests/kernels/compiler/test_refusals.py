@@ -33,6 +33,7 @@ REFUSED = {
     "x = range(k) == range(2)": "cannot be compared",
     "x = list({k, 5})": r"order of a set .* sorted\(\)",
     "x = k & 0xFFFFFFFFFFFFFFFF": "does not fit a signed 64-bit",
+    "Item(k).density = 1": "has no setter",
     "x = np.zeros((1000, 1000))": r"keep large arrays in state\(\)",
     "x = sum(y := (v for v in a)) + sum(y)": "used only once",
     "x = (k > 1 or f[0]) is True": "use ==",

@@ -6,6 +6,7 @@ Types and numbers of axes are known at compile time, so tests on them cost nothi
 from raydqn.kernels.compiler.library import (
     algebra,
     containers,
+    dictionaries,
     iterables,
     reductions,
     scalars,
@@ -13,4 +14,13 @@ from raydqn.kernels.compiler.library import (
     shaping,
 )
 
-__all__ = ["algebra", "containers", "iterables", "reductions", "scalars", "searching", "shaping"]
+__all__ = [
+    "algebra",
+    "containers",
+    "dictionaries",
+    "iterables",
+    "reductions",
+    "scalars",
+    "searching",
+    "shaping",
+]

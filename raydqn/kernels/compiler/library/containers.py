@@ -1,14 +1,13 @@
-"""Lists, deques, sets and dictionaries. Only appending, indexing and deleting are native.
+"""Lists, deques and sets. Only appending, indexing and deleting are native.
 
-A set is a list without repeats, and a dictionary is two lists. Both are searched from the start.
+A set is a list without repeats, which is searched from the start.
 """
 
 import operator
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections import deque
+from typing import Any
 
-from raydqn.kernels.compiler.library.primitives import NOTHING, any_order, need
+from raydqn.kernels.compiler.library.primitives import any_order, need
 from raydqn.kernels.compiler.registry import implements
 
 
@@ -55,9 +54,12 @@ def compare(relation: Any, left: Any, right: Any) -> bool:
     return bool(relation(len(left), len(right)))
 
 
-def enum_member(members: Any, value: Any) -> Any:
-    need(value in members, "ValueError: no member of the enum has this value")
-    return members[value]
+def enum_member(members: Any, missing: Any, value: Any) -> Any:
+    if value in members:
+        return members[value]
+    if missing is None or (found := missing(value)) is None:
+        raise ValueError("no member of the enum has this value")
+    return found
 
 
 @implements(list.index, tuple.index, deque.index, range.index, str.index)
@@ -266,143 +268,3 @@ SET_OPERATORS = {
     **{operator.or_: union, operator.and_: intersection},
     **{operator.sub: difference, operator.xor: symmetric_difference},
 }
-
-
-@implements(dict.get)
-def get(mapping: Any, key: Any, default: Any = None) -> Any:
-    return mapping[key] if key in mapping else default  # noqa: SIM401
-
-
-class Dict:
-    def __init__(self, factory: Any = None) -> None:
-        self._keys: list[Any] = []
-        self._values: list[Any] = []
-        self._factory = factory
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def __iter__(self) -> Iterator[Any]:
-        size = len(self._keys)
-        for key in self._keys:
-            yield key
-            need(len(self._keys) == size, "RuntimeError: dictionary changed size during iteration")
-
-    def __contains__(self, key: Any) -> bool:
-        return key in self._keys
-
-    def __getitem__(self, key: Any) -> Any:
-        if self._factory is not None and key not in self._keys:
-            self[key] = self._factory()
-        return self._values[self._place(key)]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if (place := place_of(self._keys, key)) >= 0:
-            self._values[place] = value
-        else:
-            self._keys.append(key)
-            self._values.append(value)
-
-    def __delitem__(self, key: Any) -> None:
-        place = self._place(key)
-        del self._keys[place], self._values[place]
-
-    def _place(self, key: Any) -> int:
-        if (place := place_of(self._keys, key)) < 0:
-            raise KeyError("the key is not in this dictionary")
-        return place
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self._values[place] if (place := place_of(self._keys, key)) >= 0 else default
-
-    def setdefault(self, key: Any, default: Any = None) -> Any:
-        if key not in self._keys:
-            self[key] = default
-        return self[key]
-
-    def pop(self, key: Any, default: Any = NOTHING) -> Any:
-        if default is not NOTHING and key not in self._keys:
-            return default
-        value = self._values[self._place(key)]
-        del self[key]
-        return value
-
-    def update(self, other: Any) -> None:
-        for key, value in other.items() if isinstance(other, dict) else other:
-            self[key] = value
-
-    def clear(self) -> None:
-        self._keys.clear()
-        self._values.clear()
-
-    def copy(self) -> Any:
-        return new_dict(self)
-
-    def keys(self) -> Any:
-        return self._keys
-
-    def values(self) -> Any:
-        return self._values
-
-    def items(self) -> Any:
-        return zip(self._keys, self._values, strict=False)
-
-
-class Fixed(NamedTuple):
-    """A dictionary of helper objects, which cannot change."""
-
-    names: Any
-    members: Any
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __iter__(self) -> Any:
-        return self.names
-
-    def __contains__(self, key: Any) -> bool:
-        return key in self.names
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.members[self.names.index(key)]
-
-    def keys(self) -> Any:
-        return self.names
-
-    def values(self) -> Any:
-        return self.members
-
-    def items(self) -> Any:
-        return zip(self.names, self.members, strict=False)
-
-
-class Tally(Dict):
-    def __getitem__(self, key: Any) -> Any:
-        return self.get(key, 0)
-
-    def update(self, other: Any) -> None:
-        for key in other:
-            self[key] += other[key] if isinstance(other, dict) else 1
-
-    def most_common(self, count: Any = None) -> Any:
-        return sorted(self.items(), key=lambda pair: pair[1], reverse=True)[:count]
-
-
-@implements(dict, dict.copy)
-def new_dict(pairs: Any = (), **named: Any) -> Any:
-    made = Dict()
-    made.update(pairs)
-    made.update(zip(type(named)._fields, named, strict=False))  # type: ignore[attr-defined]
-    return made
-
-
-@implements(defaultdict)
-def new_defaultdict(factory: Any) -> Any:
-    return Dict(factory)
-
-
-@implements(Counter)
-def new_counter(items: Any = ()) -> Any:
-    made = Tally()
-    made.update(items)
-    return made

@@ -57,7 +57,8 @@ def _pairwise(row: Any) -> Any:
 def total(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     a = as_array(a) if dtype is None else np.asarray(a, dtype)
     is_inner = axis is None or axis == -1 or axis == a.ndim - 1
-    return along(_pairwise if is_inner else _in_turn, a, axis, keepdims)
+    result = along(_pairwise if is_inner else _in_turn, a, axis, keepdims)
+    return result if dtype is None else result.astype(dtype)
 
 
 def _product(row: Any) -> Any:

@@ -42,7 +42,12 @@ def ones_like(a: Any, dtype: Any = None) -> Any:
     return full_like(a, 1, dtype)
 
 
-@implements(np.eye, np.identity)
+@implements(np.identity)
+def identity(n: int, dtype: Any = float) -> Any:
+    return eye(n, dtype=dtype)
+
+
+@implements(np.eye)
 def eye(rows: int, columns: Any = None, k: int = 0, dtype: Any = float) -> Any:
     kind = np.dtype(dtype).type
     return build((rows, rows if columns is None else columns), lambda i, j: kind(j - i == k))
@@ -195,8 +200,10 @@ def _joined(parts: Any, dtype: Any) -> Any:
     """For a list, whose length may vary."""
     need(len(parts) > 0, "ValueError: there are no arrays to join")
     first, filled = as_array(parts[0]), 0
-    most = min(sum(len(part) for part in parts), len(parts) * room(first))
-    result = np.empty((most, *first.shape[1:]), first.dtype if dtype is None else dtype)
+    most, kind = min(sum(len(part) for part in parts), len(parts) * room(first)), first.dtype
+    for part in parts:
+        kind = np.promote_types(kind, as_array(part).dtype)
+    result = np.empty((most, *first.shape[1:]), kind if dtype is None else dtype)
     for part in parts:
         _lay(result, filled, (as_array(part),))
         filled += len(part)

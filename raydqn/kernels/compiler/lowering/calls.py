@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from raydqn.kernels.compiler.lowering import (
+    construction,
     flow,
     foreign,
     forms,
@@ -118,7 +119,7 @@ def _call_known(
         if isinstance(result, list):
             return call(cx, Static(list), [Static(tuple(result))])
     if isinstance(function, type):
-        return objects.construct(cx, function, arguments, keywords)
+        return construction.construct(cx, function, arguments, keywords)
     raise foreign.unknown(function)
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from raydqn.kernels.compiler import source
-from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.library import containers, dictionaries
 from raydqn.kernels.compiler.lowering import (
     calls,
     flow,
@@ -243,14 +243,14 @@ def _display(cx: Context, node: ast.List | ast.Set | ast.Dict) -> Value:
         pairs = zip(node.keys, node.values, strict=True)
         items = [tuple_of([evaluate(cx, key), evaluate(cx, value)]) for key, value in pairs]  # type: ignore[arg-type]
     elif isinstance(node, ast.List) and any(type(item) is ast.Starred for item in node.elts):
-        parts = [
-            evaluate(cx, getattr(n, "value", n) if type(n) is ast.Starred else n) for n in node.elts
-        ]
         cx.at(node)
         made = lists.of(cx, [])
-        for item, part in zip(node.elts, parts, strict=True):
-            method = "extend" if type(item) is ast.Starred else "append"
-            calls.call(cx, objects.attribute(cx, made, method), [part])
+        for place, item in enumerate(node.elts):
+            is_starred = isinstance(item, ast.Starred)
+            part = evaluate(cx, item.value if isinstance(item, ast.Starred) else item)
+            cx.at(node)
+            with cx.turn(place):
+                calls.call(cx, Static(list.extend if is_starred else list.append), [made, part])
         return made
     else:
         items = _items(cx, node.elts)
@@ -262,7 +262,7 @@ def _display(cx: Context, node: ast.List | ast.Set | ast.Dict) -> Value:
     if kind is list:
         return lists.of(cx, items)
     return calls.call(
-        cx, Static(containers.new_set if kind is set else containers.new_dict), [whole]
+        cx, Static(containers.new_set if kind is set else dictionaries.new_dict), [whole]
     )
 
 
@@ -323,7 +323,7 @@ def _comprehension(cx: Context, node: Any) -> Value:
         return lists.collect(cx, generator)
     if type(node) is ast.GeneratorExp:
         return generator
-    make = containers.new_set if type(node) is ast.SetComp else containers.new_dict
+    make = containers.new_set if type(node) is ast.SetComp else dictionaries.new_dict
     return calls.call(cx, Static(make), [generator])
 
 

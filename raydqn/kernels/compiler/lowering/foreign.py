@@ -53,6 +53,8 @@ def compiles(function: Any) -> bool:
         return False
     is_generated = function.__code__.co_filename == "<string>"  # as a dataclass's methods are
     module = function.__globals__.get("__name__", "")
+    if module == "functools" and "_from_" in function.__code__.co_name:  # from total_ordering
+        return True
     return is_own_module(module) and not (is_generated and function.__name__.startswith("__"))
 
 

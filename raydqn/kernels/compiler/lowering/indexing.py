@@ -9,7 +9,7 @@ import numpy as np
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import distance, high, is_known, low
 from raydqn.kernels.compiler.ir import BOOL, Operand
-from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.library import containers, dictionaries
 from raydqn.kernels.compiler.lowering import (
     arrays,
     calls,
@@ -182,7 +182,7 @@ def _from_defaulting(cx: Context, container: Value, key: Value) -> Value:
         return flow.distribute(cx, [container], lambda option: get(cx, option, key))
     mapping = container.object
     default = mapping.copy()[object()]
-    return calls.call(cx, Static(containers.get), [Static(dict(mapping)), key, Static(default)])
+    return calls.call(cx, Static(dictionaries.get), [Static(dict(mapping)), key, Static(default)])
 
 
 def put(cx: Context, container: Value, index: Value, value: Value) -> None:

@@ -153,11 +153,14 @@ def known_length(cx: Context, value: Value) -> int | None:
     return count if is_known(count) else None
 
 
+def is_lazy(cx: Context, value: Value) -> bool:
+    """Whether it can only be looped over."""
+    return type(value) is Iterator or objects.special(cx, value, "__iter__") is not None
+
+
 def sequence(cx: Context, value: Value) -> Value:
-    """The value, or if it can only be looped over, a list of its items."""
-    if type(value) is Iterator or objects.special(cx, value, "__iter__"):
-        return lists.collect(cx, value)
-    return value
+    """The value, or if it is lazy, a list of its items."""
+    return lists.collect(cx, value) if is_lazy(cx, value) else value
 
 
 def iterate(cx: Context, value: Value, body: Body, changed: tuple[Key, ...] = ()) -> None:

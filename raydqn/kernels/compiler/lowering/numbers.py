@@ -57,6 +57,8 @@ def as_it_is(value: Value) -> Scalar:
     if not (type(value) is Static and is_number(value)):
         raise Unsupported(f"expected a number, not {describe(value)}")
     item = value.object
+    if isinstance(item, np.uint64) and item <= MOST:  # the sum of an unsigned table
+        item = np.int64(item)
     kind = next((kind for kind in type(item).__mro__ if kind in TYPES), None)
     if kind is None:
         raise Unsupported(

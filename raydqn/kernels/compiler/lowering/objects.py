@@ -1,13 +1,11 @@
-"""Attributes, and the instances that compiled code makes."""
+"""Attributes, and the fields of the instances that compiled code makes."""
 
 import dataclasses
-import enum
 import functools
 import inspect
 import operator
 import types
 from collections import deque
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,6 @@ from raydqn.kernels.compiler.lowering import (
     flow,
     foreign,
     forms,
-    iteration,
     lists,
     numbers,
     rows,
@@ -177,6 +174,8 @@ def _of_class(cx: Context, this: Value, order: tuple[type, ...], name: str) -> V
     found = next((vars(kind)[name] for kind in order if name in vars(kind)), _MISSING)
     if isinstance(found, property) and found.fget:
         return calls.call(cx, Method(found.fget, this), [])
+    if getter := special(cx, Static(found), "__get__"):
+        return calls.call(cx, getter, [this, Static(class_of(this))])
     if isinstance(found, staticmethod):
         return Static(found.__func__)
     if isinstance(found, classmethod):
@@ -234,20 +233,43 @@ def set_field(cx: Context, owner: Object, name: str, value: Value) -> None:
     lists.store(cx, owner.pointer, word + 1, form, value)
 
 
+def has_attribute(cx: Context, owner: Value, name: str) -> Any:
+    if type(owner) is Object and name in owner.layout.root().forms:
+        return hasattr(owner.kind, name) or has_field(cx, owner, name)
+    if _is_own_property(class_of(owner), name):
+        return True
+    try:
+        attribute(cx, owner, name)
+    except Unsupported:
+        return False
+    return True
+
+
 def set_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
     if type(owner) is Union:
         flow.distribute(cx, [owner], lambda option: set_attribute(cx, option, name, value))
+    elif type(owner) is Row and rows.put(cx, owner, name, value):
         return
-    if type(owner) is Row and rows.put(cx, owner, name, value):
-        return
-    kind = class_of(owner)
-    if isinstance(found := getattr(kind, name, None), property) and found.fset:
+    elif type(owner) is Object and (hook := special(cx, owner, "__setattr__")):
+        calls.call(cx, hook, [Static(name), value])
+    elif type(owner) is Object and getattr(_dataclass_settings(owner), "frozen", False):
+        raise cx.fail(f"FrozenInstanceError: cannot assign to field {name!r}")
+    else:
+        set_plainly(cx, owner, name, value)
+
+
+def set_plainly(cx: Context, owner: Value, name: str, value: Value) -> None:
+    """As `object.__setattr__` does."""
+    found = inspect.getattr_static(class_of(owner), name, None)
+    if isinstance(found, property):
+        if not found.fset:
+            raise Unsupported(f"the property {name!r} has no setter")
         calls.call(cx, Method(found.fset, owner), [value])
+    elif setter := special(cx, Static(found), "__set__"):
+        calls.call(cx, setter, [owner, value])
     elif cx.program.guest and cx.program.guest.set_attribute(cx, owner, name, value):
         return
     elif type(owner) is Object:
-        if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-            raise cx.fail(f"FrozenInstanceError: cannot assign to field {name!r}")
         set_field(cx, owner, name, value)
     elif type(owner) is Row and not hasattr(rows.holders(owner)[0], name):
         raise Unsupported(f"there is no attribute {name!r}; declare it with state()")
@@ -257,37 +279,8 @@ def set_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
         raise Unsupported(f"{describe(owner)} cannot change")
 
 
-def construct(cx: Context, kind: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
-    if issubclass(kind, enum.Enum):
-        members = Static({member.value: member for member in kind})
-        return calls.call(cx, Static(containers.enum_member), [members, *arguments], keywords)
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        bound = inspect.signature(kind).bind(*arguments, **keywords)
-        bound.apply_defaults()
-        given = bound.arguments.values()
-        return tuple_of((item if isinstance(item, Value) else Static(item) for item in given), kind)
-    if kind is types.SimpleNamespace and not arguments:
-        made = instance(cx, kind)
-        for name, value in keywords.items():
-            set_field(cx, made, name, value)
-        return made
-    if kind.__new__ is not object.__new__ or not foreign.is_own_module(kind.__module__):
-        raise foreign.unknown(kind)
-    made = instance(cx, kind)
-    if not hasattr(kind, "__dataclass_fields__") or foreign.compiles(kind.__init__):
-        calls.call(cx, _of_class(cx, made, kind.__mro__, "__init__"), arguments, keywords)
-        return made
-    named = inspect.signature(kind).bind(*arguments, **keywords).arguments
-    for field in dataclasses.fields(kind):
-        if field.name in named:
-            set_field(cx, made, field.name, named[field.name])
-        elif field.default_factory is not dataclasses.MISSING:
-            set_field(cx, made, field.name, calls.call(cx, Static(field.default_factory), []))
-        elif field.default is not dataclasses.MISSING:
-            set_field(cx, made, field.name, Static(field.default))
-    if finish := special(cx, made, "__post_init__"):
-        calls.call(cx, finish, [])
-    return made
+def _dataclass_settings(value: Value) -> Any:
+    return getattr(class_of(value), "__dataclass_params__", None)
 
 
 def instance(cx: Context, kind: type) -> Object:
@@ -300,30 +293,10 @@ def instance(cx: Context, kind: type) -> Object:
     return made
 
 
-def replaced(cx: Context, value: Value, changes: Mapping[str, Value]) -> Value:
-    """A shallow copy of a named tuple or an object, with some fields changed."""
-    kind: Any = class_of(value)
-    if issubclass(kind, tuple):
-        fields = dict(zip(kind._fields, iteration.unpacked(cx, value), strict=True))
-        return construct(cx, kind, [], fields | dict(changes))
-    if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind) if field.init]
-        if changes:
-            return construct(
-                cx, kind, [], {n: attribute(cx, value, n) for n in names} | dict(changes)
-            )
-    if type(value) not in (Object, Static):
-        raise Unsupported(f"{describe(value)} cannot be copied")
-    made = instance(cx, kind)
-    for name in list(value.layout.root().forms if type(value) is Object else vars(value.object)):  # type: ignore[attr-defined]
-        set_field(cx, made, name, attribute(cx, value, name))
-    return made
-
-
 def compared_fields(cx: Context, value: Value, ordered: bool) -> Value | None:
     """The tuple by which a dataclass compares."""
     kind: Any = class_of(value)
-    settings = getattr(kind, "__dataclass_params__", None)
+    settings = _dataclass_settings(value)
     if not settings or not (settings.order if ordered else settings.eq):
         return None
     names = [field.name for field in dataclasses.fields(kind) if field.compare]

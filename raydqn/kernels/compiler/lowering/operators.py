@@ -11,7 +11,7 @@ import numpy as np
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import high, is_known
 from raydqn.kernels.compiler.ir import Operand
-from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.library import containers, dictionaries
 from raydqn.kernels.compiler.lowering import (
     arrays,
     calls,
@@ -46,6 +46,7 @@ from raydqn.kernels.compiler.values import (
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _LONGEST_CHAIN = 8  # of comparisons for `in`; beyond it, a table is quicker
+_DECLINED = Static(NotImplemented)
 _SEQUENCES = (tuple, list, deque)
 
 
@@ -92,10 +93,12 @@ def binary(cx: Context, function: Any, left: Value, right: Value) -> Value:
     if Scalar in (type(left), type(right)) and is_number(left) and is_number(right):
         return numbers.binary(cx, function, left, right)
     name = function.__name__.rstrip("_")
-    if method := objects.special(cx, left, f"__{name}__"):
-        return calls.call(cx, method, [right])
-    if method := objects.special(cx, right, f"__{_MIRRORED.get(name, f'r{name}')}__"):
-        return calls.call(cx, method, [left])
+    for this, other, own in ((left, right, name), (right, left, _MIRRORED.get(name, f"r{name}"))):
+        if method := objects.special(cx, this, f"__{own}__"):
+            if type(other) is Union and len(set(map(objects.class_of, other.options))) > 1:
+                return flow.distribute(cx, [left, right], lambda a, b: binary(cx, function, a, b))
+            if result := _unless_declined(calls.call(cx, method, [other])):
+                return result
     if name == "ne" and any(objects.special(cx, side, "__eq__") for side in (left, right)):
         return negated(cx, binary(cx, operator.eq, left, right))
     if folded := tables.fold(cx, function, [left, right]):
@@ -112,6 +115,12 @@ def binary(cx: Context, function: Any, left: Value, right: Value) -> Value:
     if function in numbers.COMPARISONS:
         return _compare(cx, function, left, right)
     return _combine(cx, function, left, right)
+
+
+def _unless_declined(result: Value) -> Value | None:
+    if _DECLINED in getattr(result, "options", ()):
+        raise Unsupported("whether this operator gives NotImplemented must depend only on types")
+    return None if result == _DECLINED else result
 
 
 def _as_one(cx: Context, value: Value) -> Value:
@@ -158,7 +167,7 @@ def _compare(cx: Context, function: Any, left: Value, right: Value) -> Value:
             cx, lambda a, b: numbers.binary(cx, function, a, b), [left, right]
         )
     is_mapping = all(
-        issubclass(objects.class_of(s), Mapping | containers.Dict) for s in (left, right)
+        issubclass(objects.class_of(s), Mapping | dictionaries.Dict) for s in (left, right)
     )
     if ordered or is_mapping or not all(map(_equals_only_its_like, (left, right))):
         raise Unsupported(f"{describe(left)} and {describe(right)} cannot be compared")
@@ -246,6 +255,8 @@ def in_place(cx: Context, function: Any, target: Value, value: Value) -> Value |
     options = getattr(target, "options", [target])
     if not any(issubclass(objects.class_of(each), (*tables.MUTABLE, deque)) for each in options):
         return None
+    if _family(target) in _SEQUENCES and arrays.is_array(value) and type(target) is not Union:
+        return None  # the array's own operator comes first, and makes a new array
     if is_static(target):
         raise tables.thaw(cx, target)
     if type(target) is Union:

@@ -11,7 +11,7 @@ import torch
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import is_known
 from raydqn.kernels.compiler.ir import Operand
-from raydqn.kernels.compiler.library import containers
+from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.lowering import (
     arrays,
     calls,
@@ -232,7 +232,7 @@ def _adopt(cx: Context, row: Row, which: Operand, items: list[Any]) -> Value | N
         return Tuple(tuple(parts), type(items[0]) if isinstance(items[0], tuple) else tuple)
     if len(items) == 1 and isinstance(items[0], dict):
         members = _adopt(cx, row, 0, [tuple(items[0].values())]) or NONE
-        return Tuple((Static(tuple(items[0])), members), containers.Fixed)
+        return Tuple((Static(tuple(items[0])), members), dictionaries.Fixed)
     if len(items) == 1:
         raise Unsupported("keep objects that have state in a list, a tuple or a dictionary")
     return Union(which, tuple(_adopt(cx, row, 0, [item]) or Static(item) for item in items))

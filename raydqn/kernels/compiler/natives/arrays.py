@@ -120,9 +120,10 @@ def _ndindex(cx: Context, *shape: Value) -> Value:
     return Iterator(run, len(cx.loops), math.prod(sizes) if all(map(is_known, sizes)) else None)
 
 
-@native(primitives.room)
+@native(primitives.room, unions=True)
 def _room(cx: Context, array: Value) -> Value:
-    return Static(min(high(arrays.view_of(cx, array).shape[0]), UNBOUNDED))
+    views = [arrays.view_of(cx, option) for option in getattr(array, "options", [array])]
+    return Static(min(max(high(view.shape[0]) for view in views), UNBOUNDED))
 
 
 @native(np.isscalar)

@@ -2,18 +2,18 @@
 
 import copy
 import dataclasses
-import itertools
-import math
+import enum
 import operator
 import typing
 from collections import deque
 from typing import Any
 
-from raydqn.kernels.compiler.builder import high, is_known
-from raydqn.kernels.compiler.library import containers, iterables, primitives
+from raydqn.kernels.compiler.library import containers, dictionaries, primitives
 from raydqn.kernels.compiler.lowering import (
     calls,
+    construction,
     flow,
+    foreign,
     indexing,
     iteration,
     lists,
@@ -27,7 +27,6 @@ from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import (
     LONGEST_TUPLE,
     NONE,
-    Iterator,
     List,
     Object,
     Range,
@@ -35,7 +34,6 @@ from raydqn.kernels.compiler.values import (
     Slice,
     Static,
     Super,
-    Tuple,
     Unsupported,
     Value,
     describe,
@@ -78,7 +76,7 @@ def _isinstance(cx: Context, value: Value, kinds: Value) -> Value:
     kind = objects.class_of(value)
     if type(value) is Scalar and issubclass(int, wanted) != issubclass(kind, wanted):
         _check_sure(cx, value)
-    return Static(issubclass(dict if issubclass(kind, containers.Dict) else kind, wanted))
+    return Static(issubclass(dict if issubclass(kind, dictionaries.Dict) else kind, wanted))
 
 
 @native(type)
@@ -94,18 +92,22 @@ def _check_sure(cx: Context, value: Value) -> None:
 
 @native(getattr)
 def _getattr(cx: Context, owner: Value, name: Value, default: Value | None = None) -> Value:
-    try:
+    def read() -> Value:
         return objects.attribute(cx, owner, constant(name, "the name"))
-    except Unsupported:
-        if not default:
-            raise
-        return default
+
+    if not default:
+        return read()
+    return flow.branch(cx, operators.truth(cx, _hasattr(cx, owner, name)), read, lambda: default)
 
 
 @native(hasattr)
 def _hasattr(cx: Context, owner: Value, name: Value) -> Value:
-    missing = Static(object())
-    return Static(_getattr(cx, owner, name, missing) is not missing)
+    return scalar(objects.has_attribute(cx, owner, constant(name, "the name")), bool)
+
+
+@native(object.__setattr__)
+def _set_plainly(cx: Context, owner: Value, name: Value, value: Value) -> None:
+    objects.set_plainly(cx, owner, constant(name, "the name"), value)
 
 
 @native(setattr)
@@ -169,63 +171,6 @@ def _clear(cx: Context, items: Value) -> None:
     lists.clear(cx, _changeable(cx, items))
 
 
-def _side_by_side(cx: Context, sequences: list[iteration.Indexed], item: Any) -> Iterator:
-    def run(body: Any, changed: Any) -> None:
-        iteration.over(cx, sequences, lambda *parts: body(item(*parts)), changed)
-
-    lengths = [each.length() for each in sequences]
-    return Iterator(run, len(cx.loops), min(lengths) if all(map(is_known, lengths)) else None)
-
-
-@native(enumerate, unions=True)
-def _enumerate(cx: Context, items: Value, start: Value = Static(0)) -> Value:  # noqa: B008
-    if type(items) is Iterator or objects.special(cx, items, "__iter__"):
-        numbered: Any = calls.call(cx, Static(iterables.numbered), [items, start])
-        numbered.length = iteration.known_length(cx, items)
-        return numbered
-    first, each = numbers.integer(cx, start), iteration.indexed(cx, items)
-    places = each._replace(item=lambda index: scalar(cx.add(index, first), int))
-    return _side_by_side(cx, [places, each], lambda *pair: Tuple(pair))
-
-
-@native(zip, unions=True)
-def _zip(cx: Context, *iterables_: Value, strict: Value = NONE) -> Value:
-    sequences = [iteration.indexed(cx, iteration.sequence(cx, each)) for each in iterables_]
-    for other in sequences[1:] if constant(strict, "strict") else ():
-        same = cx.op("eq", sequences[0].length(), other.length())
-        cx.require(same, "ValueError: the arguments of zip() differ in length")
-    return _side_by_side(cx, sequences, lambda *parts: Tuple(parts))
-
-
-@native(reversed, unions=True)
-def _reversed(cx: Context, items: Value) -> Value:
-    each = iteration.indexed(cx, items)
-    last = cx.sub(each.length(), 1)
-
-    def item(index: Any) -> Value:
-        place = cx.assume(cx.sub(last, index), 0, high(last))
-        if type(items) is List:
-            cx.check(
-                cx.op("lt", place, each.length()), "the list shrank twice in a turn of reversed()"
-            )
-        return each.item(place)
-
-    count = each.length()
-    return _side_by_side(cx, [each._replace(length=lambda: count, item=item)], lambda one: one)
-
-
-@native(itertools.product, unions=True)
-def _product(cx: Context, *pools: Value, repeat: Value = Static(1)) -> Value:  # noqa: B008
-    fixed = [
-        lists.collect(cx, pool) if type(pool) is List else iteration.sequence(cx, pool)
-        for pool in pools
-    ] * constant(repeat, "repeat")
-    made: Any = calls.call(cx, Static(iterables.product), fixed)
-    lengths: list[Any] = [iteration.known_length(cx, pool) for pool in fixed]
-    made.length = None if None in lengths else math.prod(lengths)
-    return made
-
-
 @native(operator.getitem, unions=True)
 def _getitem(cx: Context, container: Value, index: Value) -> Value:
     return indexing.get(cx, container, index)
@@ -233,7 +178,7 @@ def _getitem(cx: Context, container: Value, index: Value) -> Value:
 
 @native(dataclasses.replace, unions=True)
 def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
-    return objects.replaced(cx, value, changes)
+    return construction.replaced(cx, value, changes)
 
 
 @native(dataclasses.astuple)
@@ -244,11 +189,13 @@ def _astuple(cx: Context, value: Value) -> Value:
 
 @native(copy.copy)
 def _copy(cx: Context, value: Value) -> Value:
+    if own := objects.special(cx, value, "__copy__"):
+        return calls.call(cx, own, [])
     kind = objects.class_of(value)
-    if issubclass(kind, (*tables.MUTABLE, deque, containers.Dict)):
+    if issubclass(kind, (*tables.MUTABLE, deque, dictionaries.Dict)):
         return calls.call(cx, objects.attribute(cx, value, "copy"), [])
     is_immutable = type(value) is Scalar or issubclass(kind, int | float | tuple | str | type(None))
-    return value if is_immutable else objects.replaced(cx, value, {})
+    return value if is_immutable or issubclass(kind, enum.Enum) else construction.copied(cx, value)
 
 
 @native(copy.deepcopy)
@@ -256,18 +203,18 @@ def _deepcopy(cx: Context, value: Value) -> Value:
     def deeper(item: Value) -> Any:
         return flow.distribute(cx, [item], lambda option: _deepcopy(cx, option))
 
+    if own := objects.special(cx, value, "__deepcopy__"):
+        return calls.call(cx, own, [Static({})])
     kind = objects.class_of(value)
     if issubclass(kind, tuple) and type(value) is not List:
         return tuple_of(map(deeper, iteration.unpacked(cx, value)), kind)
     if kind is list:
         items = iteration.indexed(cx, value)
         return lists.generate(cx, items.length(), lambda index: deeper(items.item(index)))
-    if type(value) is Object:
-        made = objects.instance(cx, kind)
-        for name in list(value.layout.root().forms):
-            objects.set_field(cx, made, name, deeper(objects.attribute(cx, value, name)))
-        return made
-    if issubclass(kind, dict | deque | containers.Dict):
+    is_own = foreign.is_own_module(kind.__module__) and kind.__new__ is object.__new__
+    if type(value) is Object or (type(value) is Static and is_own):
+        return construction.copied(cx, value, Static(copy.deepcopy))
+    if issubclass(kind, dict | deque):
         raise Unsupported(f"{describe(value)} cannot be copied deeply")
     return _copy(cx, value)
 
