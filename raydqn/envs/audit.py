@@ -17,7 +17,7 @@ from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler.values import ENDLESS
 from raydqn.kernels.environment import Environment, play
 from raydqn.kernels.episodes import Seeds
-from raydqn.kernels.fields import SEPARATOR, state_values
+from raydqn.kernels.fields import SEPARATOR, field_names, state_values
 from raydqn.kernels.spaces import Categories, Flags
 from raydqn.kernels.states import Viewer
 
@@ -190,6 +190,8 @@ def _require_same(plain: dict[str, Any], compiled: dict[str, Any], where: str) -
 
 def _difference(plain: Any, compiled: Any) -> str:
     """Floats may differ in their last places."""
+    if (names := field_names(type(plain))) and type(compiled) is type(plain):
+        plain, compiled = ([getattr(each, name) for name in names] for each in (plain, compiled))
     if isinstance(plain, list | tuple | deque) and len(plain) == len(compiled):
         return next(filter(None, map(_difference, plain, compiled)), "")
     if isinstance(compiled, np.ndarray | np.generic | float):

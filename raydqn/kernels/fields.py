@@ -5,7 +5,8 @@ import math
 import typing
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from types import FunctionType, ModuleType, NoneType, UnionType
 from typing import Any
 
@@ -15,7 +16,7 @@ from raydqn.base.errors import RaydqnError
 
 MOST_BYTES = 2**28  # of one declaration, in one game
 SEPARATOR = "/"  # in the name of a helper's state, as in "cars/0/speed"
-_HEADER_WORDS = 2  # of a list: its length, and its first item's place
+HEADER_WORDS = 2  # of a list: its length, and its first item's place
 _DEEPEST_HELPER = 4
 _STORED = "bool int8 uint8 int16 uint16 int32 uint32 int64 float32 float64".split()  # noqa: SIM905
 
@@ -30,6 +31,10 @@ class State:
     container: type | None = None
     capacity: int = 0
     maxlen: int | None = None
+
+    @property
+    def dataclasses(self) -> set[type]:
+        return _dataclasses_in(self.holds)
 
     def widened(self, stored: np.ndarray) -> Any:
         """A copy for plain Python. Kernels compute in 64 bits, however narrow their storage."""
@@ -69,8 +74,8 @@ class State:
     def _decoded(self, words: np.ndarray) -> Any:
         if not self.container:
             return _decode(self.holds, iter(words))
-        length, start = words[:_HEADER_WORDS]
-        remaining = iter(words[_HEADER_WORDS + start * _width(self.holds) :])
+        length, start = words[:HEADER_WORDS]
+        remaining = iter(words[HEADER_WORDS + start * _width(self.holds) :])
         return self._contained([_decode(self.holds, remaining) for _ in range(length)])
 
 
@@ -114,8 +119,8 @@ def state(dtype: Any, *shape: int, maxlen: int | None = None) -> Any:
 
     `state(int)` is a number, and `state(float, 3, 3)` an array. `state(list[int], 20)` is a list
     of at most 20 items, and likewise a set or a deque; a deque with `maxlen` drops its oldest.
-    A tuple, a named tuple, an `Enum` or a `Literal` can be state, or be the items of a list, and
-    so can `X | None`, which starts as None.
+    A tuple, a named tuple, a dataclass, an `Enum` or a `Literal` can be state, or be the items of a
+    list, and so can `X | None`, which starts as None.
     """
     sizes = tuple(np.ravel(np.array(shape if maxlen is None else (*shape, maxlen), object)))
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
@@ -137,7 +142,7 @@ def _declared(kind: Any, sizes: tuple[int, ...], maxlen: int | None) -> State:
             example = f"state({container.__name__}[int], 20)"
             raise ValueError(f"state needs the items' type, and the most items, as in {example}")
         holds = typing.get_args(kind)[0]
-        shape = (_HEADER_WORDS + sizes[0] * _width(holds),)
+        shape = (HEADER_WORDS + sizes[0] * _width(holds),)
         return State(words, shape, holds, container, sizes[0], maxlen)
     if choices_of(kind) or parts_of(kind) or unless_none(kind):
         if sizes:
@@ -145,8 +150,8 @@ def _declared(kind: Any, sizes: tuple[int, ...], maxlen: int | None) -> State:
         return State(words, (_width(kind),), kind)
     if np.dtype(kind).name not in _STORED:
         raise ValueError(
-            f"state takes {', '.join(_STORED)}, a list, a deque, a set, a tuple, a named tuple, an "
-            f"Enum or a Literal, and not {getattr(kind, '__name__', kind)}"
+            f"state takes {', '.join(_STORED)}, a list, a deque, a set, a tuple, a named tuple, a "
+            f"dataclass, an Enum or a Literal, and not {getattr(kind, '__name__', kind)}"
         )
     return State(np.dtype(np.dtype(kind).name), sizes)
 
@@ -159,7 +164,17 @@ def choices_of(kind: Any) -> tuple[Any, ...]:
     return typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
 
 
+def field_names(kind: Any) -> list[str]:
+    """Those of a dataclass. Any other type has none."""
+    return [field.name for field in fields(kind)] if is_dataclass(kind) else []
+
+
+@cache
 def parts_of(kind: Any) -> tuple[Any, ...]:
+    if names := field_names(kind):
+        if kind.__eq__ is object.__eq__:
+            raise ValueError(f"state keeps a {kind.__name__} by its values, so it needs eq=True")
+        return tuple(typing.get_type_hints(kind)[name] for name in names)
     if typing.get_origin(kind) is tuple:
         return typing.get_args(kind)
     return tuple(typing.get_type_hints(kind).values()) if hasattr(kind, "_fields") else ()
@@ -172,6 +187,13 @@ def unless_none(kind: Any) -> Any:
     return others[0] if is_union and len(others) == 1 else None
 
 
+def _dataclasses_in(kind: Any) -> set[type]:
+    if inner := unless_none(kind):
+        return _dataclasses_in(inner)
+    own = {kind} if field_names(kind) else set()
+    return own.union(*map(_dataclasses_in, parts_of(kind)))
+
+
 def _width(kind: Any) -> int:
     """The words that a value of this type takes."""
     if kind in (bool, int, float) or choices_of(kind):
@@ -181,7 +203,7 @@ def _width(kind: Any) -> int:
     if not parts_of(kind):
         raise ValueError(
             f"state cannot hold {getattr(kind, '__name__', kind)} there; use bool, int, float, an "
-            "Enum, a Literal, or a tuple[...] or a typing.NamedTuple of those"
+            "Enum, a Literal, or a tuple[...], a typing.NamedTuple or a dataclass of those"
         )
     return sum(map(_width, parts_of(kind)))
 
@@ -194,6 +216,11 @@ def _decode(kind: Any, words: Iterator[Any]) -> Any:
         return value if is_set else None
     if parts := parts_of(kind):
         items = [_decode(part, words) for part in parts]
+        if names := field_names(kind):
+            made = object.__new__(kind)  # `__post_init__` has already run on these values
+            for name, item in zip(names, items, strict=True):
+                object.__setattr__(made, name, item)
+            return made
         return kind(*items) if hasattr(kind, "_fields") else tuple(items)
     word = next(words)
     return float(word.view(np.float64)) if kind is float else kind(word)

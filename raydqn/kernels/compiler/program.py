@@ -87,6 +87,7 @@ class Program:
         self.parameters = {Parameter("fault"): _parameter(ir.POINTER)}
         self.device: torch.device | None = None
         self.most_items = DEFAULT_MAX_ITEMS
+        self.kept_classes: set[type] = set()  # the dataclasses in state
         self.guest: Guest | None = None
         self.messages: dict[str, int] = {"": 0}
         self.places: dict[tuple[str, int], int] = {}
@@ -140,6 +141,8 @@ class Program:
             return Scalar(self.parameter(Parameter("number", path), ir.FLOAT), type(item))
         if isinstance(item, Table):
             self.most_items = getattr(item._prototype, "max_items", self.most_items)
+            for field in item._fields.values():
+                self.kept_classes.update(field.dataclasses)
         return Static(item, None if isinstance(item, _SIMPLE) else path)
 
     def constant(self, array: np.ndarray, sites: frozenset[Any] = frozenset()) -> View:

@@ -165,6 +165,15 @@ class Object(Value):
 
 
 @dataclass(unsafe_hash=True)
+class Frozen(Value):
+    """A dataclass that was read from state, which keeps the values of its fields."""
+
+    items: tuple[Value, ...]
+    kind: type
+    PARTS = ("items",)
+
+
+@dataclass(unsafe_hash=True)
 class Range(Value):
     start: Any
     stop: Any
@@ -266,7 +275,7 @@ def describe(value: Value) -> str:
             name = {ir.BOOL: "bool", ir.INT: "integer"}.get(TYPES[kind], "float")
         case Tuple(items):
             name = f"tuple of {len(items)}"
-        case List(kind=kind) | Object(kind=kind):
+        case List(kind=kind) | Object(kind=kind) | Frozen(kind=kind):
             name = kind.__name__
         case Union(_, options):
             return " or ".join(dict.fromkeys(map(describe, options)))

@@ -15,6 +15,7 @@ from raydqn.kernels.compiler.lowering import calls, foreign, iteration, objects
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.values import (
     NONE,
+    Frozen,
     Object,
     Static,
     Unsupported,
@@ -41,10 +42,12 @@ def construct(cx: Context, kind: Any, arguments: list[Value], keywords: dict[str
     if kind.__new__ is not object.__new__ or not foreign.is_own_module(kind.__module__):
         raise foreign.unknown(kind)
     made = objects.instance(cx, kind)
+    cx.being_made.add(made.pointer)
     if dataclasses.is_dataclass(kind) and not foreign.compiles(kind.__init__):
         _initialize_dataclass(cx, made, _bound(kind, arguments, keywords))
     else:
         calls.call(cx, objects.attribute(cx, made, "__init__"), arguments, keywords)
+    cx.being_made.remove(made.pointer)
     return made
 
 
@@ -113,6 +116,8 @@ def replaced(cx: Context, value: Value, changes: dict[str, Value]) -> Value:
 
 def copied(cx: Context, value: Value, copy_part: Value = NONE) -> Value:
     """A copy of an object. For a deep one, `copy_part` is called on each of its attributes."""
+    if type(value) is Frozen:
+        return value
     if type(value) is Object:
         names = list(value.layout.root().forms)
     elif type(value) is Static:

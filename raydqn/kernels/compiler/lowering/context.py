@@ -85,6 +85,7 @@ class Context(Builder):
         self.jumps: list[Target] = []  # in the order in which they were made
         self.any_order = False  # whether the result is the same for any order of a set
         self.detaches = False
+        self.being_made: set[Var] = set()  # the pointers of objects in their `__init__`
         self.new_lists: set[Var] = set()  # the pointers that they were made with
 
     @property

@@ -10,13 +10,14 @@ import numpy as np
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import high, is_known
 from raydqn.kernels.compiler.ir import Operand
-from raydqn.kernels.compiler.lowering import arrays, flow, forms, iteration, numbers
+from raydqn.kernels.compiler.lowering import arrays, flow, forms, iteration, numbers, objects
 from raydqn.kernels.compiler.lowering.context import MORE_ITEMS, Context
 from raydqn.kernels.compiler.program import Layout
 from raydqn.kernels.compiler.values import (
     NONE,
     TYPES,
     WIDE_KINDS,
+    Frozen,
     List,
     Scalar,
     Tuple,
@@ -27,8 +28,8 @@ from raydqn.kernels.compiler.values import (
     describe,
     is_static,
 )
+from raydqn.kernels.fields import HEADER_WORDS, field_names
 
-HEADER_WORDS = 2
 _LENGTH, _START = range(HEADER_WORDS)
 _MOST_WIDENINGS = 6  # of a form, before the ranges in it are given up
 
@@ -86,10 +87,8 @@ def admit(cx: Context, layout: Layout, name: str, value: Value) -> Value:
 
 def store_declared(cx: Context, pointer: Operand, word: Operand, form: Any, value: Value) -> None:
     """`store`, for a form that `state` gave, and that cannot widen."""
-    if type(form) is Tuple:
-        for part, item in zip(
-            form.items, iteration.unpacked(cx, value, len(form.items)), strict=True
-        ):
+    if type(form) in (Tuple, Frozen):
+        for part, item in zip(form.items, _parts(cx, form, value), strict=True):
             store_declared(cx, pointer, word, part, item)
             word = cx.add(word, words(part))
     elif type(form) is Union and not is_static(form):  # None, or another form
@@ -104,6 +103,23 @@ def store_declared(cx: Context, pointer: Operand, word: Operand, form: Any, valu
         store(cx, pointer, word, form, _declared(cx, form, value))
 
 
+def _parts(cx: Context, form: Tuple | Frozen, value: Value) -> list[Value]:
+    if type(form) is Tuple:
+        return iteration.unpacked(cx, value, len(form.items))
+    if type(value) is Union and NONE in value.options:
+        message = f"TypeError: this state is declared as {describe(form)}, and cannot hold None"
+        value = flow.without(cx, value, value.options.index(NONE), message)
+    if any(objects.class_of(each) is not form.kind for each in getattr(value, "options", [value])):
+        raise _misfit(form, value)
+    return [objects.attribute(cx, value, name) for name in field_names(form.kind)]
+
+
+def _misfit(form: Value, value: Value) -> Unsupported:
+    return Unsupported(
+        f"this state is declared as {describe(form)}, and cannot hold {describe(value)}"
+    )
+
+
 def _declared(cx: Context, form: Any, value: Value) -> Value:
     if type(form) is Scalar:
         given = numbers.number(cx, value)
@@ -113,9 +129,7 @@ def _declared(cx: Context, form: Any, value: Value) -> Value:
             return given
     elif set(getattr(value, "options", [value])) <= set(getattr(form, "options", [form])):
         return value
-    raise Unsupported(
-        f"this state is declared as {describe(form)}, and cannot hold {describe(value)}"
-    )
+    raise _misfit(form, value)
 
 
 def new(cx: Context, length: Operand, kind: type = list, maxlen: int | None = None) -> List:

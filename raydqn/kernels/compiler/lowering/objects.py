@@ -25,6 +25,7 @@ from raydqn.kernels.compiler.lowering import (
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import LIBRARY, NATIVE
 from raydqn.kernels.compiler.values import (
+    Frozen,
     Iterator,
     List,
     Method,
@@ -46,6 +47,7 @@ from raydqn.kernels.compiler.values import (
     scalar,
     tuple_of,
 )
+from raydqn.kernels.fields import field_names
 
 _CLASSES: dict[type, type] = {
     **{View: np.ndarray, Range: range, Slice: slice},
@@ -61,6 +63,8 @@ def class_of(value: Value, of_unions: type | None = None) -> type:
             return type(value.object)
         case Scalar(kind=kind) | Tuple(kind=kind) | List(kind=kind) | Object(kind=kind):
             return float if kind is Single else kind
+        case Frozen(kind=kind):
+            return kind
         case Row():
             return type(rows.holders(value)[0])
         case Union(_, options) if not of_unions:
@@ -70,7 +74,7 @@ def class_of(value: Value, of_unions: type | None = None) -> type:
 
 def special(cx: Context, value: Value, name: str) -> Value | None:
     """A method such as `__add__`, if the value's class has one that compiles."""
-    if type(value) not in (Object, Row, Tuple, Static, Union):
+    if type(value) not in (Object, Frozen, Row, Tuple, Static, Union):
         return None
     kinds = {class_of(option) for option in getattr(value, "options", [value])}
     found = {getattr(kind, name, None) for kind in kinds}
@@ -104,6 +108,8 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
             return _of_class(cx, this, order[order.index(after) + 1 :], name)
         case Tuple(items, kind) if name in getattr(kind, "_fields", ()):
             return items[kind._fields.index(name)]  # type: ignore[attr-defined]
+        case Frozen(items, kind) if name in (names := field_names(kind)):
+            return items[names.index(name)]
         case Range() if name in Range.PARTS:
             return scalar(getattr(owner, name), int)
         case List() if name == "maxlen":
@@ -269,6 +275,11 @@ def set_plainly(cx: Context, owner: Value, name: str, value: Value) -> None:
         calls.call(cx, setter, [owner, value])
     elif cx.program.guest and cx.program.guest.set_attribute(cx, owner, name, value):
         return
+    elif (kind := class_of(owner)) in cx.program.kept_classes and not _is_being_made(cx, owner):
+        raise Unsupported(
+            f"state keeps a {kind.__name__} by its values, so none can change; put "
+            f"dataclasses.replace(old, {name}=...) in its place"
+        )
     elif type(owner) is Object:
         set_field(cx, owner, name, value)
     elif type(owner) is Row and not hasattr(rows.holders(owner)[0], name):
@@ -277,6 +288,10 @@ def set_plainly(cx: Context, owner: Value, name: str, value: Value) -> None:
         raise Unsupported(f"{name} cannot change; declare it with state(), or use a local variable")
     else:
         raise Unsupported(f"{describe(owner)} cannot change")
+
+
+def _is_being_made(cx: Context, owner: Value) -> bool:
+    return type(owner) is Object and owner.pointer in cx.being_made
 
 
 def _dataclass_settings(value: Value) -> Any:
@@ -307,6 +322,8 @@ def is_same(cx: Context, a: Any, b: Any) -> Value:
     """`a is b`."""
     if type(a) is Static and type(b) is Static:
         return Static(a.object is b.object)
+    if class_of(a) is class_of(b) and class_of(a) in cx.program.kept_classes:
+        raise Unsupported(f"state keeps {describe(a)} by its values, so `is` cannot tell; use ==")
     if type(b) is Scalar:
         a, b = b, a
     if type(a) is Scalar and (type(b) is Scalar or class_of(b) in (bool, int, float)):

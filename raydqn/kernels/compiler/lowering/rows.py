@@ -29,6 +29,7 @@ from raydqn.kernels.compiler.program import Layout
 from raydqn.kernels.compiler.values import (
     NONE,
     TYPES,
+    Frozen,
     List,
     Row,
     Scalar,
@@ -42,7 +43,7 @@ from raydqn.kernels.compiler.values import (
     is_number,
     scalar,
 )
-from raydqn.kernels.fields import choices_of, parts_of, unless_none
+from raydqn.kernels.fields import choices_of, field_names, parts_of, unless_none
 
 _SCALAR_KINDS = {np.bool_: bool, np.int64: int, np.float64: float}
 _STEPPING = ("step", "simulate")
@@ -199,7 +200,10 @@ def _form(holds: Any) -> Value:
         return Union(forms.Hole(ir.INT, 0, len(choices) - 1), tuple(map(Static, choices)))
     if inner := unless_none(holds):
         return Union(forms.Hole(ir.INT, 0, 1), (NONE, _form(inner)))
-    return Tuple(tuple(map(_form, parts_of(holds))), typing.get_origin(holds) or holds)
+    parts = tuple(map(_form, parts_of(holds)))
+    if field_names(holds):
+        return Frozen(parts, holds)
+    return Tuple(parts, typing.get_origin(holds) or holds)
 
 
 def member(cx: Context, row: Row, name: str, items: list[Any]) -> Value:
