@@ -132,6 +132,15 @@ def inv(a: Any) -> Any:
     return solve(a, np.eye(len(a)))
 
 
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: int) -> Any:
+    need(n >= 0, "matrix_power() takes no negative power; use inv() first")
+    result = np.eye(len(a), dtype=as_array(a).dtype)
+    for _ in range(n):
+        result[...] = matmul(result, a)
+    return result
+
+
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Any:
     terms = as_array(p)

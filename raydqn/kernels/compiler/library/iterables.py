@@ -1,8 +1,6 @@
-"""Python's functions over iterables, with those of `itertools`, `heapq` and `bisect`."""
+"""Python's functions over iterables, with those of `itertools`."""
 
-import bisect
 import functools
-import heapq
 import itertools
 import math
 import operator
@@ -68,6 +66,13 @@ def sumprod(p: Any, q: Any) -> Any:
 def mean(items: Any) -> float:
     values = list(items)
     return fsum(values) / len(values)
+
+
+@implements(statistics.median)
+def median(items: Any) -> Any:
+    ranked = sorted(items)
+    half = len(ranked) // 2
+    return ranked[half] if len(ranked) % 2 else (ranked[half - 1] + ranked[half]) / 2
 
 
 @any_order
@@ -231,12 +236,12 @@ def pairwise(items: Any) -> Iterator[Any]:
 
 
 @implements(itertools.islice)
-def islice(items: Any, start: Any, stop: Any = NOTHING) -> Iterator[Any]:
+def islice(items: Any, start: Any, stop: Any = NOTHING, step: int = 1) -> Iterator[Any]:
     if stop is NOTHING:
         start, stop = 0, start
     if stop is None or stop > 0:
         for place, item in enumerate(items):
-            if place >= start:
+            if place >= start and (place - start) % step == 0:
                 yield item
             if place + 1 == stop:
                 return
@@ -287,73 +292,10 @@ def takewhile(test: Any, items: Any) -> Iterator[Any]:
         yield item
 
 
-@implements(bisect.bisect_left)
-def bisect_left(items: Any, x: Any) -> int:
-    low, high = 0, len(items)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if items[middle] < x else (low, middle)
-    return low
-
-
-@implements(bisect.bisect_right)
-def bisect_right(items: Any, x: Any) -> int:
-    low, high = 0, len(items)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if x < items[middle] else (middle + 1, high)
-    return low
-
-
-@implements(bisect.insort_right)
-def insort(items: Any, x: Any) -> None:
-    items.insert(bisect_right(items, x), x)
-
-
-@implements(heapq.heappush)
-def heappush(heap: Any, item: Any) -> None:
-    heap.append(item)
-    _rise(heap, 0, len(heap) - 1)
-
-
-@implements(heapq.heappop)
-def heappop(heap: Any) -> Any:
-    least, last = heap[0], heap.pop()
-    if heap:
-        heap[0] = last
-        _sink(heap, 0)
-    return least
-
-
-@implements(heapq.heapify)
-def heapify(heap: Any) -> None:
-    for place in reversed(range(len(heap) // 2)):
-        _sink(heap, place)
-
-
-def _rise(heap: Any, top: int, place: int) -> None:
-    item = heap[place]
-    while place > top and item < heap[(place - 1) >> 1]:
-        heap[place], place = heap[(place - 1) >> 1], (place - 1) >> 1
-    heap[place] = item
-
-
-def _sink(heap: Any, top: int) -> None:
-    """All the way down and then up again, as `heapq` does, so that the list is the same."""
-    item, place = heap[top], top
-    while (child := 2 * place + 1) < len(heap):
-        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
-            child += 1
-        heap[place], place = heap[child], child
-    heap[place] = item
-    _rise(heap, top, place)
-
-
-@implements(heapq.nsmallest)
-def nsmallest(n: int, items: Any, key: Any = None) -> Any:
-    return sorted(items, key=key)[: max(n, 0)]
-
-
-@implements(heapq.nlargest)
-def nlargest(n: int, items: Any, key: Any = None) -> Any:
-    return sorted(items, key=key, reverse=True)[: max(n, 0)]
+@implements(itertools.dropwhile)
+def dropwhile(test: Any, items: Any) -> Iterator[Any]:
+    drops = True
+    for item in items:
+        drops = drops and bool(test(item))
+        if not drops:
+            yield item

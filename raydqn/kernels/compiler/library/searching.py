@@ -174,7 +174,9 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 
 
 @implements(np.unique)
-def unique(a: Any, *, return_counts: bool = False) -> Any:
+def unique(
+    a: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
     values, found = sort(a, None), 0
     counts = np.zeros(len(values), int)
     for value in values:
@@ -182,7 +184,22 @@ def unique(a: Any, *, return_counts: bool = False) -> Any:
             values[found] = value
             found += 1
         counts[found - 1] += 1
-    return (values[:found], counts[:found]) if return_counts else values[:found]
+    results: Any = (values[:found],)
+    if return_index:
+        results += (argsort(a, None)[np.cumsum(counts[:found]) - counts[:found]],)
+    if return_inverse:
+        results += (searchsorted(values[:found], a),)
+    if return_counts:
+        results += (counts[:found],)
+    return results if len(results) > 1 else results[0]
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any) -> Any:
+    order = np.arange(len(keys[0]))
+    for key in keys:
+        order = order[argsort(as_array(key)[order])]
+    return order
 
 
 @implements(np.searchsorted, np.ndarray.searchsorted)
@@ -267,6 +284,18 @@ def setdiff1d(ar1: Any, ar2: Any) -> Any:
 def intersect1d(ar1: Any, ar2: Any) -> Any:
     values = unique(ar1)
     return values[isin(values, ar2)].astype(np.result_type(values, as_array(ar2)))
+
+
+@implements(np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(np.concatenate((ar1, ar2), None))
+
+
+@implements(np.put, np.ndarray.put)
+def put(a: Any, ind: Any, v: Any) -> None:
+    values = np.array(v).ravel()
+    for turn, place in enumerate(np.array(ind).ravel()):
+        a[unravel_index(range(a.size)[place], a.shape)] = values[turn % len(values)]
 
 
 @implements(np.take_along_axis)

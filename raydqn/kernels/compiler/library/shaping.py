@@ -72,6 +72,34 @@ def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True) ->
     return result
 
 
+def _along_axis(values: Any, axis: int, axes: int) -> Any:
+    """A vector as an array in which all other axes have one element."""
+    return np.ravel(values)[each(lambda one: slice(None) if one == axis else None, range(axes))]
+
+
+@implements(np.ix_)
+def ix(*args: Any) -> Any:
+    def indices(axis: int) -> Any:
+        chosen = as_array(args[axis])
+        return np.flatnonzero(chosen) if chosen.dtype.kind == "b" else chosen
+
+    return each(lambda axis: _along_axis(indices(axis), axis, len(args)), range(len(args)))
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, indexing: str = "xy") -> Any:
+    need(indexing in ("xy", "ij"), "ValueError: indexing must be 'xy' or 'ij'")
+    axes, swaps = range(len(xi)), indexing == "xy" and len(xi) > 1
+    lines = each(lambda i: _along_axis(xi[i], 1 - i if swaps and i < 2 else i, len(xi)), axes)
+    shape = np.broadcast_shapes(*each(np.shape, lines))
+    return each(lambda line: np.array(np.broadcast_to(line, shape)), lines)
+
+
+@implements(np.indices)
+def indices(dimensions: Any) -> Any:
+    return np.stack(meshgrid(*each(np.arange, dimensions), indexing="ij"))
+
+
 @implements(np.fromiter)
 def fromiter(items: Any, dtype: Any) -> Any:
     return np.array(list(items), dtype)
