@@ -23,6 +23,7 @@ from raydqn.kernels.fields import helpers_of, members
 _NEVER_COMPILED = ("__init__", "render", "info", "report")
 _MOST_BUILDS, _BUILDING_SECONDS = 8, 0.2  # a small random table can be the same twice by chance
 _DEEPEST = 6
+_LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen", f"{Path(__file__).parents[1]}/")
 
 
 @contextmanager
@@ -67,6 +68,7 @@ def checksums(env: Environment) -> dict[str, int]:
     waiting = [member for kind in kinds for member in vars(kind).items()]
     names: set[str] = set()
     found: dict[str, Any] = {}
+    scopes: dict[str, Mapping[str, Any]] = {}
     seen = set()
     while waiting:
         label, item = waiting.pop()
@@ -79,12 +81,15 @@ def checksums(env: Environment) -> dict[str, int]:
             waiting += [
                 (n, part) for n, part in vars(item).items() if n in names or inspect.isclass(item)
             ]
-            found |= {f"{label}.{n}": part for n, part in vars(item).items() if n in names}
+            scopes[label] = vars(item)
             continue
-        names |= (used := set(_names(item.__code__)))
+        # In a set's order, each process would find other things.
+        names.update(used := sorted(_names(item.__code__)))
         named = {name: item.__globals__[name] for name in used if name in item.__globals__}
         found |= named
         waiting += named.items()
+    for label, scope in scopes.items():
+        found |= {f"{label}.{name}": item for name, item in scope.items() if name in names}
     for place, owner in enumerate(owners):
         prefix = f"{type(owner).__name__} {place}'s " if place else "self."
         found |= {prefix + name: item for name, item in members(owner).items() if name in names}
@@ -92,11 +97,14 @@ def checksums(env: Environment) -> dict[str, int]:
 
 
 def _is_users(item: Any) -> bool:
-    if not (inspect.isfunction(item) or inspect.isclass(item) or inspect.ismodule(item)):
-        return False
-    file = getattr(inspect.getmodule(item), "__file__", None) or ""
-    is_library = file.startswith((sys.prefix, sys.base_prefix, f"{Path(__file__).parents[1]}/"))
-    return not is_library and (bool(file) or inspect.isfunction(item))
+    """The answer must be the same in a process that got the item from a pickle."""
+    if inspect.isfunction(item):
+        return not item.__code__.co_filename.startswith(_LIBRARIES)
+    if inspect.isclass(item):
+        is_by_value = item.__module__ == "__main__" or item.__module__ not in sys.modules
+        return is_by_value or _is_users(sys.modules[item.__module__])
+    file = inspect.ismodule(item) and getattr(item, "__file__", None)
+    return bool(file) and not str(file).startswith(_LIBRARIES)
 
 
 def _names(code: CodeType) -> Iterator[str]:

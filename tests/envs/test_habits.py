@@ -1,6 +1,8 @@
 """Ordinary habits and slips in an environment are mended or named by `train`."""
 
 import linecache
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -44,6 +46,19 @@ class Counting(Lamp):
     def step(self, action):
         self.steps += 1
         return super().step(action)
+
+
+class Rules:
+    prize, fine = 1.0, np.random.default_rng().random()
+
+
+def fine():
+    return Rules.fine
+
+
+class Fined(Lamp):
+    def step(self, action):
+        return Rules.prize - fine(), False
 
 
 class Shuffled(Lamp):
@@ -117,6 +132,7 @@ def test_a_tracked_name_does_not_replace_the_runs_own(tmp_path):
         (Counting, r"test_habits.py:\d+: self.steps is counted for you.*--options.compile false"),
         (Shuffled, "^self.answer would differ from actor to actor"),
         (Salted, "^SALT would differ from actor to actor"),
+        (Fined, "^Rules.fine would differ from actor to actor"),
         (Narrow, r"test_habits.py:\d+: .*does not fit uint8 \(in seed 0, with the actions"),
         (Hashing, "the reward holds .* in plain Python, and .* when it is compiled"),
         (Wordy, r"(?s)3 lines do not compile.*--options.compile false.*\[self.words = \[\]\]"),
@@ -134,7 +150,8 @@ def test_what_does_not_compile_trains_as_plain_python(tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["inline", "ray"])
-def test_an_instance_of_a_class_from_a_notebook_cell_trains(tmp_path, layout):
+def test_an_instance_of_a_class_from_a_notebook_cell_trains(tmp_path, layout, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))  # and not pytest's
     linecache.cache["<cell 1>"] = len(CELL), None, CELL.splitlines(True), "<cell 1>"
     exec(compile(CELL, "<cell 1>", "exec"), notebook := {"Lamp": Lamp, "__name__": "__main__"})
     run = trained(notebook["Typed"](prize=1000.0), tmp_path / "run", layout, steps=5000)
