@@ -264,7 +264,7 @@ class Guest:
             return Tuple((made, self._seed)) if function is seeding.np_random else made
         if function is draws.next_draw:
             return self._draw(cx)
-        if function in stand_ins.SILENCED or getattr(function, "__func__", 0) in stand_ins.SILENCED:
+        if stand_ins.only_reports(function):
             return NONE
         if function in stand_ins.MAKE_TEXT and not all(map(_is_known_text, given)):
             return Static(stand_ins.TEXT)

@@ -29,8 +29,8 @@ SEEDERS: dict[Any, Any] = {
     np.random.seed: None,
 }
 # Calls that only report. Thousands of games would drown any reader.
-SILENCED = {
-    *(print, warnings.warn, gymnasium.logger.warn, gymnasium.logger.error),
+_SILENCED = {
+    *(warnings.warn, gymnasium.logger.warn, gymnasium.logger.error),
     *(
         getattr(owner, level)
         for owner in (logging, logging.Logger)
@@ -38,6 +38,11 @@ SILENCED = {
     ),
 }
 MAKE_TEXT = {str, repr, format, str.format}
+
+
+def only_reports(function: Any) -> bool:
+    # `print` is looked up now, since Ray puts its own in place when it starts.
+    return function is print or getattr(function, "__func__", function) in _SILENCED
 
 
 def stand_in_for(item: Any) -> Any:

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.lowering import (
-    tables,
-)
+from raydqn.kernels.compiler.lowering import tables
 from raydqn.kernels.compiler.values import (
     Unsupported,
     Value,
@@ -49,7 +47,7 @@ def is_own_module(name: str) -> bool:
 
 
 def compiles(function: Any) -> bool:
-    if not inspect.isfunction(function):
+    if not inspect.isfunction(function) or function is print:  # Ray puts its own print in place
         return False
     is_generated = function.__code__.co_filename == "<string>"  # as a dataclass's methods are
     module = function.__globals__.get("__name__", "")
