@@ -80,14 +80,15 @@ class Environment:
         return low + int(self.random() * (high - low + 1))
 
     def uniform(self, low: float, high: float) -> float:
-        return low + self.random() * (high - low)
+        # Here and below, `float` refuses an array, whose elements would all get the same draw.
+        return float(low + self.random() * (high - low))
 
     def normal(self, mean: float = 0.0, deviation: float = 1.0) -> float:
         radius = math.sqrt(-2 * math.log(1 - self.random()))
-        return mean + deviation * radius * math.cos(2 * math.pi * self.random())
+        return float(mean + deviation * radius * math.cos(2 * math.pi * self.random()))
 
     def exponential(self, mean: float = 1.0) -> float:
-        return -mean * math.log(1 - self.random())
+        return float(-mean * math.log(1 - self.random()))
 
     def poisson(self, mean: float) -> int:
         """It counts arrivals one by one, so for a large mean `normal` is quicker."""

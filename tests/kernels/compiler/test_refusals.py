@@ -38,6 +38,9 @@ REFUSED = {
     "Job(k).size = 1": "state keeps a Job by its values",
     "x = self.jobs[0] is self.jobs[1]": "use ==",
     "self.jobs.append(Item(k))": "declared as a Job, and cannot hold an Item",
+    "x = any(Endless())": "write `__iter__` with `yield`",
+    "x = self.normal(a, 0.1)": "expected a number, not an array",
+    "x = self.uniform(0, a)": "expected a number, not an array",
     "x = np.zeros((1000, 1000))": r"keep large arrays in state\(\)",
     "x = sum(y := (v for v in a)) + sum(y)": "used only once",
     "x = (k > 1 or f[0]) is True": "use ==",
@@ -60,6 +63,13 @@ def test_one_run_reports_each_refusal_with_its_line_and_advice(tmp_path):
         assert re.search(advice, text), line
     assert cause.endswith("[x = np.random.normal()]")
     assert independent.endswith("[print(1)]")
+
+
+def test_print_gets_its_advice_after_a_library_has_wrapped_it(tmp_path, monkeypatch):
+    original = print
+    monkeypatch.setattr("builtins.print", lambda *items, **named: original(*items, **named))
+    with pytest.raises(CompileError, match=r"debug with raydqn\.play\(env\) \[print\(k\)\]"):
+        Compiled(load(tmp_path, ["print(k)"]), "meta")(0, 0)
 
 
 def test_a_loop_that_never_ends_and_a_list_beyond_its_bound_are_faults(

@@ -43,7 +43,7 @@ def construct(cx: Context, kind: Any, arguments: list[Value], keywords: dict[str
         raise foreign.unknown(kind)
     made = objects.instance(cx, kind)
     cx.being_made.add(made.pointer)
-    if dataclasses.is_dataclass(kind) and not foreign.compiles(kind.__init__):
+    if hasattr(kind, "__dataclass_fields__") and not foreign.compiles(kind.__init__):
         _initialize_dataclass(cx, made, _bound(kind, arguments, keywords))
     else:
         calls.call(cx, objects.attribute(cx, made, "__init__"), arguments, keywords)

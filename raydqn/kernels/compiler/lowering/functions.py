@@ -268,6 +268,11 @@ def outline(
     except Spoiled:
         result = SPOILED
         cx.program.refusals.append("")
+    except Unsupported:
+        if not frame.is_library:
+            raise
+        del cx.program.refusals[earlier:]
+        return None  # where it is called, the ranges of its arguments may bound its arrays
     finally:
         frame.seed, frame.place = seed, place
     refusals = cx.program.refusals[earlier:]

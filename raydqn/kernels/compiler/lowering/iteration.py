@@ -170,6 +170,8 @@ def iterate(cx: Context, value: Value, body: Body, changed: tuple[Key, ...] = ()
             raise Unsupported("a generator can be used only once; make a list of it")
         value.used = True
         return value.run(body, changed)
+    if objects.special(cx, value, "__next__"):
+        raise Unsupported("`__next__` does not compile; write `__iter__` with `yield`")
     if method := objects.special(cx, value, "__iter__"):
         return iterate(cx, calls.call(cx, method, []), body, changed)
     counted = forms.opened(cx, value) if _is_compact(value) else value
