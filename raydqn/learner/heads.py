@@ -12,9 +12,9 @@ from raydqn.kernels.random import uniform, uniform32
 def best_action(scores: Any, masks: Any, row: int) -> int:
     """The first legal action with the highest score, or -1 if none is legal."""
     best, highest = -1, -math.inf
-    for action in range(len(scores[row])):
-        if is_legal(masks, row, action) and (best < 0 or scores[row, action] > highest):
-            best, highest = action, scores[row, action]
+    for action, score in enumerate(scores[row]):  # with no branch around them, loads overlap
+        if is_legal(masks, row, action) & ((best < 0) | (score > highest)):
+            best, highest = action, score
     return best
 
 
