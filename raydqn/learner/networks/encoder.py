@@ -1,5 +1,6 @@
 """The step from stored observations to a network's inputs."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -40,8 +41,12 @@ class Encoder(nn.Module):
         return self.raw(stored, dtype)
 
     def _unpack(self, stored: Tensor, dtype: torch.dtype) -> Tensor:
-        if not stored.is_cuda or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or stored.is_meta:
             return functional.embedding(stored.int(), self.bits.to(dtype))
+        if stored.is_cpu:
+            count = self.observation.features
+            bits = np.unpackbits(stored.numpy(), 1, count, bitorder="little")
+            return torch.from_numpy(bits).to(dtype)
         # `embedding` would launch a thread block for each byte.
         words = stored.new_empty((len(stored), 2 * stored.shape[1]), dtype=torch.int64)
         _spread(words.numel(), stored, words)

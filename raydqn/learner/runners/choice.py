@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import cache
 
+import torch
 from torch import Tensor
 
 from raydqn.learner.runners.base import Backward, Job, Runner
@@ -37,6 +38,8 @@ class FirstThatWorks:
 
     def __init__(self, job: Job, names: list[str]) -> None:
         self.job = job
+        if job.device.type == "cpu":
+            _keep_freed_memory()
         self._names = list(names)
         self._runner = self._build()
 
@@ -87,6 +90,14 @@ class FirstThatWorks:
         else:
             cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
             _warn_once(f"the {name} runner failed, so a slower one takes over: {cause}")
+
+
+def _keep_freed_memory() -> None:
+    """Or each pass would fault its pages in anew.
+
+    glibc keeps blocks as large as the largest that it has seen freed, up to 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 @cache

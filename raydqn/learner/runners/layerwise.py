@@ -5,7 +5,10 @@ every layer, and the page faults take a third of its time.
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -33,16 +36,19 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": functional.elu,
 }
 _aten = torch.ops.aten
-# On AMD's cores MKL leaves AVX-512 unused, and oneDNN is more than twice as fast.
-_HAS_WIDE_VECTORS = (
-    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
 _LEAST_ONEDNN = 2**21  # multiplications that repay its slower start
+
+
+@cache
+def _mkl_is_slow() -> bool:
+    """On AMD's cores MKL leaves AVX-512 unused, and oneDNN is more than twice as fast."""
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512" and sys.platform == "linux"
+    return wide and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
 
 
 def _suits_onednn(x: Tensor, units: int) -> bool:
     large = x.numel() * units >= _LEAST_ONEDNN and min(*x.shape, units) >= _NARROW
-    return _HAS_WIDE_VECTORS and x.is_cpu and large
+    return x.is_cpu and large and _mkl_is_slow()
 
 
 def _onednn(x: Tensor, matrix: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:

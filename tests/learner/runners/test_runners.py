@@ -135,7 +135,7 @@ def generated(device, seed):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_generated_kernels_match_autograd(device, seed):
-    if device == CPU and seed % 2 == seed // 12:
+    if device == CPU and seed >= 12:
         pytest.skip("the interpreter is slow, and takes only half of the cases")
     rows, space, network = random_case(seed)
     rows = (1500, 9001, 40_003, 700)[seed % 4] if device.type == "cuda" else rows
