@@ -132,7 +132,7 @@ def in_turn(commands: list[list]) -> list[dict]:
 
 
 def row(name: str, results: list[dict], key: str, peer: list[dict]) -> None:
-    if "solved_s" in results[0]:
+    if any(result.get("solved_s") for result in [*results, *peer]):
         name += f", {sum(r['solved_s'] is not None for r in results)} of {len(results)} solved"
     values = [result[key] for result in results]
     ratio = statistics.median(values) / statistics.median(result[key] for result in peer)
