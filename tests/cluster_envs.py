@@ -26,9 +26,9 @@ class Echo(Environment):
 class Doomed(Echo):
     """Raises in every episode, too late for the dry run at start-up to find."""
 
-    max_steps = 100
+    max_steps = 1000
 
     def step(self, action):
-        if self.steps == 40:
+        if self.steps == 400:
             raise ValueError("the simulator is broken")
         return 0.0, False

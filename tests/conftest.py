@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -44,6 +45,13 @@ def unhurried(monkeypatch):
     monkeypatch.setattr("raydqn.base.progress.QUIET_SECONDS", float("inf"))
 
 
+@pytest.fixture(autouse=True)
+def built_in_one_process(request, monkeypatch):
+    """`train` also builds the environment elsewhere, where a test's imports would take seconds."""
+    if not request.node.get_closest_marker("other_process"):
+        monkeypatch.setattr("raydqn.envs.audit.compared_elsewhere", lambda *_: nullcontext())
+
+
 @pytest.fixture(scope="session")
 def built_for_gpu():
     return set()
@@ -56,5 +64,5 @@ def every_kernel_compiles_for_sm_90(built_for_gpu):
         yield
     if not torch.cuda.is_available():
         for source in sources - built_for_gpu:
-            assert cuda.compile_for("sm_90", source)
+            assert cuda.compile_for("sm_90", source, "--Ofast-compile=max")
             built_for_gpu.add(source)

@@ -20,8 +20,8 @@ assert main(f"train arcade {small} --out run".split()) == 0
 assert raydqn.Run.open("run").summary["env_steps"] >= 8192
 for name in sys.argv[1:]:
     policy = raydqn.load(f"builtin:{name}")
-    observations = raydqn.make(name.partition("-")[0], num_envs=2).reset(seed=0)[0]
-    assert policy.act(observations).shape == (2,)
+    observations, info = raydqn.make(name.partition("-")[0], num_envs=2).reset(seed=0)
+    assert policy.act(observations, info["action_mask"]).shape == (2,)
 files = [module.__file__ for name, module in sys.modules.items() if name.startswith("raydqn")]
 print(*files, sep="\\n", file=open("imported", "w"))
 """

@@ -138,6 +138,7 @@ def test_a_tracked_name_does_not_replace_the_runs_own(tmp_path):
         (Wordy, r"(?s)3 lines do not compile.*--options.compile false.*\[self.words = \[\]\]"),
     ],
 )
+@pytest.mark.other_process
 def test_a_slip_is_named_before_training_starts(tmp_path, env, message):
     with pytest.raises(RaydqnError, match=message):
         trained(env, tmp_path / "run", steps=1000)
@@ -150,6 +151,7 @@ def test_what_does_not_compile_trains_as_plain_python(tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["inline", "ray"])
+@pytest.mark.other_process
 def test_an_instance_of_a_class_from_a_notebook_cell_trains(tmp_path, layout, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))  # and not pytest's
     linecache.cache["<cell 1>"] = len(CELL), None, CELL.splitlines(True), "<cell 1>"

@@ -38,6 +38,7 @@ def test_each_environment_gets_its_own_neighbours(tmp_path, monkeypatch):
     assert [score(run.path) for run in runs] == [1, 2]
 
 
+@pytest.mark.other_process
 def test_a_moved_project_evaluates_and_resumes_without_a_word(home, tmp_path, monkeypatch, caplog):
     trained(home, options={"table": np.array([10.0, 20.0])})
     moved = home.rename(tmp_path / os.fsdecode(b"moved \xff")) / "runs" / "first"

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from importlib import resources
@@ -59,14 +60,15 @@ def build(code: str, entry: str, card: int) -> Callable[..., None]:
     return launch
 
 
-def compile_for(architecture: str, code: str) -> bytes:
-    """Machine code for an architecture such as "sm_90". It needs NVRTC, but no GPU."""
+def compile_for(architecture: str, code: str, *options: str) -> bytes:
+    """Machine code for a card such as "sm_90", or PTX for "compute_90". It needs no GPU."""
     from cupy.cuda import nvrtc
 
     program = nvrtc.createProgram(code, "kernel.cu", (), ())
     try:
-        nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}", *_OPTIONS])
-        return bytes(nvrtc.getCUBIN(program))
+        nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}", *_OPTIONS, *options])
+        is_virtual = architecture.startswith("compute")
+        return bytes(nvrtc.getPTX(program) if is_virtual else nvrtc.getCUBIN(program))
     except nvrtc.NVRTCError as error:
         raise RuntimeError(nvrtc.getProgramLog(program)) from error
     finally:
@@ -103,6 +105,20 @@ def _stream(stream: torch.cuda.Stream) -> Any:
     return cupy.cuda.Stream.from_external(protocol)
 
 
+def _pointer_joins(function: ir.Function) -> set[Var]:
+    """The pointers that get different values on different paths."""
+    sources: defaultdict[Var, set[Operand]] = defaultdict(set)
+    for item in function.code:
+        for target, value in item.pairs if isinstance(item, ir.Move) else ():
+            if target.type is POINTER:
+                sources[target].add(value)
+    return {target for target, values in sources.items() if len(values) > 1}
+
+
+def _opaque(code: str, is_join: bool) -> str:
+    return f"opaque({code})" if is_join else code
+
+
 class _Printer:
     """All variables are declared at the top, so that `goto` skips none. Results are references."""
 
@@ -113,6 +129,10 @@ class _Printer:
         names.update({item: f"x{index}" for index, item in enumerate(function.inputs)})
         taken = [f"{v.type.value} {names[v]}" for v in (*function.inputs, *function.parameters)]
         taken += [f"{kind.value}& r{index}" for index, kind in enumerate(function.results)]
+        self._joins = _pointer_joins(function)
+        returns = sum(isinstance(item, ir.Return) for item in function.code)
+        self._joins_results = returns > 1
+        self._results = function.results
         body = [self._instruction(instruction) for instruction in function.code]
         header = f"{'INLINED' if function.inlined else 'APART'} void {function.name}"
         self.lines = [f"{header}({', '.join(taken)}) {{", *self._declared, *body, "}"]
@@ -131,7 +151,10 @@ class _Printer:
                     f"{to.type.value} m{place} = {self._code(source, to.type)};"
                     for place, (to, source) in enumerate(pairs)
                 ]
-                writes = [f"{self._name(to)} = m{place};" for place, (to, _) in enumerate(pairs)]
+                writes = [
+                    f"{self._name(to)} = {_opaque(f'm{place}', to in self._joins)};"
+                    for place, (to, _) in enumerate(pairs)
+                ]
                 return f"{{ {' '.join(reads + writes)} }}"
             case ir.Label():
                 return f"{self._label(item)}:;"
@@ -151,8 +174,10 @@ class _Printer:
                 codes = [self._code(argument, taken.type) for argument, taken in pairs_]
                 return f"{callee.name}({', '.join([*codes, *map(self._name, targets)])});"
             case ir.Return(values):
+                joins = [self._joins_results and kind is POINTER for kind in self._results]
                 results = (
-                    f"r{index} = {self._code(value)}; " for index, value in enumerate(values)
+                    f"r{index} = {_opaque(self._code(value), joins[index])}; "
+                    for index, value in enumerate(values)
                 )
                 return f"{''.join(results)}return;"
             case ir.Reserve(target, size):
@@ -172,7 +197,7 @@ class _Printer:
         ]
         if name in ir.C_MATH:
             return f"{name}{'f' if item.type is SINGLE else ''}({', '.join(codes)})"
-        return _TEMPLATES[name].format(*codes)
+        return _opaque(_TEMPLATES[name].format(*codes), name == "select" and item.type is POINTER)
 
     def _element(self, stored: str, pointer: Operand, index: Operand) -> str:
         kind = "uint8" if stored == "bool" else stored

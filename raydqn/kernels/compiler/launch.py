@@ -136,8 +136,14 @@ class Launcher:
 
 def check_faults() -> None:
     """Raise what finished GPU launches have reported. CPU launches raise at once."""
-    for launcher in list(_on_gpu):
-        launcher.check()
+    faults = []
+    for launcher in list(_on_gpu):  # all are cleared, or the rest would fail a later run
+        try:
+            launcher.check()
+        except KernelFault as fault:
+            faults.append(fault)
+    if faults:
+        raise faults[0]
 
 
 @contextmanager

@@ -21,6 +21,13 @@ INLINED void fail(pointer word, int64 message, int64 place, int64 seed) {
   asm volatile("exit;");
 }
 
+// Hides where a pointer came from. NVRTC 12.9 and 13.0 can drop a store through one that points to
+// a thread's own memory on one path and to global memory on another.
+INLINED pointer opaque(pointer address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 INLINED int64 position(int64 index, int64 length, pointer word, int64 message, int64 place,
                        int64 seed) {
   if (uint64(index) < uint64(length)) return index;

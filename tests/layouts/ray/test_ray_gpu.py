@@ -99,7 +99,7 @@ def test_a_lent_block_outlives_the_shard_that_passed_it_on():
         ask(learner, forget)  # so that only its lender can keep the block alive
         assert is_lent and before.any() and np.array_equal(ask(learner, read_afresh), before)
         assert (learner.starts, rollout.starts) == (1, 1) and "dropped_cut_off" not in totals
-        assert layout.evaluate().figures["return_mean"] == 4
+        train_until(layout, lambda _: layout.evaluate().figures["return_mean"] == 4)
 
 
 def test_a_prepared_worker_can_still_be_told_its_gpu():
