@@ -30,18 +30,11 @@ class RandomPlay:
         return len(self.rewards) < _STEPS
 
 
-def legal_actions(envs: Batch) -> np.ndarray:
-    """A bool for each lane and action."""
-    if envs.mask is None:
-        return np.ones((envs.lanes, envs.spaces.actions), bool)
-    return np.unpackbits(envs.mask.numpy(), 1, envs.spaces.actions, "little").view(bool)
-
-
 def random_actions(
     envs: Batch, generator: np.random.Generator, preferences: np.ndarray | float = 1
 ) -> torch.Tensor:
     """Legal actions, in proportion to `preferences`. A lane that has none gets -1."""
-    legal = legal_actions(envs)
+    legal = envs.legal_actions()
     waits = np.where(legal, generator.exponential(size=legal.shape) / preferences, np.inf)
     return torch.from_numpy(np.where(legal.any(1), waits.argmin(1), -1))
 

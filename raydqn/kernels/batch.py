@@ -62,6 +62,12 @@ class Batch:
         """The environment's own figures for a policy."""
         return {}
 
+    def legal_actions(self) -> np.ndarray:
+        """A bool for each lane and action, on the host."""
+        if self.mask is None:
+            return np.ones((self.lanes, self.spaces.actions), bool)
+        return np.unpackbits(self.mask.cpu().numpy(), 1, self.spaces.actions, "little").view(bool)
+
     def take_totals(
         self, read: Callable[[torch.Tensor], list[float]] = torch.Tensor.tolist
     ) -> dict[str, float]:

@@ -76,10 +76,7 @@ class CommandBatch:
 
     def action_mask(self) -> np.ndarray:
         """For each game and action, whether that action is legal now."""
-        games, actions = self._games, self._games.spaces.actions
-        if games.mask is None:
-            return np.ones((games.lanes, actions), bool)
-        return np.unpackbits(games.mask.cpu().numpy(), 1, actions, "little").view(bool)
+        return self._games.legal_actions()
 
 
 class _CommandedBatch(CompiledBatch):

@@ -7,7 +7,7 @@ import torch
 
 from raydqn.base.errors import RaydqnError, describe
 from raydqn.envs.parts import action_indices
-from raydqn.envs.random_play import legal_actions, random_actions
+from raydqn.envs.random_play import random_actions
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act
 from raydqn.kernels.spaces import Flags, Observation
@@ -28,7 +28,7 @@ class RulePlayer:
 
     def __call__(self) -> torch.Tensor:
         envs, spaces = self.envs, self.envs.spaces
-        playing, legal = envs.episodes.playing().numpy(), legal_actions(envs)
+        playing, legal = envs.episodes.playing().numpy(), envs.legal_actions()
         legal[~legal.any(1)] = True  # a lane that has finished may have no legal action
         shown = as_users_see(envs.obs.numpy().copy(), spaces.observation)
         try:
