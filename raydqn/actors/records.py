@@ -36,6 +36,19 @@ def transition_fields(spaces: Spaces) -> Fields:
     }
 
 
+def n_step_transition(spaces: Spaces) -> np.dtype[Any]:
+    """`reward` sums up to n steps; `discount` weighs the value of `next_obs`: 0 at an ending."""
+    return schema({**transition_fields(spaces), "next_mask": ("uint8", spaces.mask_bytes)})
+
+
+def n_step_insertion(spaces: Spaces) -> np.dtype[Any]:
+    return insertion_of(n_step_transition(spaces))
+
+
+def n_step_sample(spaces: Spaces) -> np.dtype[Any]:
+    return sample_of(n_step_transition(spaces))
+
+
 def masks_of(records: Records, spaces: Spaces, prefix: str = "") -> Tensor | None:
     """The packed masks of `obs`, or with the prefix "next_", of `next_obs`."""
     if not spaces.masked:

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from raydqn.algorithms.dqn.records import dqn_transition
+from raydqn.actors.records import n_step_transition
 from raydqn.bench.timing import seconds_each
 
 
@@ -22,10 +22,9 @@ def measure(device_name: str, capacity: int, batch: int | None = None) -> dict[s
     import torch
 
     from raydqn.actors.config import ReplayConfig
-    from raydqn.actors.records import FEEDBACK
+    from raydqn.actors.records import FEEDBACK, n_step_insertion
     from raydqn.actors.replay.prioritized import PrioritizedReplay
     from raydqn.actors.transport.frames import Header, pack
-    from raydqn.algorithms.dqn.records import dqn_insertion
     from raydqn.base.errors import RaydqnError
     from raydqn.kernels import envs
     from raydqn.kernels.availability import choose_device
@@ -40,8 +39,10 @@ def measure(device_name: str, capacity: int, batch: int | None = None) -> dict[s
     torch.set_num_threads(1)
     spaces = spaces_of(envs.create("cartpole"))
     config = ReplayConfig(capacity=capacity, ratio=1.0, warmup=0)
-    replay = PrioritizedReplay(config, spaces, device, batch, batch, 1, 0, dqn_transition(spaces))
-    fresh = Records.zeros(dqn_insertion(spaces), batch, device)
+    replay = PrioritizedReplay(
+        config, spaces, device, batch, batch, 1, 0, n_step_transition(spaces)
+    )
+    fresh = Records.zeros(n_step_insertion(spaces), batch, device)
     feedback = Records.zeros(FEEDBACK, batch, device)
     for column in (fresh.obs, fresh.next_obs, fresh.reward, fresh.error, feedback.error):
         column.uniform_()

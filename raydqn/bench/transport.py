@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import ray
 
-    from raydqn.algorithms.dqn.records import dqn_insertion
+    from raydqn.actors.records import n_step_insertion
     from raydqn.base.errors import RaydqnError
     from raydqn.kernels import envs
     from raydqn.kernels.availability import choose_device
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
     if not (0 < args.transitions <= 2**24 and args.frames > 0):
         raise RaydqnError("--transitions must be from 1 to 2**24, and --frames at least 1")
     device = choose_device(args.device)
-    size = args.transitions * dqn_insertion(spaces_of(envs.create("cartpole"))).itemsize
+    size = args.transitions * n_step_insertion(spaces_of(envs.create("cartpole"))).itemsize
     result: dict[str, Any] = {"device": device, "frame_bytes": size}
     with connected(""):
         end = ray.remote(_End).options(

@@ -78,11 +78,11 @@ class InlineLayout:
         """On a stream of its own, a rollout fills the gaps in the learner's next burst."""
         trainer, stream = self.trainer, self._stream
         if stream is None:
-            rollout.receive(trainer.learner.weights.values, replay.version, trainer.progress)
+            rollout.receive(trainer.learner.acting_values(), replay.version, trainer.progress)
             return replay.receive(rollout.collect())
         main = torch.cuda.current_stream()
         main.wait_stream(stream)  # the last rollout is still reading its weights
-        rollout.receive(trainer.learner.weights.values, replay.version, trainer.progress)
+        rollout.receive(trainer.learner.acting_values(), replay.version, trainer.progress)
         stream.wait_stream(main)
         with torch.cuda.stream(stream):
             arrival = replay.receive(rollout.collect())

@@ -21,6 +21,12 @@ class Learner:
     batch: Records | None = None  # where each burst's samples arrive; None if it plays alone
     updates = 0  # so far, which is the version of the weights
     samples_per_burst: int
+    acting_networks: tuple[str, ...] = ()  # all that actors need, unless they need every weight
+
+    def acting_values(self) -> Tensor:
+        """What is broadcast. It is laid out as the `values` of an actor's own weights."""
+        names = self.acting_networks
+        return self.weights.values_of(names) if names else self.weights.values
 
     def prepare(self) -> None:
         """Compile, so that the first burst is as fast as any."""
@@ -105,7 +111,7 @@ class GradientLearner(Learner):
     def metrics(self) -> dict[str, float]:
         return {
             "learning_rate": self.optimizer.learning_rate * self.optimizer.damping.item(),
-            "grad_norm": self.optimizer.squared_norm.item() ** 0.5,
+            "grad_norm": self.optimizer.squared_norms.sum().item() ** 0.5,
         }
 
     def tensors(self) -> dict[str, Tensor]:

@@ -30,3 +30,14 @@ class LearningConfig:
     max_grad_norm: float = option(10.0, "gradients are scaled down to this norm", 1e-6)
     gamma: float = option(0.99, "discount for each step", 0, 1)
     reward_scale: float = option(1.0, "multiplies rewards for learning, not for reports", 0)
+
+
+@dataclass(frozen=True)
+class OffPolicyConfig(LearningConfig):
+    batch_size: int = option(256, "samples in each update", 1, 2**24)
+    burst: int = option(16, "updates between two messages to the replay", 1, 1024)
+    n_step: int = option(3, "steps summed into each return", 1, 256)
+    target_tau: float = option(0.01, "share by which the target moves; 1 copies", 0, 1)
+    target_period: int = option(1, "updates between two moves of the target", 1)
+    beta: float = option(0.4, "exponent of the importance weights at the start", 0, 1)
+    final_beta: float = option(1.0, "that exponent at the budget's end", 0, 1)

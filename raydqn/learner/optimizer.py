@@ -1,7 +1,9 @@
 """Gradient clipping, Adam and the target's update, in one pass over the weights."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,16 +17,36 @@ BETA1, BETA2 = 0.9, 0.999
 _TINY = 1e-34  # a dead unit's moments would decay to denormal numbers, which are very slow
 
 
+@dataclass(frozen=True)
+class Group:
+    """Neighbouring networks, whose gradient is clipped as one."""
+
+    networks: tuple[str, ...]
+    rate: float = 1.0  # multiplies the learning rate
+
+
 class Adam:
     """A burst of updates is one CUDA graph, so its rates go to the device ahead of it."""
 
-    def __init__(self, weights: Weights, config: LearningConfig, burst: int) -> None:
+    def __init__(
+        self, weights: Weights, config: LearningConfig, burst: int, groups: Sequence[Group] = ()
+    ) -> None:
+        """`groups` name all the networks, in their order. By default they are one group."""
+        groups = groups or [Group(tuple(weights.networks[0]))]
+        assert [name for group in groups for name in group.networks] == list(weights.networks[0])
         self.weights = weights
         self.config = config
         self.burst = burst
         self.mean = torch.zeros_like(weights.gradient)
         self.square = torch.zeros_like(weights.gradient)
-        self.squared_norm = torch.zeros(1, device=weights.device)
+        self.squared_norms = torch.zeros(len(groups), device=weights.device)
+        self._rates = torch.tensor([group.rate for group in groups], device=weights.device)
+        self._starts = tuple(weights.start_of(group.networks[0]) for group in groups)
+        self._measures = [
+            partial(torch.dot, part, part, out=self.squared_norms[index])
+            for index, part in enumerate(weights.gradient.tensor_split(self._starts[1:]))
+        ]
+        self._side_by_side = weights.branches(len(groups))
         self.damping = torch.ones(1, device=weights.device)  # multiplies the learning rate
         self.learning_rate = config.learning_rate
         # Replaces a tensor by its mean over data-parallel learners.
@@ -49,7 +71,7 @@ class Adam:
     def step(self, update: int) -> None:
         """Apply and clear the gradient, as update number `update` of the burst."""
         self.average(self.weights.gradient)
-        self.squared_norm = torch.dot(self.weights.gradient, self.weights.gradient)[None]
+        self._side_by_side(*self._measures)
         self._step(len(self.mean), update)
         self.weights.changed()
 
@@ -57,7 +79,8 @@ class Adam:
     @float32
     def _step(self, i: int, update: int) -> None:
         # All is read before anything is written, so that a GPU waits for its memory only once.
-        norm, damping = math.sqrt(self.squared_norm[0]), self.damping[0]
+        group = sum(i >= start for start in self._starts) - 1
+        norm, damping = math.sqrt(self.squared_norms[group]), self.damping[0] * self._rates[group]
         rate, correction, tau = self._plan[update]
         mean: Any
         square: Any

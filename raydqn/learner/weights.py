@@ -1,8 +1,9 @@
 """Networks whose weights share one flat tensor, to be updated and broadcast in one piece."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -77,10 +78,14 @@ class Weights:
         followed = [n for n, t in tensors.items() if n not in trained and _can_be_averaged(t)]
         others = [name for name in tensors if name not in trained and name not in followed]
         starts, ends, size = {}, [], 0
+        self._runs: list[tuple[str, int, int]] = []  # of elements that belong to one network
         for group in (trained, followed, others):
-            for name in group:
-                starts[name] = size
-                size += -(-tensors[name].nbytes // (4 * _ALIGNMENT)) * _ALIGNMENT
+            for network, names in groupby(group, lambda name: name.partition(".")[0]):
+                first = size
+                for name in names:
+                    starts[name] = size
+                    size += -(-tensors[name].nbytes // (4 * _ALIGNMENT)) * _ALIGNMENT
+                self._runs.append((network, first, size))
             ends.append(size)
         self.trainable, averaged, _ = ends
         self.values = torch.zeros((len(self.networks), size), device=self.device)
@@ -101,6 +106,15 @@ class Weights:
     def online(self) -> dict[str, Tensor]:
         """Views, by name, of the whole state of the online networks."""
         return {**self.named(self.values[0]), **self.unaveraged}
+
+    def start_of(self, network: str) -> int:
+        """Where that network's parameters start, in any tensor that is laid out like `gradient`."""
+        return next((start for name, start, _ in self._runs if name == network), 0)
+
+    def values_of(self, networks: Collection[str]) -> Tensor:
+        """The `values` of weights with only these online networks. It is a view, if it can be."""
+        parts = [self.values[:1, start:end] for name, start, end in self._runs if name in networks]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
     def buffer_names(self) -> set[str]:
         return {name for name, _ in self.networks[0].named_buffers()}

@@ -13,9 +13,9 @@ from clusters import ENVS, LIGHT
 
 import raydqn
 from raydqn.actors.config import ReplayConfig
+from raydqn.actors.records import n_step_insertion, n_step_sample, n_step_transition
 from raydqn.actors.replay.prioritized import PrioritizedReplay
 from raydqn.actors.transport.frames import Header, pack, unpack
-from raydqn.algorithms.dqn.records import dqn_insertion, dqn_sample, dqn_transition
 from raydqn.algorithms.ppo.records import ppo_transition
 from raydqn.algorithms.ppo.replay import FreshRollouts
 from raydqn.kernels.records import Records
@@ -48,7 +48,7 @@ except raydqn.RaydqnError as error:
 
 def frame(sequence, count=8, dtype=None, totals=None, **last_record):
     """Its rewards are its sequence number."""
-    records = Records.zeros(dtype or dqn_insertion(SPACES), count, "cpu")
+    records = Records.zeros(dtype or n_step_insertion(SPACES), count, "cpu")
     records.reward.fill_(sequence)
     for name, value in last_record.items():
         getattr(records, name)[-1] = value
@@ -75,11 +75,11 @@ def frame(sequence, count=8, dtype=None, totals=None, **last_record):
 )
 def test_a_bad_frame_is_dropped_and_counted_and_never_sampled(device, counter, bad):
     replay = PrioritizedReplay(
-        ReplayConfig(capacity=64, warmup=0), SPACES, device, 8, 256, 1, 0, dqn_transition(SPACES)
+        ReplayConfig(capacity=64, warmup=0), SPACES, device, 8, 256, 1, 0, n_step_transition(SPACES)
     )
     for arriving in (frame(1), bad, frame(3)):
         replay.insert(arriving)
-    header, batch = unpack(replay.sample(), dqn_sample(SPACES), 256)
+    header, batch = unpack(replay.sample(), n_step_sample(SPACES), 256)
     assert {k: n for k, n in header.totals.items() if "dropped" in k} == {f"dropped_{counter}": 1}
     assert header.totals["env_steps"] == len(replay) == 16
     assert set(batch.reward.tolist()) == {1, 3}

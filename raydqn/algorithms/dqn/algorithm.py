@@ -2,20 +2,16 @@
 
 from typing import Any
 
-from raydqn.actors.replay.base import Replay
-from raydqn.actors.replay.prioritized import PrioritizedReplay
 from raydqn.actors.rollout import Identity, Rollout
-from raydqn.algorithms.base import Algorithm
 from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.dqn.learner import DQN
-from raydqn.algorithms.dqn.records import dqn_transition
 from raydqn.algorithms.dqn.rollout import DQNRollout
+from raydqn.algorithms.off_policy import OffPolicyAlgorithm
 from raydqn.learner.base import Learner
 
 
-class DQNAlgorithm(Algorithm):
+class DQNAlgorithm(OffPolicyAlgorithm):
     sections = ("dqn",)
-    samples_replay = data_parallel = shardable = True
     return_size = 10.0
     rollout_class = DQNRollout
 
@@ -29,17 +25,8 @@ class DQNAlgorithm(Algorithm):
         section = cls.sections[0]
         return {f"{section}.epsilon_schedule": "linear", f"{section}.epsilon": 1.0}
 
-    def check(self, local: bool) -> None:
-        self.check_ring(dqn_transition(self.spaces), local)
-
     def learner(self) -> Learner:
         return DQN(self.dqn, self.config.network, self.spaces, self.device())
-
-    def replay(self, key: int) -> Replay:
-        config, device = self.config, self.device("replay")
-        shape = (config.frame_count, self.dqn.batch_size, self.dqn.burst)
-        transition = dqn_transition(self.spaces)
-        return PrioritizedReplay(config.replay, self.spaces, device, *shape, key, transition)
 
     def rollout(self, identity: Identity) -> Rollout:
         config = self.config

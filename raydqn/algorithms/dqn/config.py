@@ -4,20 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raydqn.base.options import option
-from raydqn.learner.config import LearningConfig
+from raydqn.learner.config import OffPolicyConfig
 
 
 @dataclass(frozen=True)
-class DQNConfig(LearningConfig):
-    batch_size: int = option(256, "samples in each update", 1, 2**24)
-    burst: int = option(16, "updates between two messages to the replay", 1, 1024)
-    n_step: int = option(3, "steps summed into each return", 1, 256)
+class DQNConfig(OffPolicyConfig):
     huber_delta: float = option(1.0, "errors beyond this count linearly", 1e-6)
     pessimism: float = option(1.0, "weight of errors where Q is too high; above 1 avoids risk", 0)
-    target_tau: float = option(0.01, "share by which the target moves; 1 copies", 0, 1)
-    target_period: int = option(1, "updates between two moves of the target", 1)
-    beta: float = option(0.4, "exponent of the importance weights at the start", 0, 1)
-    final_beta: float = option(1.0, "that exponent at the budget's end", 0, 1)
     first_priority: Literal["td", "top"] = option("td", "the actor's TD error, or the highest yet")
     epsilon: float = option(0.4, "exploration: the ladder's top, or where a decay starts", 0, 1)
     epsilon_schedule: Literal["ladder", "linear", "exponential"] = option(

@@ -1,7 +1,4 @@
-"""Double DQN (van Hasselt et al. 2016) with masked targets and a Huber loss.
-
-Importance weights undo the bias of prioritized replay (Schaul et al. 2016).
-"""
+"""Double DQN (van Hasselt et al. 2016) with masked targets and a Huber loss."""
 
 import math
 from functools import partial
@@ -10,18 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raydqn.actors.records import FEEDBACK, masks_of
+from raydqn.actors.records import masks_of
 from raydqn.algorithms.dqn.config import DQNConfig
-from raydqn.algorithms.dqn.records import dqn_sample
+from raydqn.algorithms.off_policy import PrioritizedLearner
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
-from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import best_action
 from raydqn.learner.networks.build import build_network
-from raydqn.learner.optimizer import Adam, anneal
+from raydqn.learner.optimizer import Adam
 from raydqn.learner.weights import Weights
 
 _RECENT, _USUAL = 0.3, 0.01  # how fast the two averages of the TD error's swings move
@@ -41,7 +37,7 @@ def td_target(records: Any, masks: Any, row: int, next_q: Any, next_target_q: An
     return record.reward + record.discount * next_target_q[row, action]
 
 
-class DQN(GradientLearner):
+class DQN(PrioritizedLearner):
     def __init__(
         self, config: DQNConfig, network: NetworkConfig, spaces: Spaces, device: torch.device
     ) -> None:
@@ -51,33 +47,15 @@ class DQN(GradientLearner):
         self.online = self.weights.runner("scores", spaces.observation, branches=3)
         self.target = self.weights.runner("scores", spaces.observation, target=True, branches=3)
         self._side_by_side = self.weights.branches(3)
-        self.optimizer = Adam(self.weights, config, config.burst)
-        self.samples_per_burst = config.burst * config.batch_size
-        self.batch = Records.zeros(dqn_sample(spaces), self.samples_per_burst, device)
-        self.batch.relative_probability.fill_(1)
-        self.feedback = Records.zeros(FEEDBACK, self.samples_per_burst, device)
-        self._beta = self._setting()
+        super().__init__(config, spaces, Adam(self.weights, config, config.burst))
         self._q_gradient = torch.zeros((config.batch_size, spaces.actions), device=device)
         self._last_action = torch.zeros(config.batch_size, dtype=torch.int32, device=device)
         # The last mean error, then the recent and the usual size of its changes.
         self._volatility: Any = torch.zeros(3, device=device)
-        size = config.batch_size
-        self._minibatches = [
-            (self.batch.part(start, start + size), self.feedback.part(start, start + size))
-            for start in range(0, self.samples_per_burst, size)
-        ]
-
-    def learn(self, batch: Records | None, progress: float) -> Records:
-        config = self.config
-        self.optimizer.plan(self.updates, progress, config.target_tau, config.target_period)
-        self._beta.fill_(anneal(config.beta, config.final_beta, progress))
-        self.run_burst(batch)
-        return self.feedback
 
     def burst(self) -> None:
-        drawn = self.batch.relative_probability.unflatten(0, (self.config.burst, -1))
-        importance = (drawn.amin(1, keepdim=True) / drawn) ** self._beta
-        for update, (batch, feedback) in enumerate(self._minibatches):
+        importance = self.importance_weights()
+        for update, (batch, feedback) in enumerate(self.minibatches):
             next_q, next_target_q, (q, backward) = self._side_by_side(
                 partial(self.online, batch.next_obs),
                 partial(self.target, batch.next_obs),
@@ -129,9 +107,6 @@ class DQN(GradientLearner):
         self._volatility[:] = mean_error[0], recent, usual
         excess = recent / usual if recent > usual else 1.0
         self.optimizer.damping[0] = excess**-self.config.volatility_damping
-
-    def metrics(self) -> dict[str, float]:
-        return {"td_error": self.feedback.error.mean().item(), **super().metrics()}
 
     def tensors(self) -> dict[str, Tensor]:
         damping = {"adam.damping": self.optimizer.damping, "volatility": self._volatility}

@@ -7,20 +7,20 @@ from torch import Tensor
 
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.records import masks_of
-from raydqn.actors.rollout import Identity, Rollout
+from raydqn.actors.rollout import Identity
 from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.dqn.learner import dqn_weights, td_target
-from raydqn.algorithms.dqn.records import dqn_insertion
+from raydqn.algorithms.off_policy import NStepRollout
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
-from raydqn.kernels.records import Records, copy_array
+from raydqn.kernels.records import Records
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import best_action, epsilon_greedy
 from raydqn.learner.optimizer import anneal
 
 
-class DQNRollout(Rollout):
+class DQNRollout(NStepRollout):
     """Epsilon-greedy play, n-step returns, and each transition's first TD error."""
 
     def __init__(
@@ -32,10 +32,9 @@ class DQNRollout(Rollout):
         identity: Identity,
     ) -> None:
         weights = dqn_weights(network, envs.spaces, envs.device)
-        super().__init__(envs, weights, dqn_insertion(envs.spaces), config, dqn, identity)
+        super().__init__(envs, weights, config, dqn, identity)
         self.dqn = dqn
         self.target = weights.runner("scores", envs.spaces.observation, target=True)
-        self.records.error.fill_(-1)
         self._taken_q = torch.zeros(len(self.records), device=envs.device)
         # Ape-X's ladder gives each environment an epsilon of its own, from high to nearly zero.
         # Actors take alternate rungs, so that each of them spans the whole ladder.
@@ -50,8 +49,6 @@ class DQNRollout(Rollout):
 
     def play(self) -> None:
         super().play()
-        if self.dqn.n_step > 1:
-            self._n_step_returns(self.envs.lanes)
         if self.dqn.first_priority == "td":
             for start in range(0, len(self.records), self.envs.lanes):
                 part = self.records.part(start, start + self.envs.lanes)
@@ -68,27 +65,6 @@ class DQNRollout(Rollout):
         actions, masks = self.envs.spaces.actions, self.envs.mask
         greedy = best_action(scores, masks, lane)
         return epsilon_greedy(greedy, self.epsilon[lane], actions, masks, lane, key)
-
-    def complete(self, lane: int, row: int) -> None:
-        if self.envs.spaces.mask_bytes:
-            copy_array(self.records[row].next_mask, self.envs.next_mask[lane])
-
-    @kernel
-    @float32
-    def _n_step_returns(self, lane: int) -> None:
-        """In place, earliest first. A return stops short at its episode's or its frame's end."""
-        lanes = len(self._actions)
-        for step in range(self.steps):
-            record, row = self.records[step * lanes + lane], step * lanes + lane
-            for _ in range(min(self.dqn.n_step, self.steps - step) - 1):
-                if self._last[row]:
-                    break
-                row += lanes
-                record.reward += record.discount * self.records[row].reward
-                record.discount *= self.records[row].discount
-            copy_array(record.next_obs, self.records[row].next_obs)
-            if self.envs.spaces.mask_bytes:
-                copy_array(record.next_mask, self.records[row].next_mask)
 
     @kernel
     @float32

@@ -111,7 +111,7 @@ class LearnerActor:
         self._idle_since = 0.0
         self._stored: deque[bytes] = deque()
         # A copy is in the store before its request is made, so one for each request is enough.
-        values, prefetch = trainer.learner.weights.values, config.replay.prefetch
+        values, prefetch = trainer.learner.acting_values(), config.replay.prefetch
         self._copies = cycle(torch.empty((prefetch, *values.shape), pin_memory=values.is_cuda))
         self._one_gpu = one_gpu
         self._shared: SharedWeights | None = None
@@ -127,10 +127,10 @@ class LearnerActor:
         assert isinstance(learner, GradientLearner)
         # Roles in one bundle are on one node, so what holds for its shards holds for its actors.
         if self._one_gpu and all(shares_memory(trainer.device, shard.beacon) for shard in shards):
-            self._shared = self._shared or SharedWeights(learner.weights.values)
+            self._shared = self._shared or SharedWeights(learner.acting_values())
         known, prefetch = {f.shard: f for f in self._feeds}, trainer.config.replay.prefetch
         slots = range(self._rank * prefetch, (self._rank + 1) * prefetch)
-        copy = torch.empty_like(learner.weights.values, device="cpu")
+        copy = torch.empty_like(learner.acting_values(), device="cpu")
         news = self._announce(copy, time.perf_counter())
         self._feeds = [
             known.get(shard) or _Feed(shard, learner, self._term, self._sender, slots, news)
@@ -162,9 +162,9 @@ class LearnerActor:
         trainer, shared = self.trainer, self._shared
         version, progress = trainer.learner.updates, trainer.progress
         if shared:
-            shared.post(trainer.learner.weights.values, version)
+            shared.post(trainer.learner.acting_values(), version)
         else:
-            copy.copy_(trainer.learner.weights.values, non_blocking=True)
+            copy.copy_(trainer.learner.acting_values(), non_blocking=True)
         done = mark(trainer.device)
 
         def announce() -> Broadcast | None:

@@ -6,10 +6,9 @@ import torch
 
 from raydqn import RaydqnError, Values
 from raydqn.actors.config import ReplayConfig
-from raydqn.actors.records import FEEDBACK
+from raydqn.actors.records import FEEDBACK, n_step_insertion, n_step_sample, n_step_transition
 from raydqn.actors.replay.prioritized import PrioritizedReplay
 from raydqn.actors.transport.frames import Header, pack, unpack
-from raydqn.algorithms.dqn.records import dqn_insertion, dqn_sample, dqn_transition
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
 
@@ -20,19 +19,19 @@ BATCH = 4096
 def replay_of(device, frame_count=8, **settings):
     config = ReplayConfig(**{"capacity": 20, "warmup": 0, **settings})
     return PrioritizedReplay(
-        config, SPACES, device, frame_count, 64, BATCH // 64, 0, dqn_transition(SPACES)
+        config, SPACES, device, frame_count, 64, BATCH // 64, 0, n_step_transition(SPACES)
     )
 
 
 def insert(replay, errors):
-    records = Records.zeros(dqn_insertion(SPACES), len(errors), "cpu")
+    records = Records.zeros(n_step_insertion(SPACES), len(errors), "cpu")
     records.reward.copy_(replay.inserted + torch.arange(len(errors)))
     records.error.copy_(torch.as_tensor(errors))
     replay.insert(pack(Header("test", replay.inserted), records))
 
 
 def sample(replay):
-    header, records = unpack(replay.sample(), dqn_sample(SPACES), BATCH)
+    header, records = unpack(replay.sample(), n_step_sample(SPACES), BATCH)
     return header, records.numpy().copy()
 
 
@@ -115,5 +114,5 @@ def test_a_capacity_that_cannot_fit_is_refused(device):
     with pytest.raises(RaydqnError, match=r"GiB free; lower replay\.capacity"):
         wide = Spaces(Values(999), 2)
         PrioritizedReplay(
-            ReplayConfig(capacity=2**31), wide, device, 8, 8, 1, 0, dqn_transition(wide)
+            ReplayConfig(capacity=2**31), wide, device, 8, 8, 1, 0, n_step_transition(wide)
         )

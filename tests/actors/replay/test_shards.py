@@ -5,11 +5,10 @@ import torch
 
 from raydqn import Values
 from raydqn.actors.config import ReplayConfig
-from raydqn.actors.records import FEEDBACK
+from raydqn.actors.records import FEEDBACK, n_step_insertion, n_step_sample, n_step_transition
 from raydqn.actors.replay.prioritized import PrioritizedReplay
 from raydqn.actors.replay.shards import Merger
 from raydqn.actors.transport.frames import Header, pack, unpack
-from raydqn.algorithms.dqn.records import dqn_insertion, dqn_sample, dqn_transition
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
 
@@ -25,20 +24,20 @@ def filled(device):
         config, count = ReplayConfig(capacity=20, warmup=0, alpha=1.0), len(priorities)
         shards.append(
             PrioritizedReplay(
-                config, SPACES, device, count, BATCH // 2, BURST, key, dqn_transition(SPACES)
+                config, SPACES, device, count, BATCH // 2, BURST, key, n_step_transition(SPACES)
             )
         )
-        records = Records.zeros(dqn_insertion(SPACES), count, "cpu")
+        records = Records.zeros(n_step_insertion(SPACES), count, "cpu")
         records.reward.copy_(first + torch.arange(count))
         records.error.copy_(torch.as_tensor(priorities))
         shards[-1].insert(pack(Header("test", 0), records))
         first += count
-    return shards, Merger(Records.zeros(dqn_sample(SPACES), BURST * BATCH, device), 2, BURST)
+    return shards, Merger(Records.zeros(n_step_sample(SPACES), BURST * BATCH, device), 2, BURST)
 
 
 def merged(shards, merger):
     frame = merger.merge([shard.sample() for shard in shards], [len(shard) for shard in shards])
-    header, records = unpack(frame, dqn_sample(SPACES), BURST * BATCH)
+    header, records = unpack(frame, n_step_sample(SPACES), BURST * BATCH)
     return header, records.numpy().copy()
 
 

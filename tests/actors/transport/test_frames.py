@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raydqn import Categories, Flags, Values
-from raydqn.actors.records import FEEDBACK
+from raydqn.actors.records import FEEDBACK, n_step_insertion, n_step_sample, n_step_transition
 from raydqn.actors.transport.frames import BadFrame, Frame, Header, pack, unpack
 from raydqn.actors.transport.parcels import Outbox, open_parcel
-from raydqn.algorithms.dqn.records import dqn_insertion, dqn_sample, dqn_transition
 from raydqn.algorithms.ppo.records import ppo_transition
 from raydqn.kernels.device import finish, transfer
 from raydqn.kernels.records import Records
@@ -22,7 +21,7 @@ observations = st.one_of(
     st.builds(Flags, st.integers(1, 1296)),
 )
 spaces = st.builds(Spaces, observations, st.integers(2, 2000), st.booleans())
-kinds = [dqn_insertion, dqn_sample, ppo_transition]
+kinds = [n_step_insertion, n_step_sample, ppo_transition]
 counts = st.integers(0, 2**62)
 totals = st.dictionaries(st.text(max_size=8), st.floats(allow_nan=False), max_size=4)
 
@@ -54,8 +53,8 @@ def test_any_other_header_is_foreign(header):
 
 def test_records_are_as_narrow_as_their_fields():
     mastermind = Spaces(Flags(1296), 1296, masked=True, observation_is_mask=True)
-    assert dqn_transition(mastermind).itemsize == 336  # 2 x 162 + 2 + 4 + 4, aligned
-    assert dqn_transition(Spaces(Values(5, dtype="int16"), 3)).itemsize == 32
+    assert n_step_transition(mastermind).itemsize == 336  # 2 x 162 + 2 + 4 + 4, aligned
+    assert n_step_transition(Spaces(Values(5, dtype="int16"), 3)).itemsize == 32
 
 
 def test_the_header_names_its_format():
