@@ -13,7 +13,7 @@ from raydqn.kernels.spaces import Observation
 from raydqn.learner.runners.layers import Stack
 from raydqn.learner.runners.tracing import Mode, trace
 
-Backward = Callable[[Tensor], None]
+Backward = Callable[[Tensor], Any]
 
 
 class Runner(Protocol):
@@ -21,8 +21,12 @@ class Runner(Protocol):
 
     def __call__(self, stored: Tensor) -> Tensor: ...
 
-    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
-        """The outputs, and a function that adds their gradient's effect to `Weights.gradient`."""
+    def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
+        """The outputs, and a function that adds their gradient's effect to `Weights.gradient`.
+
+        With `by_inputs`, that function leaves the weights alone and returns the gradient by
+        `stored`, which must hold float32 `Values`.
+        """
         ...
 
 
@@ -36,9 +40,9 @@ def through(
     with torch.enable_grad():
         outputs = ending(head)
 
-    def extended(gradient: Tensor) -> None:
+    def extended(gradient: Tensor) -> Any:
         with in_this_thread():
-            backward(*torch.autograd.grad(outputs, head, gradient))
+            return backward(*torch.autograd.grad(outputs, head, gradient))
 
     return outputs.detach(), extended
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,19 +55,19 @@ class FirstThatWorks:
             self._pass_on(error)
         return self(stored)
 
-    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+    def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
         try:
-            outputs, backward = self._runner.differentiate(stored)
+            outputs, backward = self._runner.differentiate(stored, by_inputs)
         except Exception as error:
             self._pass_on(error)
-            return self.differentiate(stored)
+            return self.differentiate(stored, by_inputs)
 
-        def backward_or_next(gradient: Tensor) -> None:
+        def backward_or_next(gradient: Tensor) -> Any:
             try:
-                backward(gradient)
+                return backward(gradient)
             except Exception as error:
                 self._pass_on(error)
-                self.differentiate(stored)[1](gradient)
+            return self.differentiate(stored, by_inputs)[1](gradient)
 
         return outputs, backward_or_next
 

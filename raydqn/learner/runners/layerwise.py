@@ -108,18 +108,19 @@ class _Dense:
             return functional.layer_norm(x, x.shape[1:], gain, shift, norm.epsilon)
         return functional.rms_norm(x, x.shape[1:], gain, norm.epsilon)
 
-    def backward(self, record: _Record, gradient: Tensor) -> Tensor:
-        """Add up the weights' gradient, and turn that by the outputs into that by the sums."""
+    def backward(self, record: _Record, gradient: Tensor, frozen: bool) -> Tensor:
+        """Turn the gradient by the outputs into that by the sums, and add up the weights' own."""
         if not self._in_place:
             with in_this_thread():
-                record.outputs.backward(gradient)
+                record.outputs.backward(gradient, inputs=[record.sums] if frozen else None)
             assert record.sums.grad is not None
             gradient = record.sums.grad
         elif self.layer.activation == "tanh":
             _aten.tanh_backward.grad_input(gradient, record.outputs, grad_input=gradient)
         elif self.layer.activation == "relu":
             _aten.threshold_backward.grad_input(gradient, record.outputs, 0, grad_input=gradient)
-        self._add_gradients(record.inputs, gradient)
+        if not frozen:
+            self._add_gradients(record.inputs, gradient)
         return gradient
 
     def _add_gradients(self, x: Tensor, gradient: Tensor) -> None:
@@ -166,19 +167,23 @@ class Layerwise:
         head = self._join(heads)
         return self._ending(head) if self._ending else head
 
-    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+    def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
         kept = []
         for rows in self._tiles(stored):
             tile = self._spare.pop() if self._spare else self._new_tile()
             kept.append((rows, tile, self._forward(stored[rows], tile, True)))
 
-        def backward(gradient: Tensor) -> None:
+        def backward(gradient: Tensor) -> Tensor | None:
+            parts: list[Tensor] = []
             if self._mixer is not None:
                 gradient = gradient.mm(self._mixer.T)
             while kept:  # the last tile is the likeliest to be in the cache
                 rows, tile, records = kept.pop()
-                self._backward(records, gradient[rows].to(self._dtype))
+                first = self._backward(records, gradient[rows].to(self._dtype), by_inputs)
+                if by_inputs:
+                    parts.insert(0, first.float().mm(self._layers[0].weight))
                 self._spare.append(tile)
+            return torch.cat(parts).mul_(self._stack.scale * self.encoder.scale) if parts else None
 
         head = self._join([records[-1] for _, _, records in kept])
         return through(self._ending, head, backward)
@@ -196,14 +201,16 @@ class Layerwise:
         head = heads[0].outputs if len(heads) == 1 else torch.cat([h.outputs for h in heads])
         return head.float() if self._mixer is None else head.mm(self._mixer)
 
-    def _backward(self, records: list[_Record], gradient: Tensor) -> None:
+    def _backward(self, records: list[_Record], gradient: Tensor, frozen: bool) -> Tensor:
+        """It returns the gradient by the first layer's sums."""
         for index, layer in reversed(list(enumerate(self._layers))):
-            gradient = layer.backward(records[index], gradient)
+            gradient = layer.backward(records[index], gradient, frozen)
             if index and _suits_onednn(gradient, layer.layer.inputs):
                 gradient = _onednn(gradient, layer.weight.T)
             elif index:
                 out = _head_of(self._scratch[index - 1], gradient)
                 gradient = torch.mm(gradient, layer.weight.to(self._dtype), out=out)
+        return gradient
 
     def _tiles(self, stored: Tensor) -> Iterator[slice]:
         starts = range(0, max(len(stored), 1), self._rows)

@@ -28,7 +28,9 @@ class Lookups:
         self._sum(len(stored), stored, outputs)
         return outputs
 
-    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+    def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
+        assert not by_inputs, "codes have no gradient"
+
         def backward(gradient: Tensor) -> None:
             self._spread(len(stored), stored, gradient.to(torch.float32))
 

@@ -27,13 +27,16 @@ class Autograd:
     def __call__(self, stored: Tensor) -> Tensor:
         return in_chunks(self._forward, self._most_rows, stored)
 
-    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+    def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
+        stored = stored.detach().requires_grad_(by_inputs)
         with self._learning(self.network):
             outputs = self._forward(stored)
 
-        def backward(gradient: Tensor) -> None:
+        def backward(gradient: Tensor) -> Any:
             with in_this_thread():
-                outputs.backward(gradient)
+                if by_inputs:
+                    return torch.autograd.grad(outputs, stored, gradient)[0]
+                return outputs.backward(gradient)
 
         return outputs.detach(), backward
 
@@ -57,12 +60,12 @@ class Compiled(Autograd):
         self._compiled = torch.compile(super()._forward, fullgraph=True, dynamic=False)
         self._layouts: set[Any] = set()
 
-    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
-        outputs, backward = super().differentiate(stored)
+    def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
+        outputs, backward = super().differentiate(stored, by_inputs)
         return outputs, _fastest_convolutions()(backward)
 
     def _forward(self, stored: Tensor) -> Tensor:
-        layout = (stored.shape, stored.stride(), torch.is_grad_enabled())
+        layout = (stored.shape, stored.stride(), stored.requires_grad, torch.is_grad_enabled())
         if len(self._layouts) < _MOST_LAYOUTS:
             self._layouts.add(layout)
         if layout not in self._layouts:

@@ -65,8 +65,8 @@ def launches(capability, network, space, rows):
     job = Job(network, space, weights.values[0], weights.gradient, weights.learning, torch.bfloat16)
     runner = Generated(job, CARDS[capability])
     stored = torch.empty((rows, space.size), dtype=getattr(torch, space.dtype))
-    plan, memory = runner.plan(stored, learns=True), runner.memory(stored, 0)
-    for launch in (*runner.plan(stored, learns=False).forward, *plan.forward, *plan.backward):
+    plan, memory = runner.plan(stored, "weights"), runner.memory(stored, 0)
+    for launch in (*runner.plan(stored, "outputs").forward, *plan.forward, *plan.backward):
         yield launch, launch._run(memory, warmup=True)
 
 

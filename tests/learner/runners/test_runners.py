@@ -121,6 +121,24 @@ def compare(build, rows, space, network, device, precision="bf16"):
         assert relative_error(results[0][name], wanted) < (rounding if weights.bf16 else 2e-4), name
 
 
+def compare_input_gradients(build, rows, seed, device):
+    _, space, network = random_case(3 * seed)
+    space = Values(space.size, space.low, space.high)
+    weights = Weights({"net": network}, NetworkConfig(fused=False), device)
+    runner = build(weights.runner("net", space).job)
+    stored = observations(space, rows, device)
+    outputs, backward = runner.differentiate(stored, by_inputs=True)
+    upstream = torch.randn_like(outputs) + 0.5
+    got = backward(upstream)
+    assert not weights.gradient.any()
+
+    inputs = stored.clone().requires_grad_()
+    wanted = network(2 * inputs / torch.tensor(space.high, device=device) - 1)
+    assert relative_error(outputs, wanted) < (0.03 if weights.bf16 else 2e-4)
+    by_inputs = torch.autograd.grad(wanted, inputs, upstream)[0]
+    assert relative_error(got, by_inputs) < (0.15 if weights.bf16 else 2e-4)
+
+
 def generated(device, seed):
     if device.type == "cuda":
         properties = torch.cuda.get_device_properties(device)
@@ -140,6 +158,16 @@ def test_generated_kernels_match_autograd(device, seed):
     rows, space, network = random_case(seed)
     rows = (1500, 9001, 40_003, 700)[seed % 4] if device.type == "cuda" else rows
     compare(generated(device, seed), rows, space, network, device)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_input_gradients_match_autograd_and_leave_the_weights_alone(monkeypatch, device, seed):
+    monkeypatch.setitem(layerwise._TILE_NUMBERS, device.type, 1)
+    for build in (layerwise.Layerwise, Autograd, *[Compiled] * (device == GPU and seed == 0)):
+        compare_input_gradients(build, 600, seed, device)
+    if device == GPU or seed < 6:
+        rows = (1500, 9001, 40_003, 700)[seed % 4] if device == GPU else 70
+        compare_input_gradients(generated(device, seed), rows, seed, device)
 
 
 @pytest.mark.parametrize("seed", range(2))

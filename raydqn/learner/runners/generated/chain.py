@@ -98,6 +98,10 @@ def _chunk(
                 sums = tl.dot(x, _matrix(at, CHAIN, INDEX, inner, start), sums)
         if not step.backward:
             result = _forward(at, step, rows, columns, sums, writes)
+        elif step.is_output:
+            result = sums * tl.load(at.tables + columns)
+            inside = (rows < at.count) & (columns < step.units)
+            tl.store(at.gradient + rows.to(tl.int64) * step.units + columns, result, inside)
         elif step.memo != ABSENT:
             result = through_memo(sums, load_work(at, step.memo, step, rows, columns), step)
         else:
@@ -173,9 +177,9 @@ def norm(at, CHAIN: tl.constexpr, STAGES: tl.constexpr):
             result = _forward(at, step, rows, columns, x, True)
         store_work(at, step.write, step, rows, columns, result, True)
     units = tl.arange(0, step.chunk)
-    if step.backward and step.gain != ABSENT:
+    if step.backward and not step.frozen and step.gain != ABSENT:
         add_packed(at, step.gain + units, tl.sum(by_gain, 0), units < step.units)
-    if step.backward and step.shift != ABSENT:
+    if step.backward and not step.frozen and step.shift != ABSENT:
         add_packed(at, step.shift + units, tl.sum(by_shift, 0), units < step.units)
 
 

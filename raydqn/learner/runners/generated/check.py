@@ -13,33 +13,35 @@ from torch import Tensor, nn
 from raydqn.kernels.spaces import Categories, Observation, Values
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.runners.base import Backward, Job
+from raydqn.learner.runners.generated.steps import Purpose
 
 _ROWS = 128
 # bf16 gives errors near 0.01, or more in a gradient where it flips a ReLU. A fault gives about 1.
 _MOST_ERROR = 0.3
 _FLOOR = 1e-4  # an error in a tiny gradient counts against this share of the whole one
 
-# Takes observations, and the flat tensor to which its backward pass is to add.
+# Takes observations, and the tensor that its backward pass is to write to.
 Pass = Callable[[Tensor, Tensor], tuple[Tensor, Backward]]
 
 
-def check(job: Job, run: Pass, like: Tensor, learns: bool) -> None:
+def check(job: Job, run: Pass, like: Tensor, purpose: Purpose) -> None:
     """Raise unless `run` matches autograd on some rows of a batch that is laid out as `like`."""
     draws = torch.Generator().manual_seed(0)
     rows = slice(0, None, len(like) // _ROWS | 1)
     sample = _random(job.observation, len(like[rows]), draws).to(like.dtype)
     stored = _zeros_laid_out_as(like)
     stored[rows] = sample
-    gradient = torch.zeros_like(job.gradient)
+    gradient = like.new_zeros(like.shape) if purpose == "inputs" else torch.zeros_like(job.gradient)
     outputs, backward = run(stored, gradient)
 
     parameters = {name: p for name, p in job.network.named_parameters() if p.requires_grad}
     on_cpu = {id(p): nn.Parameter(p.detach().cpu()) for p in parameters.values()}
     twin = copy.deepcopy(job.network, dict(on_cpu))  # takes those in place of copies
+    sample.requires_grad_(purpose == "inputs")
     with torch.enable_grad():
         wanted = twin(Encoder(job.observation)(sample))
     _compare("outputs", outputs[rows], wanted.detach(), 0)
-    if not learns:
+    if purpose == "outputs":
         return
 
     upstream = torch.randn(wanted.shape, generator=draws) + 0.5
@@ -47,6 +49,9 @@ def check(job: Job, run: Pass, like: Tensor, learns: bool) -> None:
     spread_out[rows] = upstream
     backward(spread_out)
     loss = (wanted * upstream).sum()
+    if purpose == "inputs":
+        _compare("gradient of the inputs", gradient[rows], *torch.autograd.grad(loss, sample), 0)
+        return
     parts = torch.autograd.grad(loss, [*on_cpu.values()], materialize_grads=True)
     floor = _FLOOR * sum(float(part.norm()) ** 2 for part in parts) ** 0.5
     for (name, parameter), part in zip(parameters.items(), parts, strict=True):

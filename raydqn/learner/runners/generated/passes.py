@@ -84,6 +84,14 @@ def backward_steps(kept: list[Step], work: Work) -> list[Step]:
     return steps
 
 
+def input_gradient_steps(kept: list[Step]) -> list[Step]:
+    """The same and one step further. No product reads them, so none needs to be written."""
+    errors = [replace(step, write=ABSENT, frozen=True) for step in backward_steps(kept, Work())]
+    first = kept[0]
+    last = Step(first.units, first.width, matrix=kept[1].matrix, backward=True, is_output=True)
+    return [*errors, last]
+
+
 def products_of(inputs: list[Step], errors: list[Step], offsets: list[Offsets]) -> list[Product]:
     """For as many layers as there are `errors`."""
     return [

@@ -35,6 +35,12 @@ class Planner:
         """The more of the backward pass that stays on the chip, the better."""
         return self._all_resident(branches) or self._resident_after_one() or self._through_memory()
 
+    def input_gradient(self) -> Plan:
+        work = passes.Work()
+        kept = passes.keeping(self.steps, work, layers=len(self.steps) - 2)
+        forward = self._chain([self.steps[0], *kept[1:]], work)
+        return Plan(forward, self._chain(passes.input_gradient_steps(kept), work), work.columns)
+
     def _all_resident(self, branches: int) -> Plan | None:
         resident = self._resident(self.steps, self.offsets)
         return replace(self.acting(branches), backward=[resident]) if resident else None

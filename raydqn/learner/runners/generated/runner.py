@@ -17,7 +17,7 @@ from raydqn.learner.runners.generated.launch import Card
 from raydqn.learner.runners.generated.packing import Packed
 from raydqn.learner.runners.generated.plans import Plan, Planner
 from raydqn.learner.runners.generated.schedule import TALLEST_TILE
-from raydqn.learner.runners.generated.steps import Memory, Source
+from raydqn.learner.runners.generated.steps import Memory, Purpose, Source
 from raydqn.learner.runners.layers import Unfit
 
 _LARGEST_MATRIX = 2**24  # beyond this, a library's products are all that counts
@@ -68,22 +68,26 @@ class Generated:
         return in_chunks(self._infer, max(_MOST_NUMBERS // self._widest, 1), stored)
 
     def _infer(self, stored: Tensor) -> Tensor:
-        return self._run(self._checked_plan(stored, learns=False), stored, self.job.gradient)[0]
+        return self._run(self._checked_plan(stored, "outputs"), stored, self.job.gradient)[0]
 
-    def differentiate(self, stored: Tensor) -> tuple[Tensor, Backward]:
+    def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
         if _height(stored) * self._widest >= 2**31:
             raise Unfit("a batch's activations outgrow 32-bit offsets")
-        return self._run(self._checked_plan(stored, learns=True), stored, self.job.gradient)
+        if by_inputs:
+            into = stored.new_empty(stored.shape)
+            return self._run(self._checked_plan(stored, "inputs"), stored, into)
+        return self._run(self._checked_plan(stored, "weights"), stored, self.job.gradient)
 
     def _run(self, plan: Plan, stored: Tensor, into: Tensor) -> tuple[Tensor, Backward]:
         memory = self.memory(stored, plan.columns)._replace(gradient=into)
         for launch in plan.forward:
             launch(memory)
 
-        def backward(gradient: Tensor) -> None:
+        def backward(gradient: Tensor) -> Tensor:
             gradient = gradient.contiguous()
             for launch in plan.backward:
                 launch(memory._replace(ends=gradient))
+            return into
 
         head = memory.ends[:, : self._steps[-1].units - self._steps[-1].dueling]
         return through(self._ending, head, backward)
@@ -108,23 +112,27 @@ class Generated:
             places=packed.places,
         )
 
-    def _checked_plan(self, stored: Tensor, learns: bool) -> Plan:
+    def _checked_plan(self, stored: Tensor, purpose: Purpose) -> Plan:
         # Triton builds a kernel anew for each alignment of its arguments.
         layout = (stored.stride(), stored.data_ptr() % 16 == 0)
-        if (key := (len(stored), learns, layout)) not in self._plans:
-            plan = self.plan(stored, learns)
-            kernels = (layout, len(stored) % 16 == 0, *(x.plan for x in plan.forward), learns)
+        if (key := (len(stored), purpose, layout)) not in self._plans:
+            plan = self.plan(stored, purpose)
+            kernels = (layout, len(stored) % 16 == 0, *(x.plan for x in plan.forward), purpose)
             if len(stored) and kernels not in self._checked:
-                check(self.job, partial(self._run, plan), stored, learns)
+                check(self.job, partial(self._run, plan), stored, purpose)
                 self._checked.add(kernels)
             if len(self._plans) == _MOST_PLANS:
                 self._plans.clear()
             self._plans[key] = plan
         return self._plans[key]
 
-    def plan(self, stored: Tensor, learns: bool) -> Plan:
+    def plan(self, stored: Tensor, purpose: Purpose) -> Plan:
         planner = Planner(self._steps, self._packed.offsets, self.card, self.memory(stored, 0))
-        return planner.learning(self.job.branches) if learns else planner.acting(self.job.branches)
+        if purpose == "inputs":
+            return planner.input_gradient()
+        if purpose == "weights":
+            return planner.learning(self.job.branches)
+        return planner.acting(self.job.branches)
 
 
 def _height(stored: Tensor) -> int:

@@ -11,6 +11,7 @@ from raydqn.learner.runners.layers import SLOPE_FROM_OUTPUT
 
 ABSENT = -1  # for an offset
 
+Purpose = Literal["outputs", "weights", "inputs"]  # of a pass: those, or a gradient by these
 Source = Literal["values", "flags", "upstream", "work"]
 
 
@@ -27,7 +28,7 @@ class Memory(NamedTuple):
     height: Any  # `count`, rounded up to whole tiles
     scales: Any  # float32 columns of `height` rows: what each norm multiplied each row by
     ends: Any  # float32: the outputs going forward, or their gradient going backward
-    gradient: Any  # the flat gradient of all weights
+    gradient: Any  # the flat gradient of all weights, or that by the observations
     places: Any  # for each packed weight, its place in `gradient`
 
 
@@ -52,7 +53,8 @@ class Step:
     shift: int = ABSENT
     activation: str = "none"
     dueling: bool = False
-    is_output: bool = False
+    is_output: bool = False  # going backward, it is the gradient by the observations
+    frozen: bool = False  # going backward, it adds nothing to the gradient of its norm
     write: int = ABSENT  # in `work`: the result
     memo: int = ABSENT  # in `work`: what a forward pass leaves for the backward pass
     scale: int = ABSENT  # the column of `scales`
