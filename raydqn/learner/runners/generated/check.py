@@ -50,7 +50,7 @@ def check(job: Job, run: Pass, like: Tensor, purpose: Purpose) -> None:
     backward(spread_out)
     loss = (wanted * upstream).sum()
     if purpose == "inputs":
-        _compare("gradient of the inputs", gradient[rows], *torch.autograd.grad(loss, sample), 0)
+        _compare("gradient of the inputs", gradient[rows], torch.autograd.grad(loss, sample)[0], 0)
         return
     parts = torch.autograd.grad(loss, [*on_cpu.values()], materialize_grads=True)
     floor = _FLOOR * sum(float(part.norm()) ** 2 for part in parts) ** 0.5
