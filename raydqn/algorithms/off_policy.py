@@ -17,6 +17,7 @@ from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import OffPolicyConfig
 from raydqn.learner.optimizer import Adam, anneal
+from raydqn.learner.scales import RunningScales
 from raydqn.learner.weights import Weights
 
 
@@ -44,6 +45,10 @@ class NStepRollout(Rollout):
         if self.envs.spaces.mask_bytes:
             copy_array(self.records[row].next_mask, self.envs.next_mask[lane])
 
+    def strays(self, row: int) -> bool:
+        """Whether earlier returns must stop before this action. It runs inside a kernel."""
+        return False
+
     @kernel
     @float32
     def _n_step_returns(self, lane: int) -> None:
@@ -52,7 +57,7 @@ class NStepRollout(Rollout):
         for step in range(self.steps):
             record, row = self.records[step * lanes + lane], step * lanes + lane
             for _ in range(min(self.learning.n_step, self.steps - step) - 1):
-                if self._last[row]:
+                if self._last[row] or self.strays(row + lanes):
                     break
                 row += lanes
                 record.reward += record.discount * self.records[row].reward
@@ -76,6 +81,7 @@ class PrioritizedLearner(GradientLearner):
             (self.batch.part(start, start + size), self.feedback.part(start, start + size))
             for start in range(0, self.samples_per_burst, size)
         ]
+        self.scales = RunningScales(self.weights, spaces, self.batch)
         self._beta = self._setting()
 
     def learn(self, batch: Records | None, progress: float) -> Records:

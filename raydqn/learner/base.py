@@ -11,6 +11,7 @@ from raydqn.kernels.device import as_tensor, captured, finish, transfer
 from raydqn.kernels.records import Records
 from raydqn.learner.networks.state import as_array
 from raydqn.learner.optimizer import Adam
+from raydqn.learner.scales import RunningScales
 from raydqn.learner.weights import Weights
 
 
@@ -87,6 +88,7 @@ class GradientLearner(Learner):
 
     batch: Records
     optimizer: Adam
+    scales: RunningScales | None = None
     capturable = True  # false when gradients are averaged on the host, which no graph can hold
     _captured: Callable[[], None] | None = None
 
@@ -94,10 +96,17 @@ class GradientLearner(Learner):
         """Every update that one batch feeds. It may only queue work on the device."""
         raise NotImplementedError
 
+    def _scaled_burst(self) -> None:
+        if self.scales:
+            self.scales.follow(self.optimizer.average)
+        self.burst()
+
     def prepare(self) -> None:
         """Compile and capture, on a batch that is valid and that changes nothing."""
         before = {name: tensor.clone() for name, tensor in self.tensors().items()}
-        self._captured = captured(self.burst, self.weights.device, self.capturable)
+        if self.scales:
+            self.scales.plan(0.0)
+        self._captured = captured(self._scaled_burst, self.weights.device, self.capturable)
         for name, tensor in self.tensors().items():
             tensor.copy_(before[name])
         self.weights.changed()
@@ -105,6 +114,8 @@ class GradientLearner(Learner):
     def run_burst(self, batch: Records | None) -> None:
         assert batch is not None and self._captured is not None
         transfer(self.batch.block, batch.block)
+        if self.scales:
+            self.scales.plan(self.optimizer.progress)
         self._captured()
         self.updates += self.optimizer.burst
 
@@ -116,7 +127,8 @@ class GradientLearner(Learner):
 
     def tensors(self) -> dict[str, Tensor]:
         moments = {"adam.mean": self.optimizer.mean, "adam.square": self.optimizer.square}
-        return {**super().tensors(), **self._named(moments)}
+        scales = self.scales.tensors() if self.scales else {}
+        return {**super().tensors(), **self._named(moments), **scales}
 
     def _setting(self, value: float = 0.0) -> Tensor:
         """A number that changes from burst to burst, where a captured graph can read it."""

@@ -17,6 +17,8 @@ class NetworkConfig:
     normalization: Literal["none", "layer", "rms"] = option("none", "before each activation")
     noisy: bool = option(False, "explore through learned noise in each layer after the first")
     attention: bool = option(False, "weigh the features with a learned gate")
+    follow_observations: bool = option(False, "keep scaling them to what the policy meets")
+    follow_rewards: bool = option(False, "keep centring and scaling them as the policy improves")
     module: str = option("", "a network of your own, as file.py:Name or module:Name", names="code")
     precision: Literal["bf16", "float32"] = option("bf16", "on the GPU; the CPU uses float32")
     fused: bool = option(True, "use the fastest runner that takes the network, and not autograd")

@@ -48,7 +48,7 @@ class Adam:
         ]
         self._side_by_side = weights.branches(len(groups))
         self.damping = torch.ones(1, device=weights.device)  # multiplies the learning rate
-        self.learning_rate = config.learning_rate
+        self.learning_rate, self.progress = config.learning_rate, 0.0
         # Replaces a tensor by its mean over data-parallel learners.
         self.average: Callable[[torch.Tensor], None] = lambda _: None
         self._plan = torch.zeros((burst, 3), device=weights.device)
@@ -58,6 +58,7 @@ class Adam:
 
     def plan(self, done: int, progress: float, tau: float = 0.0, period: int = 1) -> None:
         """Set the rates of the next burst, which follows `done` updates."""
+        self.progress = progress
         self.learning_rate = self.config.learning_rate * anneal(1, self.config.final_rate, progress)
         self._fill_plan(self.burst, done, float(self.learning_rate), float(tau), period)
 

@@ -39,8 +39,8 @@ class Policy(nn.Module):
         super().__init__()
         self.spaces = spaces
         inputs, outputs = ends or (spaces.observation, spaces.actions)
-        self.encoder = Encoder(inputs)
         self.network = build_network(config, inputs, outputs)
+        self.encoder = Encoder(inputs, self.network)
         self.eval().requires_grad_(False)
 
     @property

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from raydqn.kernels.device import Branches
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.config import NetworkConfig
+from raydqn.learner.networks.build import SCALES
 from raydqn.learner.networks.mlp import NoisyLinear
 from raydqn.learner.networks.state import as_real, state_of
 from raydqn.learner.runners.base import Job, Runner
@@ -67,7 +68,7 @@ class Weights:
             (module, name, buffer)
             for module in nn.ModuleList(self.networks).modules()
             for name, buffer in module.named_buffers(recurse=False)
-            if id(buffer) in held
+            if id(buffer) in held and name not in SCALES
         ]
         self._runners: list[FirstThatWorks] = []
         self._copies: list[Any] = []

@@ -129,9 +129,13 @@ def _ranges(sample: RandomPlay, lanes: np.ndarray) -> Settings:
     )
     reach = np.maximum(_DEVIATIONS * deviation, farthest / _LARGEST_INPUT)
     # An element that never moved may still do so under better play.
-    reach = np.where(reach > 1e-6 * np.abs(middle), reach, np.maximum(np.abs(middle), 1))
-    ends = ([float(f"{x:.8g}") for x in end] for end in (middle - reach, middle + reach))
+    reach = np.where(reach > 1e-14 * np.abs(middle), reach, np.maximum(np.abs(middle), 1))
+    ends = (list(map(_rounded, end, reach)) for end in (middle - reach, middle + reach))
     return dict(zip(_RANGE_KEYS, ends, strict=True))
+
+
+def _rounded(number: float, reach: float) -> float:
+    return round(float(number), 6 - math.floor(math.log10(reach)))
 
 
 def _declared_ranges(config: Config, spaces: Spaces, sample: RandomPlay) -> Settings:

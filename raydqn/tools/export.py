@@ -13,7 +13,8 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
 from raydqn.base.files import atomic
 from raydqn.envs.parts import join, own_actions
-from raydqn.kernels.spaces import Categories, Flags, Part, Spaces
+from raydqn.kernels.spaces import Categories, Flags, Observation, Part, Spaces, Values
+from raydqn.learner.networks.encoder import origin_of
 from raydqn.learner.policy import Policy
 from raydqn.runs.policies import open_policy
 
@@ -86,11 +87,16 @@ def example_inputs(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
         else:
             whole = part.size == observation.size and not isinstance(observation, Categories)
             low, high = (observation.low, observation.high) if whole else (0, 1)  # type: ignore[union-attr]
-            array = generator.uniform(low, high, size).astype(np.float32)
+            array = generator.uniform(low, high, size).astype(_float_type(observation))
         inputs[part.name] = array.reshape(rows, *part.shape)
     if spaces.mask_bytes:
         inputs["mask"] = generator.random((rows, spaces.mask_size)) < 0.8
     return inputs
+
+
+def _float_type(observation: Observation) -> type:
+    is_far = isinstance(observation, Values) and origin_of(observation) is not None
+    return np.float64 if is_far else np.float32
 
 
 def _verify(serialized: bytes, graph: _Graph) -> None:

@@ -11,6 +11,7 @@ from raydqn.learner.config import OffPolicyConfig
 class DQNConfig(OffPolicyConfig):
     huber_delta: float = option(1.0, "errors beyond this count linearly", 1e-6)
     pessimism: float = option(1.0, "weight of errors where Q is too high; above 1 avoids risk", 0)
+    greedy_returns: bool = option(False, "an n-step return stops before an exploring action")
     first_priority: Literal["td", "top"] = option("td", "the actor's TD error, or the highest yet")
     epsilon: float = option(0.4, "exploration: the ladder's top, or where a decay starts", 0, 1)
     epsilon_schedule: Literal["ladder", "linear", "exponential"] = option(

@@ -18,6 +18,7 @@ from raydqn.kernels.records import Records
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import best_action, epsilon_greedy
 from raydqn.learner.optimizer import anneal
+from raydqn.learner.scales import scaled_reward
 
 
 class DQNRollout(NStepRollout):
@@ -36,6 +37,8 @@ class DQNRollout(NStepRollout):
         self.dqn = dqn
         self.target = weights.runner("scores", envs.spaces.observation, target=True)
         self._taken_q = torch.zeros(len(self.records), device=envs.device)
+        self._explored = torch.zeros_like(self._last)
+        self._reward_scales = getattr(weights.networks[0]["scores"], "reward_scales", None)
         # Ape-X's ladder gives each environment an epsilon of its own, from high to nearly zero.
         # Actors take alternate rungs, so that each of them spans the whole ladder.
         rungs = torch.arange(envs.lanes) * identity.actors + identity.index
@@ -59,7 +62,12 @@ class DQNRollout(NStepRollout):
     def choose(self, lane: int, row: int, scores: Any, key: int) -> int:
         action = self.explore(lane, scores, key)
         self._taken_q[row] = scores[lane, max(action, 0)]
+        if self.dqn.greedy_returns:
+            self._explored[row] = action != best_action(scores, self.envs.mask, lane)
         return action
+
+    def strays(self, row: int) -> bool:
+        return bool(self._explored[row]) if self.dqn.greedy_returns else False
 
     def explore(self, lane: int, scores: Any, key: int) -> int:
         actions, masks = self.envs.spaces.actions, self.envs.mask
@@ -72,6 +80,10 @@ class DQNRollout(NStepRollout):
         self, row: int, start: int, part: Records, masks: Any, next_q: Tensor, next_target_q: Tensor
     ) -> None:
         target = td_target(part, masks, row, next_q, next_target_q)
+        if self._reward_scales is not None:  # the learner will scale the reward
+            record = part[row]
+            target += scaled_reward(record.reward, record.discount, self._reward_scales)
+            target -= record.reward
         part[row].error = abs(self._taken_q[start + row] - target)
 
 

@@ -27,6 +27,7 @@ from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
 from raydqn.learner.optimizer import Adam, anneal
+from raydqn.learner.scales import RunningScales
 from raydqn.learner.weights import Weights
 
 MAX_LAG_WEIGHT = 2.0
@@ -63,7 +64,8 @@ class PPO(GradientLearner):
         self.weights = ppo_weights(network, spaces, device)
         self.policy = self.weights.runner("scores", spaces.observation)
         self.value = self.weights.runner("value", spaces.observation)
-        self._encoder = Encoder(spaces.observation).to(device)
+        self._encoder = Encoder(spaces.observation, self.weights.networks[0]["scores"])
+        self._encoder.to(device)
         self._side_by_side = self.weights.branches(2)
         self.optimizer = Adam(self.weights, config, config.epochs * config.minibatches)
 
@@ -72,6 +74,7 @@ class PPO(GradientLearner):
         self.batch = Records.zeros(ppo_transition(spaces), count, device)
         if (masks := masks_of(self.batch, spaces)) is not None:
             masks.fill_(255)
+        self.scales = RunningScales(self.weights, spaces, self.batch)
         kept = {n: self.batch.dtype[n] for n in ("obs", "mask", "action") if hasattr(self.batch, n)}
         estimates = dict.fromkeys(("log_prob", "advantage", "target"), "float32")
         self.samples = Records.zeros(schema({**kept, **estimates}), count, device)

@@ -2,24 +2,37 @@
 
 import inspect
 
+import torch
 from torch import Tensor, nn
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.imports import import_object
 from raydqn.base.sources import is_ours
-from raydqn.kernels.spaces import Observation
+from raydqn.kernels.spaces import Observation, Values
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.networks.encoder import example_features
+from raydqn.learner.networks.encoder import Encoder, example_features
 from raydqn.learner.networks.mlp import MLP
 from raydqn.learner.networks.state import declare_state
 
+SCALES = ("observation_scales", "reward_scales")
 _TRIAL_ROWS = 3
 
 
 def build_network(config: NetworkConfig, observation: Observation, outputs: int) -> nn.Module:
     """A module from (batch, observation.features) to (batch, outputs)."""
-    if not config.module:
-        return MLP(config, observation.features, outputs)
+    if config.module:
+        network = _import_network(config, observation, outputs)
+    else:
+        network = MLP(config, observation.features, outputs)
+    # learner/scales.py moves these. As buffers, they go wherever the weights do.
+    if config.follow_observations and isinstance(observation, Values):
+        network.register_buffer("observation_scales", Encoder(observation).scales)
+    if config.follow_rewards:
+        network.register_buffer("reward_scales", torch.tensor((0.0, 1.0)))  # centre and size
+    return network
+
+
+def _import_network(config: NetworkConfig, observation: Observation, outputs: int) -> nn.Module:
     factory = import_object(config.module)
     try:
         extra = {"config": config} if "config" in inspect.signature(factory).parameters else {}

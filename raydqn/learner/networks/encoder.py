@@ -8,24 +8,33 @@ from torch.nn import functional
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.spaces import Categories, Flags, Observation, Values
 
+_FAR = 2**12  # widths of a range; beyond this, float32 has too few digits left for what varies
+
 
 class Encoder(nn.Module):
-    """Scales values, makes categories one-hot and unpacks flags."""
+    """Scales values, makes categories one-hot and unpacks flags.
 
-    scale: Tensor
-    shift: Tensor
+    It scales as `network` has learned to, if that follows its observations, and else by the range.
+    """
+
+    fixed_scales: Tensor
+    origin: Tensor | None
     starts: Tensor
     spans: Tensor  # the first and the last code that can set a flag in each byte
     bits: Tensor
 
-    def __init__(self, observation: Observation) -> None:
+    def __init__(self, observation: Observation, network: nn.Module | None = None) -> None:
         super().__init__()
         self.observation = observation
+        self._networks = [network]  # in a list, so that it does not become a part of this module
+        buffers: dict[str, Tensor | None]
         if isinstance(observation, Values):
-            low, high = torch.tensor((observation.low, observation.high)).expand(
-                2, observation.size
-            )
-            buffers = {"scale": 2 / (high - low), "shift": (low + high) / (low - high)}
+            origin = origin_of(observation)
+            ends = torch.tensor((observation.low, observation.high), dtype=torch.float64)
+            ends = ends.expand(2, observation.size)
+            low, high = (ends if origin is None else ends - origin).float()
+            scales = torch.stack((2 / (high - low), (low + high) / (low - high)))
+            buffers = {"fixed_scales": scales, "origin": origin}
         elif isinstance(observation, Categories):
             starts = torch.tensor((0, *observation.counts[:-1])).cumsum(0)
             ends = torch.arange(0, observation.features, 8)[:, None] + torch.tensor((0, 7))
@@ -34,6 +43,14 @@ class Encoder(nn.Module):
             buffers = {"bits": (torch.arange(256)[:, None] >> torch.arange(8) & 1).float()}
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
+
+    @property
+    def scales(self) -> Tensor:
+        """Two rows: what multiplies each value, and what is then added."""
+        return getattr(self._networks[0], "observation_scales", self.fixed_scales)
+
+    def from_origin(self, values: Tensor) -> Tensor:
+        return values if self.origin is None else (values.double() - self.origin).float()
 
     def forward(self, stored: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         if isinstance(self.observation, Flags):
@@ -61,12 +78,21 @@ class Encoder(nn.Module):
     def raw(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """From observations as users see them, in which flags are not packed."""
         if isinstance(self.observation, Values):
-            return torch.addcmul(self.shift, observations.flatten(1).float(), self.scale).to(dtype)
+            scale, shift = self.scales
+            values = self.from_origin(observations.flatten(1)).float()
+            return torch.addcmul(shift, values, scale).to(dtype)
         if isinstance(self.observation, Flags):
             return observations.to(dtype)
         shape = (observations.shape[0], self.observation.features)
         empty = torch.zeros(shape, dtype=dtype, device=observations.device)
         return empty.scatter_(1, observations.long() + self.starts, 1)
+
+
+def origin_of(space: Values) -> Tensor | None:
+    """What to subtract first, in 64 bits, if a range is as far from zero as a timestamp's is."""
+    low, high = torch.tensor((space.low, space.high), dtype=torch.float64).expand(2, space.size)
+    is_far = (low + high).abs() > _FAR * (high - low)
+    return ((low + high) / 2).where(is_far, 0) if is_far.any() else None
 
 
 def example_features(observation: Observation, rows: int) -> Tensor:

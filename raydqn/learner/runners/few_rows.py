@@ -25,6 +25,8 @@ class FewRows:
             raise Unfit("it is more than a chain of its own matrices")
         self._layers = [_numpy_layer(layer) for layer in self._stack.layers]
         self._encoding = {name: _view(buffer) for name, buffer in encoder.named_buffers()}
+        if isinstance(self._space, Values):
+            self._encoding["scale"], self._encoding["shift"] = _view(encoder.scales)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """For observations as users see them."""
@@ -44,7 +46,8 @@ class FewRows:
             features = np.zeros((len(rows), space.features), np.float32)
             features[np.arange(len(rows))[:, None], rows.astype(np.int64) + encoding["starts"]] = 1
             return features
-        features = rows.reshape(len(rows), space.features).astype(np.float32)
+        rows = rows.reshape(len(rows), space.features)
+        features = (rows - encoding["origin"] if "origin" in encoding else rows).astype(np.float32)
         if isinstance(space, Values):
             features *= encoding["scale"]
             features += encoding["shift"]

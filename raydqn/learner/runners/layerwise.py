@@ -148,7 +148,7 @@ class Layerwise:
         stack = job.stack
         if any(layer.spread for layer in stack.layers):
             raise Unfit("it has a convolution or several heads")
-        self.encoder = Encoder(job.observation).to(job.device)
+        self.encoder = Encoder(job.observation, job.network).to(job.device)
         self._stack, self._dtype, self._device = stack, job.dtype, job.device
         self._layers = list(map(_Dense, stack.layers))
         self._widths = [layer.units for layer in stack.layers[:-1]]
@@ -183,7 +183,9 @@ class Layerwise:
                 if by_inputs:
                     parts.insert(0, first.float().mm(self._layers[0].weight))
                 self._spare.append(tile)
-            return torch.cat(parts).mul_(self._stack.scale * self.encoder.scale) if parts else None
+            if not parts:
+                return None
+            return torch.cat(parts).mul_(self._stack.scale * self.encoder.scales[0])
 
         head = self._join([records[-1] for _, _, records in kept])
         return through(self._ending, head, backward)

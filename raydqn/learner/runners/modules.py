@@ -18,7 +18,7 @@ _MOST_VARIANTS = 2**10  # all networks of a process share one function's cache
 class Autograd:
     def __init__(self, job: Job) -> None:
         self.network = job.network
-        self.encoder = Encoder(job.observation).to(job.device)
+        self.encoder = Encoder(job.observation, job.network).to(job.device)
         self._dtype, self._learning = job.dtype, job.learning
         on_gpu = max(_MOST_GPU_FEATURES // job.observation.features, 1)
         self._most_rows = on_gpu if job.device.type == "cuda" else _MOST_CPU_ROWS

@@ -13,6 +13,7 @@ from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Categories, Flags, Spaces, Values
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.convolution import ConvNet
+from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
 from raydqn.learner.runners import layerwise
 from raydqn.learner.runners.modules import Autograd, Compiled
@@ -42,6 +43,8 @@ def random_case(seed):
     config = NetworkConfig(hidden, activations, draw.random() < 0.5, norm)
     torch.manual_seed(seed)
     network = MLP(config, observation.features, draw.choice((1, 2, 15, 16, 70, 300)))
+    if seed % 6 == 0:  # `compare` moves them with the weights
+        network.register_buffer("observation_scales", Encoder(observation).scales)
     return draw.choice((1, 77, 130)), observation, network
 
 

@@ -99,7 +99,7 @@ def _chunk(
         if not step.backward:
             result = _forward(at, step, rows, columns, sums, writes)
         elif step.is_output:
-            result = sums * tl.load(at.tables + columns)
+            result = sums * (tl.load(at.tables + columns) * (step.on - step.off))
             inside = (rows < at.count) & (columns < step.units)
             tl.store(at.gradient + rows.to(tl.int64) * step.units + columns, result, inside)
         elif step.memo != ABSENT:

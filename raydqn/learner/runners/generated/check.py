@@ -39,7 +39,7 @@ def check(job: Job, run: Pass, like: Tensor, purpose: Purpose) -> None:
     twin = copy.deepcopy(job.network, dict(on_cpu))  # takes those in place of copies
     sample.requires_grad_(purpose == "inputs")
     with torch.enable_grad():
-        wanted = twin(Encoder(job.observation)(sample))
+        wanted = twin.cpu()(Encoder(job.observation, twin)(sample))
     _compare("outputs", outputs[rows], wanted.detach(), 0)
     if purpose == "outputs":
         return
@@ -68,7 +68,8 @@ def _compare(what: str, got: Tensor, wanted: Tensor, floor: float) -> None:
 def _random(space: Observation, rows: int, draws: torch.Generator) -> Tensor:
     shares = torch.rand((rows, space.size), generator=draws)
     if isinstance(space, Values):
-        values = torch.lerp(torch.tensor(space.low), torch.tensor(space.high), shares)
+        low, high = torch.tensor((space.low, space.high), dtype=torch.float64)
+        values = torch.lerp(low, high, shares.double())
         return values if "float" in space.dtype else values.round()
     return shares * torch.tensor(space.counts if isinstance(space, Categories) else 256)
 

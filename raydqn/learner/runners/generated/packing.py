@@ -29,9 +29,18 @@ class Offsets:
 class Packed:
     """`flat` holds the parameters of `stack`. `widths` pad its features and each of its layers."""
 
-    def __init__(self, stack: Stack, widths: list[int], flat: Tensor, narrow: torch.dtype) -> None:
+    def __init__(
+        self,
+        stack: Stack,
+        widths: list[int],
+        flat: Tensor,
+        narrow: torch.dtype,
+        scales: Tensor | None = None,  # of the observations, if `flat` holds them too
+    ) -> None:
         self.flat = flat
         self._parts: list[Tensor] = []
+        features = stack.layers[0].inputs
+        self.scales = self._add(scales, torch.arange(2 * features).view(2, -1), (2, widths[0]))
         self.offsets = []
         for layer, inputs, units in zip(stack.layers, widths[:-1], widths[1:], strict=True):
             places, norm, counted = layer.places(), layer.norm, torch.arange(layer.units)

@@ -89,7 +89,7 @@ def input_gradient_steps(kept: list[Step]) -> list[Step]:
     errors = [replace(step, write=ABSENT, frozen=True) for step in backward_steps(kept, Work())]
     first = kept[0]
     last = Step(first.units, first.width, matrix=kept[1].matrix, backward=True, is_output=True)
-    return [*errors, last]
+    return [*errors, replace(last, off=first.off, on=first.on)]
 
 
 def products_of(inputs: list[Step], errors: list[Step], offsets: list[Offsets]) -> list[Product]:

@@ -191,6 +191,8 @@ def decode(at, STEP: tl.constexpr, fetched, start):
     if STEP.source == "values":
         scale, shift = tl.load(at.tables + columns), tl.load(at.tables + STEP.width + columns)
         fetched = fetched.to(tl.float32) * scale + shift
+        if STEP.on != 1 or STEP.off != 0:
+            fetched = fetched * (STEP.on - STEP.off) + STEP.off
     elif STEP.source == "flags":
         bits = fetched.to(tl.int32)[:, :, None] & (1 << tl.arange(0, 8))[None, None, :]
         ones = tl.where(bits != 0, tl.full((), STEP.on, narrow), tl.full((), STEP.off, narrow))

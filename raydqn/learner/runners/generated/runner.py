@@ -44,9 +44,9 @@ class Generated:
             raise Unfit("a normalised layer is very wide")
         widths = passes.padded_widths(stack)
         self._widest = max(widths)
-        self._encoder = Encoder(job.observation).to(job.device)
+        self._encoder = Encoder(job.observation, job.network).to(job.device)
+        self._packed = Packed(stack, widths, job.values, job.dtype, self._running_scales())
         self._tables = self._scaling(widths[0])
-        self._packed = Packed(stack, widths, job.values, job.dtype)
         source: Source = "values" if isinstance(job.observation, Values) else "flags"
         self._steps = passes.forward_steps(stack, self._packed.offsets, source)
         self._ending = duel if stack.dueling and not self._steps[-1].dueling else stack.ending
@@ -55,13 +55,16 @@ class Generated:
         self._packed.refresh([*job.copies, self._packed])
         job.copies.append(self._packed)
 
+    def _running_scales(self) -> Tensor | None:
+        return getattr(self.job.network, "observation_scales", None)
+
     def _scaling(self, width: int) -> Tensor:
+        if self._running_scales() is not None:  # they change, and so are packed with the weights
+            return self._packed.exact[self._packed.scales :]
         tables = self.job.values.new_zeros(2 * width + passes.WIDEST_HELD)  # chunks may overhang
         if isinstance(self.job.observation, Values):
-            stack, encoder = self.job.stack, self._encoder
-            scale, shift = tables[: 2 * width].view(2, -1)[:, : len(encoder.scale)]
-            scale[:] = stack.scale * encoder.scale
-            shift[:] = stack.scale * encoder.shift + stack.shift
+            scales = self._encoder.scales
+            tables[: 2 * width].view(2, -1)[:, : scales.shape[1]] = scales
         return tables
 
     def __call__(self, stored: Tensor) -> Tensor:
@@ -96,6 +99,8 @@ class Generated:
         packed, height = self._packed, _height(stored)
         if isinstance(self.job.observation, Categories):
             stored = self._encoder.as_flags(stored)
+        elif isinstance(self.job.observation, Values):
+            stored = self._encoder.from_origin(stored)
         stored = stored if stored.stride(1) == 1 else stored.contiguous()
         return Memory(
             stored=stored,

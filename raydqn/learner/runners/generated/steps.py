@@ -42,7 +42,7 @@ class Step:
     # A chain's first step reads a source. The others start from the step before.
     source: Source | None = None
     read: int = ABSENT  # in `work`
-    off: float = 0.0  # what a flag becomes
+    off: float = 0.0  # what a flag, or a scaled value, of 0 becomes
     on: float = 1.0
     matrix: int = ABSENT
     backward: bool = False  # through the next layer's matrix, then this one's activation and norm
