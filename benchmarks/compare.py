@@ -28,6 +28,7 @@ from raydqn.bench.reference import TARGET_TAU, dqn_burst
 
 PEERS = Path(__file__).parent / "peers"
 BREAKOUT = Path(__file__).parent / "breakout.py"
+RESIDUAL = Path(__file__).parent / "residual.py"
 BENCH = [sys.executable, "-m", "raydqn", "bench"]
 JAX_SETTINGS = {
     "JAX_COMPILATION_CACHE_DIR": str(Path(tempfile.gettempdir()) / f"jax-cache-{os.getuid()}"),
@@ -44,9 +45,10 @@ class Shape:
     hidden: tuple[int, ...]
     norm: bool = False
     task: str = "CartPole"  # or "flags" or "image", which are Breakout
+    residual: bool = False
 
     def peer_flags(self) -> list:
-        flags = ["--hidden", *self.hidden, *["--norm"] * self.norm]
+        flags = ["--hidden", *self.hidden, *["--norm"] * self.norm, *["--residual"] * self.residual]
         if self.task != "CartPole":
             flags += ["--env", "Breakout-MinAtar", *["--conv"] * (self.task == "image")]
         return flags
@@ -57,6 +59,8 @@ class Shape:
             *self.hidden,
             *["--network.normalization", "layer"] * self.norm,
         ]
+        if self.residual:
+            flags += ["--network.module", f"{RESIDUAL}:Residual"]
         if self.task == "flags":
             flags += ["--env", f"{BREAKOUT}:FlagBreakout"]
         elif self.task == "image":
@@ -82,6 +86,8 @@ SHAPES = {
     "ppo-flags": Shape("ppo", (128, 128), task="flags"),
     "dqn-image": Shape("dqn", (128,), task="image"),
     "ppo-image": Shape("ppo", (128,), task="image"),
+    "dqn-residual": Shape("dqn", (256, 256, 256), residual=True),
+    "ppo-residual": Shape("ppo", (128, 128, 128), residual=True),
 }
 
 
