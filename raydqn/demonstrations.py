@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from raydqn.algorithms.gail.demonstrations import array_name
 from raydqn.base.archives import MAX_BYTES, write_arrays
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic, output_path
 from raydqn.base.seeds import TRAINING_SEEDS
-from raydqn.envs.parts import own_actions
+from raydqn.envs.parts import own_parts
 from raydqn.kernels.environment import Act
 from raydqn.kernels.episodes import summarize
 from raydqn.learner.play import play_out
@@ -53,11 +54,12 @@ def record(
         if (size := size + observations[-1].nbytes + actions[-1].nbytes) > 0.99 * MAX_BYTES:
             raise RaydqnError("the games exceed the 4 GiB that a file may hold; record fewer")
     by_episode = torch.cat(lanes).argsort(stable=True).numpy()
+    parts = own_parts(envs.spaces.action, torch.cat(actions))
     with atomic(path) as draft:
         write_arrays(
             draft,
             observations=np.concatenate(observations)[by_episode],
-            actions=own_actions(envs.spaces, torch.cat(actions)).numpy()[by_episode],
+            **{array_name(part): array.numpy()[by_episode] for part, array in parts.items()},
             episode_returns=envs.episodes.total("return").numpy(),
             episode_lengths=envs.episodes.total("length").long().numpy(),
         )

@@ -9,8 +9,11 @@ from gymnasium import spaces as gym_spaces
 
 from raydqn.base.errors import RaydqnError, unknown
 from raydqn.base.seeds import ALL_SEEDS
+from raydqn.envs.parts import action_rows, are_playable
 from raydqn.kernels import envs
+from raydqn.kernels.actions import ActionSpace, Slot
 from raydqn.kernels.driven import DrivenBatch
+from raydqn.kernels.nests import nest
 from raydqn.kernels.spaces import Categories, Flags, Observation
 
 RENDER_MODES = ["ansi"]
@@ -29,6 +32,20 @@ def observation_space(observation: Observation) -> gymnasium.Space[Any]:
     return gym_spaces.Box(low, high, observation.shape, dtype.type)
 
 
+def action_space(action: ActionSpace) -> gymnasium.Space[Any]:
+    spaces = nest({slot.part.path: _part_space(slot) for slot in action.slots})
+    return gym_spaces.Dict(list(spaces.items())) if isinstance(spaces, dict) else spaces
+
+
+def _part_space(slot: Slot) -> gymnasium.Space[Any]:
+    shape = slot.part.shape
+    if slot.has_codes:
+        return gym_spaces.MultiDiscrete(slot.counts) if shape else gym_spaces.Discrete(*slot.counts)
+    dtype: Any = np.int64 if slot.is_rounded else np.float32
+    low, high = (end.reshape(shape).astype(dtype) for end in slot.float32_bounds())
+    return gym_spaces.Box(low, high, shape, dtype)
+
+
 def driven_batch(
     env: str | type,
     options: Mapping[str, Any],
@@ -42,6 +59,12 @@ def driven_batch(
     return DrivenBatch(envs.create(env, options), lanes, device, same_step)
 
 
+def _in_a_batch(action: Any) -> Any:
+    if isinstance(action, Mapping):
+        return {name: [part] for name, part in action.items()}
+    return [action]
+
+
 class Env(gymnasium.Env[np.ndarray, Any]):
     """One compiled game on the CPU. Further keywords are the environment's options."""
 
@@ -52,7 +75,7 @@ class Env(gymnasium.Env[np.ndarray, Any]):
         self._arguments = env, render_mode, options
         self._batch = batch = driven_batch(env, options, render_mode)
         self.observation_space = observation_space(batch.spaces.observation)
-        self.action_space = gym_spaces.Discrete(batch.spaces.actions)
+        self.action_space = action_space(batch.spaces.action)
         self._running = False
         # NumPy views of the batch's one lane, which are far quicker to index than tensors.
         self._observation = batch.shown.numpy().reshape(batch.spaces.observation.shape)
@@ -80,9 +103,14 @@ class Env(gymnasium.Env[np.ndarray, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("no episode is running; call reset()")
-        if not 0 <= action < self._count or action != int(action):
+        if (space := self._batch.spaces.action).is_single:
+            row, is_sound = action, 0 <= action < self._count and action == int(action)
+        else:
+            row = action_rows(space, _in_a_batch(action), 1).numpy()
+            is_sound = are_playable(space, row).item()
+        if not is_sound:
             raise RaydqnError(f"the action {action} is not in {self.action_space}")
-        self._action[0] = action
+        self._action[:] = row
         self._batch.play()
         terminated, truncated = self._terminated.item(), self._truncated.item()
         self._running = not (terminated or truncated)

@@ -87,7 +87,7 @@ bent(
     action_space=spaces.MultiBinary(3),
     pay=lambda self, action: float((action == Echo.look(self)).all()),
 )
-bent("Switchboard", action_space=spaces.MultiBinary(13))
+bent("Switchboard", action_space=spaces.MultiBinary(5000))
 bent("Fractions", observation_space=BYTES, look=lambda self: Echo.look(self) * 0.75)
 bent("Overflow", observation_space=BYTES, look=lambda self: np.array([0, 0, 300]))
 bent("BigCode", observation_space=CODE, look=lambda self: 3)

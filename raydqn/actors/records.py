@@ -25,12 +25,18 @@ def sample_of(transition: np.dtype[Any]) -> np.dtype[Any]:
     return schema({"ticket": "int64", "relative_probability": "float32"}, after=transition)
 
 
+def action_field(spaces: Spaces) -> Any:
+    """An integer, or else a row with its values in unit scale."""
+    space = spaces.action
+    return np.dtype(("float32" if space.values else index_dtype(max(space.counts)), space.shape))
+
+
 def transition_fields(spaces: Spaces) -> Fields:
     observation = (spaces.observation.dtype, spaces.observation.size)
     return {
         "obs": observation,
         "next_obs": observation,
-        "action": index_dtype(spaces.actions),
+        "action": action_field(spaces),
         "reward": "float32",
         "discount": "float32",
     }

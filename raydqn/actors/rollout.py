@@ -52,7 +52,7 @@ class Rollout:
         self.version = 0
         self.records = Records.zeros(dtype, config.steps * envs.lanes, envs.device)
         self.scores = weights.runner("scores", inputs or envs.spaces.observation)
-        self._actions = torch.zeros(envs.lanes, dtype=torch.int64, device=envs.device)
+        self._actions = envs.new_actions()
         self._last = torch.zeros(len(self.records), dtype=torch.bool, device=envs.device)
         self._key = torch.zeros(1, dtype=torch.int64, device=envs.device)  # of this frame's draws
         self._stream = derive(identity.key, identity.index)
@@ -111,7 +111,8 @@ class Rollout:
         if not self._copies_apart:
             copy_array(self.records[row].obs, self.envs.obs[lane])
         action = self.choose(lane, row, scores, derive(int(self._key[0]), row))
-        self._actions[lane] = self.records[row].action = action
+        self.records[row].action = action
+        self._actions[lane] = self.envs.spaces.action.scaled(action)
 
     def record(self, lane: int, step: int) -> None:
         envs, row = self.envs, step * len(self._actions) + lane
@@ -127,7 +128,8 @@ class Rollout:
 
     # Subclasses write these two, which run inside the kernels above.
 
-    def choose(self, lane: int, row: int, scores: Any, key: int) -> int:
+    def choose(self, lane: int, row: int, scores: Any, key: int) -> Any:
+        """An integer, or a compound action's row in unit scale."""
         raise NotImplementedError
 
     def complete(self, lane: int, row: int) -> None:

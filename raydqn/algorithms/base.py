@@ -31,11 +31,20 @@ class Algorithm:
     samples_replay = False  # whether it draws bursts of `batch_size` samples at `replay.ratio`
     data_parallel = False  # whether several learners can average their gradients
     shardable = False  # whether several replays can each draw a part of every minibatch
+    takes_choices = False  # whether an action may be several categorical choices
+    takes_values = False  # whether it may have continuous values
     return_size: float | None = None  # calibration scales large returns to this, if it is given
 
     def __init__(self, config: "Config", spaces: Spaces) -> None:
         self.config = config
         self.spaces = spaces
+
+    @classmethod
+    def suits(cls, spaces: Spaces) -> bool:
+        """Whether it can learn this kind of action."""
+        space = spaces.action
+        has_choices = space.choices and not space.is_single
+        return (cls.takes_choices or not has_choices) and (cls.takes_values or not space.values)
 
     def check(self, local: bool) -> None:
         """Refuse settings that cannot work. `local`: every role will run on this machine."""

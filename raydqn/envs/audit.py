@@ -9,6 +9,7 @@ import numpy as np
 
 from raydqn.base.errors import KernelFault, RaydqnError, describe
 from raydqn.envs.lookup import checked_spaces
+from raydqn.envs.parts import shown_action
 from raydqn.envs.plain_play import advance, look
 from raydqn.envs.random_play import random_actions
 from raydqn.envs.repeatability import compared_elsewhere
@@ -43,6 +44,7 @@ class Audit:
     def __init__(self, env: Environment, lanes: int) -> None:
         self.env = env
         self.batch = CompiledBatch(env, lanes, "cpu")
+        self.space = self.batch.spaces.action
         self._view = Viewer(self.batch.games)
         self.rewarded = False
         self.low = self.high = np.zeros(0)
@@ -96,7 +98,7 @@ class Audit:
         batch, space = self.batch, self.batch.spaces.observation
         shown, allowed = (rows[lanes] for rows in self._seen(starting))
         rewards = batch.reward.numpy()[lanes]
-        stuck = ~allowed.any(1) & (starting | ~batch.terminated.numpy()[lanes])
+        stuck = ~self.space.can_move(allowed) & (starting | ~batch.terminated.numpy()[lanes])
         mistakes = [
             (~np.isfinite(rewards), "the reward is {}", rewards),
             (~np.isfinite(shown), "observation[{index}] is {}", shown),
@@ -138,7 +140,7 @@ class Audit:
 
     def _start(self, seed: int) -> tuple[Environment, dict[str, Any]]:
         try:
-            observation, mask = look(game := play(self.env, seed))
+            observation, mask = look(game := play(self.env, seed), self.space)
         except Exception as error:
             raise RaydqnError(f"{describe(error)} (at the start of seed {seed})") from error
         return game, {"the observation": observation, "the mask": mask}
@@ -147,8 +149,8 @@ class Audit:
         """The lane's last step in plain Python: the game after it, and what it gave."""
         game = self._view(self._before[lane])
         try:
-            reward, ended = advance(game, int(self._actions[-1][lane]))
-            observation, mask = look(game)
+            reward, ended = advance(game, self.space.given(self._actions[-1][lane].tolist()))
+            observation, mask = look(game, self.space)
         except Exception as error:
             raise RaydqnError(f"{describe(error)} ({self._where(lane)})") from error
         given = {"the reward": reward, "the ending": ended}
@@ -175,8 +177,8 @@ class Audit:
         game = self._view(self._before[lane])
         if (count := game.steps + 1) > len(self._actions):
             return f"in step {count} of seed {game.seed}"
-        actions = [int(each[lane]) for each in self._actions][-count:]
-        return f"in seed {game.seed}, with the actions {actions}"
+        actions = [shown_action(self.space, each[lane]) for each in self._actions][-count:]
+        return f"in seed {game.seed}, with the actions [{', '.join(actions)}]"
 
 
 def _require_same(plain: dict[str, Any], compiled: dict[str, Any], where: str) -> None:
@@ -196,6 +198,8 @@ def _difference(plain: Any, compiled: Any) -> str:
         return next(filter(None, map(_difference, plain, compiled)), "")
     if isinstance(compiled, np.ndarray | np.generic | float):
         plain, compiled = np.ravel(plain), np.ravel(compiled)
+        if not plain.size + compiled.size:
+            return ""
         same = plain == compiled
         if compiled.dtype.kind == "f" and not same.all():
             same = np.isclose(plain, compiled, rtol=1e-4, atol=1e-6, equal_nan=True)

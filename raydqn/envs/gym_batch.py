@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with discrete actions, as a batch that Python steps on the CPU."""
+"""Any Gymnasium environment, as a batch that Python steps on the CPU."""
 
 import inspect
 import time
@@ -17,7 +17,8 @@ from raydqn.envs.gym_make import Env, make_envs
 from raydqn.envs.gym_options import GymOptions, Masks
 from raydqn.envs.gym_reader import Reader, given_mask, mask_method, started, stepped
 from raydqn.envs.gym_spaces import spaces_of
-from raydqn.envs.parts import MASK_KEY, own_actions
+from raydqn.envs.parts import MASK_KEY
+from raydqn.kernels.actions import ActionSpace
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces, rescaled
@@ -38,7 +39,6 @@ class GymBatch(Batch):
         self._episodes = self.episodes.for_plain_python()
         self._lengths = [0] * lanes
         self._observations: list[Any] = [None] * lanes  # as the environments gave them
-        self._actions = action_table(self.envs[0], spaces)
         self._reader = Reader(spaces, lanes, self.envs[0], own.leave_out)
         self._mask_methods = [mask_method(env) for env in self.envs]
 
@@ -48,15 +48,14 @@ class GymBatch(Batch):
 
     def step(self, actions: torch.Tensor) -> None:
         episodes, playing = self._episodes, self.episodes.playing().tolist()
-        chosen = actions.tolist()
+        chosen, space = actions.tolist(), self.spaces.action
         rewards, terminations = self.reward.numpy(), self.terminated.numpy()
         truncations = self.truncated.numpy()
         ended = []
         for lane in playing:
-            if chosen[lane] < 0:
+            if not space.exists(chosen[lane]):
                 raise RaydqnError(f"the {MASK_KEY} left no legal action before the episode's end")
-            action = self._actions[chosen[lane]]
-            result = self.envs[lane].step(action.copy() if self.spaces.choices else action)
+            result = self.envs[lane].step(own_action(space, chosen[lane]))
             observation, reward, terminated, truncated, info = stepped(result)
             self._take(lane, observation, info, terminated)
             rewards[lane], terminations[lane] = reward, terminated
@@ -99,7 +98,7 @@ class GymBatch(Batch):
             if mask is None and not is_last and (method := self._mask_methods[lane]):
                 mask = method()
             self._reader.take_mask(lane, mask)
-        elif mask is not None and self._options.masks == "auto":
+        elif mask is not None and self._options.masks == "auto" and self.spaces.actions:
             raise RaydqnError(
                 f"an {MASK_KEY} came only after many steps without one; pass --options.masks always"
             )
@@ -116,7 +115,7 @@ def played_spaces(env: Env, options: Mapping[str, Any]) -> Spaces:
     own = GymOptions.of(options)
     spaces = spaces_of(env, own.leave_out)
     try:
-        masked = has_masks(env, action_table(env, spaces), own.masks)
+        masked = has_masks(env, spaces.action, own.masks)
     except RaydqnError:
         raise
     except Exception as error:
@@ -125,24 +124,26 @@ def played_spaces(env: Env, options: Mapping[str, Any]) -> Spaces:
     return replace(spaces, masked=masked, observation=rescaled(spaces.observation, options))
 
 
-def action_table(env: Env, spaces: Spaces) -> Any:
-    """Each action in the environment's own form, by its index."""
-    if not spaces.choices:
-        return range(spaces.first_action, spaces.first_action + spaces.actions)
-    return own_actions(spaces, torch.arange(spaces.actions)).numpy().astype(env.action_space.dtype)
+def own_action(space: ActionSpace, action: Any) -> Any:
+    """As the environment's `step` takes it."""
+    try:
+        return int(action) + space.parts[0].starts[0] if space.is_single else space.given(action)
+    except ValueError as error:
+        raise RaydqnError(str(error)) from error
 
 
-def has_masks(env: Env, actions: Any, masks: Masks) -> bool:
+def has_masks(env: Env, space: ActionSpace, masks: Masks) -> bool:
     in_reset = given_mask(*started(env.reset(seed=0))) is not None
+    if not space.choices:
+        return False
     if masks != "auto":
         return masks == "always" or (masks == "reset" and in_reset)
     if in_reset or mask_method(env):
         return True
     deadline = time.perf_counter() + _PROBE_SECONDS
-    for step, index in enumerate(
-        np.random.default_rng(0).integers(len(actions), size=_PROBE_STEPS)
-    ):
-        observation, _, terminated, truncated, info = stepped(env.step(actions[index]))
+    actions = space.sample(np.random.default_rng(0), np.ones((_PROBE_STEPS, space.options), bool))
+    for step, action in enumerate(actions):
+        observation, _, terminated, truncated, info = stepped(env.step(own_action(space, action)))
         if given_mask(observation, info) is not None:
             return True
         if time.perf_counter() > deadline:

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from raydqn.base.errors import RaydqnError
-from raydqn.envs.gym_spaces import Path, dotted, is_text, leaves
-from raydqn.envs.parts import MASK_KEY, join, joint_masks
+from raydqn.envs.gym_spaces import dotted, is_text, leaves
+from raydqn.envs.parts import MASK_KEY, flat_mask, join
+from raydqn.kernels.nests import Path
 from raydqn.kernels.spaces import Part, Spaces
 
 
@@ -59,7 +60,7 @@ class Reader:
             part: np.zeros((lanes, *part.shape), dtype)
             for part, dtype in zip(spaces.parts, dtypes, strict=True)
         }
-        self.flags = np.ones((lanes, spaces.mask_size), bool)
+        self.flags = np.ones((lanes, spaces.actions), bool)
         # A policy cannot read text. While it never changes, nothing is lost by that.
         self._texts: dict[Path, str | None] = {
             path: None for path, space in leaves(env, leave_out).items() if is_text(space)
@@ -96,10 +97,10 @@ class Reader:
         if mask is None:
             self.flags[lane] = True
             return
-        flags = np.asarray(np.hstack(mask) if isinstance(mask, tuple | list) else mask).ravel()
-        if len(flags) != self._spaces.mask_size:
+        flags = np.ravel(flat_mask(self._spaces.action, mask))
+        if len(flags) != self._spaces.actions:
             raise RaydqnError(
-                f"{MASK_KEY} must have shape ({self._spaces.mask_size},), not {flags.shape}"
+                f"{MASK_KEY} must have shape ({self._spaces.actions},), not {flags.shape}"
             )
         self.flags[lane] = flags
 
@@ -113,8 +114,7 @@ class Reader:
         return join(self._spaces, [torch.from_numpy(array) for array in arrays]).numpy()
 
     def masks(self, lanes: list[int]) -> np.ndarray:
-        flags = joint_masks(self._spaces, torch.from_numpy(self.flags[lanes])).numpy()
-        return np.packbits(flags, 1, bitorder="little")
+        return np.packbits(self.flags[lanes], 1, bitorder="little")
 
 
 def _is_info(info: Any) -> bool:

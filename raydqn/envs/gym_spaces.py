@@ -1,6 +1,5 @@
 """A Gymnasium environment's spaces, in the form that policies and records use."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,10 +8,12 @@ import numpy as np
 from gymnasium import spaces as gym_spaces
 
 from raydqn.base.errors import RaydqnError, unknown
+from raydqn.kernels.actions import ActionPart, ActionSpace
+from raydqn.kernels.declarations import checked_size
+from raydqn.kernels.nests import Path
 from raydqn.kernels.spaces import Categories, Observation, Part, Spaces, Values
 
-Path = tuple[str | int, ...]
-MOST_ACTIONS = 4096  # combinations of several choices; a network has an output for each
+_FEW_INTEGERS = 32  # in a Box of actions are choices, and more are rounded values
 _WIDEST_BOUNDS = 1e4  # wider ones stand for "unbounded", and say nothing about the scale
 _MOST_FEATURES = 2**22
 _NARROW = {"bool": "uint8", "uint8": "uint8", "int8": "int8", "int16": "int16"}
@@ -24,16 +25,12 @@ ARRAYS = _CODES | _NUMBERS
 def spaces_of(env: gymnasium.Env[Any, Any], leave_out: Sequence[str] = ()) -> Spaces:
     """Without masks, which only play can show."""
     observation, parts = observation_of(env, leave_out)
-    space = declared(env, "action_space")
-    if isinstance(space, gym_spaces.Discrete) and space.n > 1:
-        return Spaces(observation, int(space.n), parts=parts, first_action=int(space.start))
-    choices = choices_of(space)
-    if math.prod(choices.counts) > MOST_ACTIONS:
-        raise RaydqnError(
-            f"the action space {space!s:.100} has more than {MOST_ACTIONS} combinations, and each "
-            "would be an action of its own; make the choices one after another, in several steps"
-        )
-    return Spaces(observation, math.prod(choices.counts), parts=parts, choices=choices)
+    return Spaces.of(observation, action_of(env), parts=parts)
+
+
+def action_of(env: gymnasium.Env[Any, Any]) -> ActionSpace:
+    parts = [_action_part(*leaf) for leaf in _walk(declared(env, "action_space"), ())]
+    return checked_size(type(env.unwrapped).__name__, parts)
 
 
 def observation_of(
@@ -96,16 +93,23 @@ def _codes(path: Path, space: Any) -> Part:
     return Part(path, space.shape or (), starts, counts)
 
 
-def choices_of(space: Any) -> Part:
-    codes = space
-    if isinstance(space, gym_spaces.MultiBinary):
-        codes = gym_spaces.MultiDiscrete(np.full(space.shape, 2))
-    if not isinstance(codes, gym_spaces.MultiDiscrete) or (codes.nvec < 2).all():
+def _action_part(path: Path, space: Any) -> ActionPart:
+    if not isinstance(space, ARRAYS):
         raise RaydqnError(
-            f"the action space {space} is not supported; it must be Discrete, MultiDiscrete or "
-            "MultiBinary, with 2 actions or more"
+            f"the action space {space!s:.100} is not supported; use Box, Discrete, MultiDiscrete "
+            "or MultiBinary, alone or in a Dict or a Tuple"
         )
-    return _codes((), codes)
+    assert space.dtype is not None
+    shape, dtype = space.shape or (), space.dtype.name
+    if isinstance(space, _CODES):
+        codes = _codes(path, space)
+        return ActionPart(path, shape, dtype, codes.starts, codes.counts)
+    box: Any = gym_spaces.flatten_space(space)
+    low, high = box.low.astype(float), box.high.astype(float)
+    if space.dtype.kind != "f" and (high - low).max() < _FEW_INTEGERS:
+        starts, counts = ((*x.astype(int).tolist(),) for x in (low, high - low + 1))
+        return ActionPart(path, shape, dtype, starts, counts)
+    return ActionPart(path, shape, dtype, (), (), (*low.tolist(),), (*high.tolist(),))
 
 
 def _joined(parts: Mapping[Part, Any]) -> Observation:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from gymnasium import error, spaces, vector
+from gymnasium import error, vector
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
@@ -16,7 +16,8 @@ from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import ALL_SEEDS
 from raydqn.envs.lazy_dict import LazyDict
-from raydqn.gym_env import RENDER_MODES, driven_batch, observation_space
+from raydqn.envs.parts import action_rows, are_playable
+from raydqn.gym_env import RENDER_MODES, action_space, driven_batch, observation_space
 from raydqn.kernels.availability import choose_device
 from raydqn.kernels.driven import DrivenBatch
 
@@ -110,7 +111,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         """It also sets the spaces of one game."""
         batch = driven_batch(env, options, self.render_mode, self.num_envs, device, same_step)
         self.single_observation_space = observation_space(batch.spaces.observation)
-        self.single_action_space = spaces.Discrete(batch.spaces.actions)
+        self.single_action_space = action_space(batch.spaces.action)
         return batch
 
     def _observation_reader(self, shown: Tensor) -> Callable[[], Any]:
@@ -118,11 +119,19 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         return self._reader(shown.view(shape), self.single_observation_space.dtype)
 
     def _put(self, actions: Any) -> None:
-        batch, row = self._batch, self._row("actions", actions)
-        # On a GPU this check would wait for the device, so there the kernel reports it later.
-        if isinstance(row, np.ndarray) and not 0 <= row.min() <= row.max() < batch.spaces.actions:
+        batch, space = self._batch, self._batch.spaces.action
+        if space.is_single:
+            row, first = self._row("actions", actions), batch.spaces.first_action
+            rows = row - first if first else row
+            is_wrong = (
+                isinstance(rows, np.ndarray) and not 0 <= rows.min() <= rows.max() < space.options
+            )
+        else:
+            rows = action_rows(space, actions, self.num_envs, batch.device)
+            is_wrong = rows.is_cpu and not are_playable(space, rows.numpy()).all()
+        if is_wrong:  # on a GPU, a check would wait for the device, so the kernel reports it
             raise RaydqnError(f"an action is not in {self.single_action_space}")
-        batch.actions.copy_(torch.as_tensor(row))
+        batch.actions.copy_(torch.as_tensor(rows))
 
     def _seeds(self, seed: Any) -> Tensor:
         if np.ndim(seed) == 0:

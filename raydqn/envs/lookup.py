@@ -54,7 +54,7 @@ def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
     if not isinstance(batch, CompiledBatch):
         return batch.spaces
     refusals: list[str] = []
-    actions = torch.zeros(1, dtype=torch.int64, device=batch.device)
+    actions = batch.new_actions()
     for launch in (partial(batch.step, actions), partial(batch.reset, Seeds())):
         try:
             launch()

@@ -1,8 +1,7 @@
 """Between Gymnasium's observations, actions and masks, and the flat forms that a policy uses."""
 
-import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -11,19 +10,22 @@ import torch
 from torch import Tensor
 
 from raydqn.base.errors import RaydqnError
+from raydqn.kernels.actions import ActionPart, ActionSpace
+from raydqn.kernels.nests import nest
+from raydqn.kernels.records import torch_dtype
 from raydqn.kernels.spaces import Categories, Part, Spaces
 
 MASK_KEY = "action_mask"
 
 
-def pick(part: Part, observations: Any) -> Any:
+def pick(part: Part | ActionPart, observations: Any) -> Any:
     """The part's rows: from a list of observations, or from a batch as a `VectorEnv` gives it."""
     try:
         if part.path and isinstance(observations, list):
             return np.array([reduce(operator.getitem, part.path, one) for one in observations])
         return reduce(operator.getitem, part.path, observations)
     except (LookupError, TypeError) as error:
-        raise RaydqnError(f"the observations have no {part.name}") from error
+        raise RaydqnError(f"the {part.name.partition('.')[0]}s have no {part.name}") from error
 
 
 def join(spaces: Spaces, arrays: Sequence[Tensor]) -> Tensor:
@@ -45,32 +47,107 @@ def join(spaces: Spaces, arrays: Sequence[Tensor]) -> Tensor:
     return torch.cat(columns, 1)
 
 
-def own_actions(spaces: Spaces, indices: Tensor) -> Tensor:
-    """A row of actions as the environment takes them. Of several choices, the last runs fastest."""
-    if not (choices := spaces.choices):
-        return indices + spaces.first_action if spaces.first_action else indices
-    starts, counts, strides = (
-        torch.tensor(numbers, device=indices.device)
-        for numbers in (choices.starts, choices.counts, _strides(choices))
-    )
-    return (indices[:, None] // strides % counts + starts).unflatten(1, choices.shape)
+def own_parts(space: ActionSpace, rows: Tensor) -> dict[ActionPart, Tensor]:
+    """Each part of these actions, as users get it. Floats have 32 bits, and keep within bounds."""
+    if space.is_single:
+        first = space.parts[0].starts[0]
+        return {space.parts[0]: rows + first if first else rows}
+    parts = {}
+    for slot in space.slots:
+        columns = rows[:, slot.start : slot.stop]
+        if slot.has_codes:
+            columns = columns.long() + torch.tensor(slot.part.starts, device=rows.device)
+        else:
+            low, high = (torch.tensor(end, device=rows.device) for end in slot.float32_bounds())
+            columns = columns.float().maximum(low).minimum(high)
+        dtype = torch.float32 if slot.dtype == "float64" else torch_dtype(slot.dtype)
+        columns = (columns.round() if slot.is_rounded else columns).to(dtype)
+        parts[slot.part] = columns.reshape(rows.shape[0], *slot.part.shape)
+    return parts
 
 
-def action_indices(spaces: Spaces, actions: np.ndarray) -> np.ndarray:
-    """The reverse of `own_actions`. An action outside the space becomes a negative index."""
-    choices = spaces.action_part
-    codes = actions.reshape(len(actions), -1).astype(np.int64) - choices.starts
-    is_valid = ((codes >= 0) & (codes < choices.counts)).all(1)
-    return np.where(is_valid, codes @ _strides(choices), -1)
+def own_actions(space: ActionSpace, rows: Tensor, convert: Callable[[Tensor], Any]) -> Any:
+    """`own_parts`, converted, and nested as a `VectorEnv` takes them."""
+    return nest({part.path: convert(array) for part, array in own_parts(space, rows).items()})
 
 
-def joint_masks(spaces: Spaces, masks: Tensor) -> Tensor:
-    """A flag for each action, from one for each value of each choice, as sb3-contrib has them."""
-    joint, *others = masks.split(list(spaces.action_part.counts), 1)
-    for flags in others:
-        joint = (joint[:, :, None].bool() & flags[:, None].bool()).flatten(1)
-    return joint
+def action_rows(space: ActionSpace, actions: Any, count: int, device: Any = "cpu") -> Tensor:
+    """The reverse of `own_actions`. It checks types and shapes, but no code or value."""
+    rows = torch.empty((count, space.size), dtype=torch_dtype(space.dtype), device=device)
+    for slot in space.slots:
+        part, shape = slot.part, (count, *slot.part.shape)
+        array = _as_tensor(part.name, pick(part, actions))
+        fits = array.shape == shape or (part.size == 1 and array.shape == (count,))
+        if not fits or (slot.has_codes and array.is_floating_point()):
+            raise RaydqnError(
+                f"{part.name} must be {'integers' if slot.has_codes else 'numbers'} of shape "
+                f"{shape}, not {str(array.dtype).removeprefix('torch.')} of shape {(*array.shape,)}"
+            )
+        rows[:, slot.start : slot.stop] = array.reshape(count, part.size)
+        if any(part.starts):
+            rows[:, slot.start : slot.stop] -= torch.tensor(part.starts, device=device)
+    return rows[:, 0] if space.is_single else rows
 
 
-def _strides(choices: Part) -> list[int]:
-    return [math.prod(choices.counts[place + 1 :]) for place in range(len(choices.counts))]
+def are_playable(space: ActionSpace, rows: np.ndarray, legal: Any = None) -> np.ndarray:
+    """For each row, whether it is finite, and its codes exist and are among the `legal` flags."""
+    rows = rows.reshape(len(rows), space.size)
+    codes = rows[:, : space.choices]
+    playable = np.isfinite(rows).all(1) & ((codes >= 0) & (codes < space.counts)).all(1)
+    if legal is None:
+        return playable
+    flags = np.where(playable[:, None], codes, 0) + [span.start for span in space.spans()]
+    return playable & np.take_along_axis(legal, flags.astype(int), 1).all(1)
+
+
+def shown_action(space: ActionSpace, row: Any) -> str:
+    """One action, as it would be typed to play it again."""
+    if space.is_single:
+        return str(int(row) + space.parts[0].starts[0])
+    parts = own_parts(space, torch.as_tensor(row)[None]).items()
+    return str(nest({part.path: _plain(array.numpy()[0]) for part, array in parts}))
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, np.ndarray):
+        return [*map(_plain, item)]
+    return float(str(item)) if isinstance(item, np.floating) else item.item()
+
+
+def _as_tensor(name: str, given: Any) -> Tensor:
+    try:
+        if isinstance(given, Tensor) or hasattr(given, "__cuda_array_interface__"):
+            return torch.as_tensor(given).detach()
+        if (array := np.asarray(given)).dtype.kind not in "biuf":
+            raise TypeError(f"it holds {array.dtype}")
+        return torch.from_numpy(array.astype(float if array.dtype.kind == "f" else int, order="C"))
+    except (TypeError, ValueError) as error:
+        raise RaydqnError(f"{name} must be an array of numbers: {error}") from error
+
+
+def flat_mask(space: ActionSpace, mask: Any, axis: int = 0) -> Any:
+    """From flags that may come by the names of the parts, or in an array for each choice.
+
+    A part that a dictionary leaves out has every option legal. With `axis` 1, they are batches.
+    """
+    if isinstance(mask, Mapping):
+        found = {p: _at(mask, p.path) for p in space.parts if p.counts}
+        given = {p: flat_mask(space, m, axis) for p, m in found.items() if m is not None}
+        if not given:
+            names = ", ".join(part.name.removeprefix("action.") for part in found)
+            raise RaydqnError(f"a mask that is a dictionary needs flags for one of: {names}")
+        rows = np.shape(next(iter(given.values())))[:axis]
+        mask = tuple(given.get(p, np.ones((*rows, sum(p.counts)), bool)) for p in found)
+    if isinstance(mask, tuple | list) and space.is_single:
+        return mask
+    if isinstance(mask, tuple) or (isinstance(mask, list) and not axis):
+        pieces = [flat_mask(space, piece, axis) for piece in mask]
+        return np.concatenate([np.reshape(x, (*np.shape(x)[:axis], -1)) for x in pieces], axis)
+    return mask
+
+
+def _at(items: Any, path: tuple[str | int, ...]) -> Any:
+    try:
+        return reduce(operator.getitem, path, items)
+    except LookupError:
+        return None

@@ -38,9 +38,9 @@ class PlainBatch(Batch):
         chosen, ended = actions.tolist(), []
         for lane in self.episodes.playing().tolist():
             with _blamed(game := self.games[lane]):
-                if chosen[lane] < 0:
+                if not self.spaces.action.exists(chosen[lane]):
                     raise ValueError("no action is legal, but the game has not ended")
-                reward, terminated = advance(game, chosen[lane])
+                reward, terminated = advance(game, self.spaces.action.given(chosen[lane]))
                 self._show(lane)
                 truncated = not terminated and game.steps >= game.max_steps
                 self.reward.numpy()[lane], self.terminated.numpy()[lane] = reward, terminated
@@ -75,7 +75,7 @@ class PlainBatch(Batch):
             self._episodes.track(lane, index, getattr(game, name))
 
     def _show(self, lane: int) -> None:
-        observation, mask = look(self.games[lane])
+        observation, mask = look(self.games[lane], self.spaces.action)
         if isinstance(self.spaces.observation, Flags):
             observation = np.packbits(observation, bitorder="little")
         stored = self.obs.numpy()[lane]

@@ -2,11 +2,14 @@
 
 import dis
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from raydqn.base.errors import RaydqnError
-from raydqn.kernels.environment import E, Environment, play
+from raydqn.kernels.actions import ActionSpace
+from raydqn.kernels.declarations import write_mask
+from raydqn.kernels.environment import E, Environment, play, spaces_of
 from raydqn.kernels.spaces import Flags
 
 _STEPS = 50
@@ -45,17 +48,20 @@ def check_observe(env: Environment) -> None:
         )
 
 
-def look(game: Environment) -> tuple[np.ndarray, np.ndarray]:
+def look(game: Environment, space: ActionSpace | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The observation and the mask."""
-    observation = observation_of(game)
+    observation, space = observation_of(game), space or spaces_of(game).action
     if game.observation_is_mask:
         return observation, observation.astype(bool)
     if type(game).legal is Environment.legal:
-        return observation, np.ones(game.actions, bool)
-    return observation, np.array([bool(game.legal(action)) for action in range(game.actions)])
+        return observation, np.ones(space.options, bool)
+    if not space.is_single:
+        write_mask(game, space.slots, packed := np.zeros(Flags(space.options).size, np.uint8))
+        return observation, np.unpackbits(packed, count=space.options, bitorder="little").view(bool)
+    return observation, np.array([bool(game.legal(action)) for action in range(space.options)])
 
 
-def advance(game: Environment, action: int) -> tuple[float, bool]:
+def advance(game: Environment, action: Any) -> tuple[float, bool]:
     before = game.steps
     reward, terminated = game.step(action)
     if game.steps != before:

@@ -34,9 +34,7 @@ def random_actions(
     envs: Batch, generator: np.random.Generator, preferences: np.ndarray | float = 1
 ) -> torch.Tensor:
     """Legal actions, in proportion to `preferences`. A lane that has none gets -1."""
-    legal = envs.legal_actions()
-    waits = np.where(legal, generator.exponential(size=legal.shape) / preferences, np.inf)
-    return torch.from_numpy(np.where(legal.any(1), waits.argmin(1), -1))
+    return torch.from_numpy(envs.spaces.action.sample(generator, envs.legal_actions(), preferences))
 
 
 def play_randomly(envs: Batch, biased: bool = False, seconds: float = math.inf) -> RandomPlay:
@@ -45,7 +43,7 @@ def play_randomly(envs: Batch, biased: bool = False, seconds: float = math.inf) 
     When `biased`, each lane has its own liking for each action, so that some play better.
     """
     generator = np.random.default_rng(0)
-    preferences = generator.exponential(size=(envs.lanes, envs.spaces.actions)) if biased else 1
+    preferences = envs.spaces.action.likings(generator, envs.lanes) if biased else 1
     envs.reset(Seeds(TRAINING_SEEDS.start, len(TRAINING_SEEDS)))
     low = high = mean = envs.obs.numpy().astype(float)
     squares = np.zeros_like(mean)

@@ -8,10 +8,12 @@ import torch
 
 from raydqn.base.errors import unknown
 from raydqn.kernels.compiler import kernel
+from raydqn.kernels.declarations import write_mask
 from raydqn.kernels.environment import Act, Environment, needs_clearing, spaces_of
 from raydqn.kernels.episodes import Episodes, Seeds
 from raydqn.kernels.fields import own_state
 from raydqn.kernels.intrinsics import attributes
+from raydqn.kernels.named import Named
 from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.spaces import Flags, Spaces, get_flag
 from raydqn.kernels.states import GameStates, Viewer
@@ -51,6 +53,10 @@ class Batch:
         """Start again. Given `episodes`, only that many are played: the first of `seeds`."""
         raise NotImplementedError
 
+    def new_actions(self) -> torch.Tensor:
+        """Room for what `step` takes: an integer or a row for each lane (`kernels/actions.py`)."""
+        return self._zeros(self.spaces.action.dtype, *self.spaces.action.shape)
+
     def step(self, actions: torch.Tensor) -> None:
         raise NotImplementedError
 
@@ -63,7 +69,7 @@ class Batch:
         return {}
 
     def legal_actions(self) -> np.ndarray:
-        """A bool for each lane and action, on the host."""
+        """A bool for each lane and action, or option of a choice, on the host."""
         if self.mask is None:
             return np.ones((self.lanes, self.spaces.actions), bool)
         return np.unpackbits(self.mask.cpu().numpy(), 1, self.spaces.actions, "little").view(bool)
@@ -143,9 +149,9 @@ class CompiledBatch(Batch):
     def advance(self, lane: int, action: Any) -> None:
         """Play one action, and start nothing new."""
         game = self.games[lane]
-        if action < 0 or action >= game.actions or not is_legal(self.mask, lane, action):
+        if not (self.spaces.action.exists(action) and self.allows(lane, action)):
             raise ValueError("an illegal action was played, or no action was legal")
-        reward, terminated = game.step(action)
+        reward, terminated = game.step(self.spaces.action.given(action, Named))
         game.steps += 1
         self.reward[lane] = reward
         self.terminated[lane] = bool(terminated)
@@ -155,6 +161,12 @@ class CompiledBatch(Batch):
         copy_array(self.next_obs[lane], self.obs[lane])
         if self._masks_apart:
             copy_array(self.next_mask[lane], self.mask[lane])
+
+    def allows(self, lane: int, action: Any) -> bool:
+        space, allowed = self.spaces.action, True
+        for choice in range(space.choices):
+            allowed &= is_legal(self.mask, lane, space.span(choice)[0] + space.code(action, choice))
+        return allowed
 
     def finish(self, lane: int) -> None:
         game = self.games[lane]
@@ -174,10 +186,12 @@ class CompiledBatch(Batch):
             if self._clears:
                 self.obs[lane] = 0
             game.observe(self.obs[lane])
-        if self._masks_apart:
+        if self._masks_apart and not self.spaces.action.is_single:
+            write_mask(game, self.spaces.action.slots, self.mask[lane])
+        elif self._masks_apart:
             for byte in range(len(self.mask[lane])):
                 bits = 0
-                for action in range(8 * byte, min(8 * byte + 8, game.actions)):
+                for action in range(8 * byte, min(8 * byte + 8, self.spaces.actions)):
                     bits |= bool(game.legal(action)) << (action & 7)
                 self.mask[lane, byte] = bits
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from raydqn.kernels.batch import CompiledBatch, is_legal
+from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.episodes import Seeds
@@ -26,7 +26,7 @@ class DrivenBatch(CompiledBatch):
         super().__init__(env, lanes, device)
         observation = self.spaces.observation
         self.same_step = same_step
-        self.actions = self._zeros("int64")
+        self.actions = self.new_actions()
         self.refused = self._zeros("bool")
         self.due = self._zeros("bool")  # the lanes whose next step starts an episode
         self._refusals = self._zeros("int64")
@@ -68,9 +68,9 @@ class DrivenBatch(CompiledBatch):
             return
         if self._paused[0]:
             return
-        if not 0 <= action < game.actions:
+        if not self.spaces.action.exists(action):
             raise ValueError("an action is outside the action space")
-        if is_legal(self.mask, lane, action):
+        if self.allows(lane, action):
             self.advance(lane, action)
             self.unpack(lane)
         else:

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from raydqn.base.errors import RaydqnError
+from raydqn.kernels.declarations import action_space, check_legal
 from raydqn.kernels.fields import SEPARATOR, state, state_values
 from raydqn.kernels.plain import Mould
 from raydqn.kernels.random import uniform
 from raydqn.kernels.spaces import Flags, Observation, Spaces
 
 Act = Callable[..., np.ndarray]  # `Policy.act`
-_MOST_ACTIONS, _MOST_OBSERVED, _MOST_STEPS, _MOST_ITEMS = 2**20, 2**24, 2**62, 2**15
+_MOST_OBSERVED, _MOST_STEPS, _MOST_ITEMS = 2**24, 2**62, 2**15
 _FEW_TRIALS = 32  # for which `binomial` adds up the distribution
 
 
@@ -25,7 +26,7 @@ class Environment:
     """
 
     observation: Observation
-    actions: int
+    actions: Any  # how many there are, or `Values`, `Categories`, or a dictionary of these
     max_steps: int = 1000  # the step that is truncated, unless it ends the game
     observation_is_mask = False  # for `Flags` with one for each action; `legal` is then unused
     tracked: dict[str, str] = {}  # metric name -> state attribute, averaged over episodes' ends
@@ -40,7 +41,7 @@ class Environment:
     def reset(self) -> None:
         """Start an episode. All state is zero when this is called."""
 
-    def step(self, action: int) -> tuple[float, bool]:
+    def step(self, action: Any) -> tuple[float, bool]:
         """Play one action, and return the reward and whether the game ended."""
         raise NotImplementedError("an environment needs a step method")
 
@@ -48,8 +49,11 @@ class Environment:
         """Write the observation into the flat array `out`, which starts at zero."""
         raise NotImplementedError("an environment needs an observe method")
 
-    def legal(self, action: int) -> bool:
-        """Whether `action` may be played now."""
+    def legal(self, *action: Any, **_: Any) -> bool:
+        """Whether `legal(action)` may be played now.
+
+        `Categories` ask `legal(choice, option)`, and a dictionary `legal(name, choice, option)`.
+        """
         return True
 
     def _is_out_of_time(self, steps: int) -> bool:
@@ -179,17 +183,21 @@ def spaces_of(env: Environment) -> Spaces:
     if env.observation.features > _MOST_OBSERVED:
         raise RaydqnError(f"{name}.observation has more than {_MOST_OBSERVED:,} values")
     for setting, least, most in (
-        ("actions", 2, _MOST_ACTIONS),
         ("max_steps", 1, _MOST_STEPS),
         ("max_items", 1, _MOST_ITEMS),
     ):
         given = getattr(env, setting, None)
         if not (isinstance(given, int | np.integer) and least <= given <= most):
             raise RaydqnError(f"{name}.{setting} must be a whole number from {least} to {most:,}")
-    if env.observation_is_mask and env.observation != Flags(env.actions):
-        raise RaydqnError(f"{name}.observation must be Flags({env.actions}) to serve as the mask")
+    action = action_space(name, getattr(env, "actions", None))
+    if env.observation_is_mask and env.observation != Flags(action.options):
+        raise RaydqnError(
+            f"{name}.observation must be Flags({action.options}) to serve as the mask"
+        )
     masked = env.observation_is_mask or type(env).legal is not Environment.legal
-    return Spaces(env.observation, int(env.actions), masked, env.observation_is_mask)
+    if masked and not env.observation_is_mask:
+        check_legal(name, env.legal, action)
+    return Spaces.of(env.observation, action, masked, env.observation_is_mask)
 
 
 def needs_clearing(observe: Callable[..., None]) -> bool:

@@ -3,6 +3,8 @@
 Both devices, and any split of a batch, therefore see the same numbers.
 """
 
+import math
+
 from raydqn.kernels.intrinsics import float32, wrapping_mul
 
 # SplitMix64's constants, as signed integers.
@@ -32,6 +34,13 @@ def uniform(key: int, counter: int) -> float:
 def uniform32(key: int, counter: int) -> float:
     """The same to 24 bits, with none of the doubles that consumer cards are slow at."""
     return (derive(key, counter) >> 29) * 2.0**-24
+
+
+@float32
+def normal32(key: int, counter: int) -> float:
+    """A standard normal draw, which uses up two counters."""
+    radius = math.sqrt(-2 * math.log(1 - uniform32(key, counter)))
+    return radius * math.cos(math.tau * uniform32(key, counter + 1))
 
 
 def shuffled(key: int, place: int, count: int) -> int:

@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from raydqn.base.coercion import coerce
 from raydqn.base.errors import RaydqnError
+from raydqn.kernels.actions import ActionPart, ActionSpace
 
 
 @dataclass(frozen=True, init=False)
 class Values:
-    """Numbers. The policy maps `low..high` to -1..1; values outside that range are allowed.
+    """Numbers. The policy maps `low..high` to -1..1.
 
-    Where no range is given, training measures one.
+    An observation may leave that range, and where none is given, training measures one. An action
+    never leaves it.
     """
 
     OPTIONS: ClassVar = ("observation_low", "observation_high")  # replace any environment's range
@@ -145,22 +147,25 @@ class Spaces:
     """All that a policy needs to know about its environment."""
 
     observation: Observation
-    actions: int
+    actions: int  # how many; of a compound action, the options of all its choices together
     masked: bool = False
     observation_is_mask: bool = False
     parts: tuple[Part, ...] = ()  # of a Gymnasium environment, which `observation` joins
     first_action: int = 0
-    choices: Part | None = None  # that a Gymnasium action is made of; `actions` combines them
+    action_parts: tuple[ActionPart, ...] = ()  # of a compound action
+    action: ActionSpace = field(init=False, compare=False, repr=False)
 
-    @property
-    def action_part(self) -> Part:
-        """An action as the environment takes it."""
-        return self.choices or Part((), (), (self.first_action,), (self.actions,))
+    def __post_init__(self) -> None:
+        single = ActionPart((), (), "int64", (self.first_action,), (self.actions,))
+        vars(self).update(action=ActionSpace(self.action_parts or [single]))
 
-    @property
-    def mask_size(self) -> int:
-        """The flags in a mask as users give it: one for each value of each choice."""
-        return sum(self.action_part.counts)
+    @staticmethod
+    def of(observation: Observation, action: ActionSpace, *more: Any, **named: Any) -> "Spaces":
+        if action.is_single:
+            named["first_action"] = action.parts[0].starts[0]
+        else:
+            named["action_parts"] = action.parts
+        return Spaces(observation, action.options, *more, **named)
 
     def showing(self, observation: Observation) -> "Spaces":
         return replace(self, observation=observation)
@@ -173,16 +178,22 @@ class Spaces:
     def to_json(self) -> dict[str, Any]:
         fields = {k: v for k, v in vars(self.observation).items() if k != "has_range"}
         observation = {"kind": type(self.observation).__name__, **fields}
-        parts, choices = list(map(asdict, self.parts)), self.choices and asdict(self.choices)
-        return {**vars(self), "observation": observation, "parts": parts, "choices": choices}
+        stored = {name: item for name, item in vars(self).items() if name != "action"}
+        return stored | {
+            "observation": observation,
+            "parts": list(map(asdict, self.parts)),
+            "action_parts": [part.to_json() for part in self.action_parts],
+        }
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":
         fields = dict(stored["observation"])
         observation = _KINDS[fields.pop("kind")](**fields)
         parts = tuple(map(Part.from_json, stored.get("parts", ())))
-        choices = Part.from_json(stored["choices"]) if stored.get("choices") else None
-        return Spaces(**{**stored, "observation": observation, "parts": parts, "choices": choices})
+        action_parts = tuple(map(ActionPart.from_json, stored.get("action_parts", ())))
+        return Spaces(
+            **{**stored, "observation": observation, "parts": parts, "action_parts": action_parts}
+        )
 
 
 def rescaled(observation: Observation, options: Mapping[str, Any]) -> Observation:

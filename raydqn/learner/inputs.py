@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from raydqn.base.errors import RaydqnError
-from raydqn.envs.parts import MASK_KEY, join, joint_masks, pick
+from raydqn.envs.parts import MASK_KEY, flat_mask, join, pick
 from raydqn.kernels.spaces import Categories, Flags, Part, Spaces
 
 Rows = Any  # an array or a tensor, with a row for each observation
@@ -50,13 +50,11 @@ def mask_within(spaces: Spaces, given: Any, rows: Rows) -> Any:
 
 
 def checked_mask(spaces: Spaces, given: Any, count: int) -> Rows:
-    """A flag for each action, which for several choices is each of their combinations."""
-    mask = _rows("mask", given, (spaces.mask_size,))
+    """A flag for each action, or for each option of each choice."""
+    mask = _rows("mask", flat_mask(spaces.action, given, 1), (spaces.actions,))
     _check_boolean("the mask", mask)
     mask = mask != 0
-    if spaces.choices:
-        mask = joint_masks(spaces, torch.as_tensor(mask))
-    if len(mask) != count or not mask.any(1).all():
+    if len(mask) != count or not spaces.action.can_move(mask).all():
         raise RaydqnError("the mask needs a row with a legal action for each observation")
     return mask
 

@@ -16,7 +16,7 @@ from raydqn.kernels.episodes import Seeds, summarize
 from raydqn.learner.game_log import GameLog
 from raydqn.learner.policy import Policy
 
-# Gives an int64 action for each lane of the batch that it was made for.
+# Gives an action for each lane of the batch that it was made for.
 Player = Callable[[], Tensor]
 _STEPS_BETWEEN_LOOKS = {"cpu": 4, "cuda": 32}
 _MOST_LANES = {"cpu": 1024, "cuda": 2**17}
@@ -30,7 +30,7 @@ class Greedy:
             raise RaydqnError("the policy was trained on other observations or actions")
         self.envs = envs
         self.policy = policy.to(envs.device)
-        self.actions = torch.zeros(envs.lanes, dtype=torch.int64, device=envs.device)
+        self.actions = envs.new_actions()
 
     def __call__(self) -> Tensor:
         self.policy.choose(self.envs, self.actions)

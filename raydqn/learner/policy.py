@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.base.errors import RaydqnError
-from raydqn.envs.parts import joint_masks, own_actions
+from raydqn.envs.parts import own_actions
 from raydqn.kernels.batch import Batch
-from raydqn.kernels.compiler import kernel
 from raydqn.kernels.spaces import Observation, Spaces
 from raydqn.learner.chunks import in_chunks
 from raydqn.learner.config import SEARCH_WIDTH, NetworkConfig
-from raydqn.learner.heads import best_action
+from raydqn.learner.heads import Head
 from raydqn.learner.inputs import Rows, checked_mask, checked_observations, mask_within
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
@@ -33,12 +32,17 @@ class Policy(nn.Module):
     searches = False  # whether it simulates moves, which neither a CUDA graph nor ONNX can hold
 
     def __init__(
-        self, spaces: Spaces, config: NetworkConfig, ends: tuple[Observation, int] | None = None
+        self,
+        spaces: Spaces,
+        config: NetworkConfig,
+        ends: tuple[Observation, int] | None = None,
+        head: Head | None = None,
     ) -> None:
         """`ends` are the network's input and its outputs, if not observations and actions."""
         super().__init__()
         self.spaces = spaces
-        inputs, outputs = ends or (spaces.observation, spaces.actions)
+        self.head = head or Head(spaces.action)
+        inputs, outputs = ends or (spaces.observation, self.head.outputs)
         self.network = build_network(config, inputs, outputs)
         self.encoder = Encoder(inputs, self.network)
         self.eval().requires_grad_(False)
@@ -90,22 +94,22 @@ class Policy(nn.Module):
 
     def choose(self, envs: Batch, actions: Tensor) -> None:
         """Write each lane's best legal action."""
-        _choose(envs.lanes, self.stored_scores(envs.obs), envs.mask, actions)
+        self.head.write_modes(envs.lanes, self.stored_scores(envs.obs), envs.mask, actions)
 
     def legal_scores(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
         scores = self.raw_scores(observations)
         if mask is None and self.spaces.observation_is_mask:
             mask = observations
-        if mask is None:
-            return scores
-        return scores.masked_fill(joint_masks(self.spaces, mask) == 0, -torch.inf)
+        return scores if mask is None else self._masked(scores, mask != 0)
 
-    def forward(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
-        return own_actions(self.spaces, self.legal_scores(observations, mask).argmax(1))
+    def forward(self, observations: Tensor, mask: Tensor | None = None) -> Any:
+        best = self.head.modes(self.legal_scores(observations, mask))
+        return own_actions(self.spaces.action, best, Tensor.detach)
 
     def act(self, observations: Any, mask: Any = None) -> Any:
         """The best legal action for each raw observation: a tensor for a tensor, else an array.
 
+        A dictionary of actions comes as a dictionary of these.
         Where the environment has illegal actions, `mask` says for each row which are legal.
         """
         rows = checked_observations(self.spaces, observations)
@@ -116,25 +120,38 @@ class Policy(nn.Module):
                 "this policy was trained with a mask, and without one would choose illegal "
                 'actions; call act(observations, mask), as with info["action_mask"]'
             )
-        best = self._masked_scores(rows, mask).argmax(1)
-        if self.spaces.choices or self.spaces.first_action:
-            best = own_actions(self.spaces, torch.as_tensor(best))
-        return _as_kind_of(observations, best)
+        scores, space = self._masked_scores(rows, mask), self.spaces.action
+        if space.is_single:
+            return _as_kind_of(observations, scores.argmax(1) + self.spaces.first_action)
+        if (scores := torch.as_tensor(scores)).isnan().any():
+            raise RaydqnError("the network gave a NaN for these observations")
+        return own_actions(space, self.head.modes(scores), partial(_as_kind_of, observations))
 
     def scores(self, observations: Any, mask: Any = None) -> Any:
-        """Q-values or logits, for all that `act` takes. Those that `mask` rules out are -inf."""
+        """Q-values or logits, for all that `act` takes. Those that `mask` rules out are -inf.
+
+        A compound action has them for each option, and then each value's mean and spread.
+        """
         rows = checked_observations(self.spaces, observations)
         return _as_kind_of(observations, self._masked_scores(rows, mask))
 
     def _masked_scores(self, rows: Rows, mask: Any) -> Rows:
         legal = None if mask is None else checked_mask(self.spaces, mask, len(rows))
         if isinstance(rows, np.ndarray) and len(rows) <= MOST_ROWS and (few := self.few_rows):
-            return few(rows) if legal is None else np.where(_on_host(legal), few(rows), -np.inf)
+            found = few(rows)
+            if legal is not None:
+                found[:, : self.spaces.actions][~_on_host(legal)] = -np.inf
+            return found
         batch = torch.as_tensor(rows, device=self.device)
         scores = in_chunks(self.raw_scores, _CPU_ROWS if batch.is_cpu else len(batch), batch)
         if legal is None:
             return scores
-        return scores.where(torch.as_tensor(legal, device=scores.device), -torch.inf)
+        return self._masked(scores, torch.as_tensor(legal, device=scores.device))
+
+    def _masked(self, scores: Tensor, legal: Tensor) -> Tensor:
+        if extra := self.head.outputs - self.spaces.actions:
+            legal = torch.cat([legal, legal.new_ones((legal.shape[0], extra))], 1)
+        return scores.where(legal, -torch.inf)
 
 
 def _as_kind_of(given: Any, result: Rows) -> Rows:
@@ -145,8 +162,3 @@ def _as_kind_of(given: Any, result: Rows) -> Rows:
 
 def _on_host(rows: Rows) -> np.ndarray:
     return rows.numpy(force=True) if isinstance(rows, Tensor) else rows
-
-
-@kernel
-def _choose(lane: int, scores: Tensor, masks: Tensor | None, actions: Tensor) -> None:
-    actions[lane] = best_action(scores, masks, lane)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from raydqn.base.errors import RaydqnError, describe
-from raydqn.envs.parts import action_indices
+from raydqn.envs.parts import action_rows, are_playable, shown_action
 from raydqn.envs.random_play import random_actions
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act
@@ -29,28 +29,26 @@ class RulePlayer:
     def __call__(self) -> torch.Tensor:
         envs, spaces = self.envs, self.envs.spaces
         playing, legal = envs.episodes.playing().numpy(), envs.legal_actions()
-        legal[~legal.any(1)] = True  # a lane that has finished may have no legal action
+        legal[~spaces.action.can_move(legal)] = True  # as a lane that has finished may not
         shown = as_users_see(envs.obs.numpy().copy(), spaces.observation)
         try:
-            actions = np.asarray(self.rule(shown, legal.copy()))
+            actions = self.rule(shown, legal.copy())
         except Exception as error:
             raise RaydqnError(
                 f"{self.name}(observations, mask) failed: {describe(error)}"
             ) from error
-        wanted = (envs.lanes, *spaces.action_part.shape)
-        if actions.shape != wanted or actions.dtype.kind not in "biu":
+        try:
+            rows = action_rows(spaces.action, actions, envs.lanes)
+        except RaydqnError as error:
             raise RaydqnError(
-                f"{self.name} must give one integer action for each observation, with the shape "
-                f"{wanted}, not {actions.dtype} with the shape {actions.shape}"
-            )
-        indices = action_indices(spaces, actions)
-        wrong = playing[(indices[playing] < 0) | ~legal[playing, indices[playing]]]
+                f"{self.name} must give one action for each observation: {error}"
+            ) from error
+        wrong = playing[~are_playable(spaces.action, rows.numpy(), legal)[playing]]
         if wrong.size:
+            chosen = shown_action(spaces.action, rows[wrong[0]])
             seen = np.array2string(shown[wrong[0]], threshold=16)
-            raise RaydqnError(
-                f"{self.name} chose {actions[wrong[0]]}, which is not legal for {seen}"
-            )
-        return torch.from_numpy(indices)
+            raise RaydqnError(f"{self.name} chose {chosen}, which is not legal for {seen}")
+        return rows
 
 
 def as_users_see(stored: np.ndarray, space: Observation) -> np.ndarray:

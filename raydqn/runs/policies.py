@@ -65,7 +65,7 @@ def _fits(policy: Spaces, game: Spaces, strictly: bool) -> bool:
     """Another game may be written for Gymnasium where this one was not, or may add a mask."""
     if strictly or (policy.parts and game.parts and policy.parts != game.parts):
         return policy == game
-    return (policy.observation, policy.actions) == (game.observation, game.actions)
+    return policy.observation == game.observation and policy.action.is_like(game.action)
 
 
 def _read(reference: str | Path) -> tuple[Checkpoint, Settings]:
@@ -126,4 +126,4 @@ def _tell_of_edited_config(reference: str | Path, checkpoint: Checkpoint) -> Non
 
 def _shown(spaces: Spaces) -> str:
     kind, mask = type(spaces.observation).__name__, " with a mask" if spaces.masked else ""
-    return f"{kind} of shape {spaces.observation.shape} and {spaces.actions} actions{mask}"
+    return f"{kind} of shape {spaces.observation.shape} and {spaces.action.describe()}{mask}"

@@ -71,7 +71,7 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
 def _summary(spaces: Spaces) -> str:
     observation, masked = spaces.observation, ", masked" if spaces.masked else ""
     shape = " x ".join(map(str, observation.shape))
-    return f"{shape} {type(observation).__name__}, {spaces.actions} actions{masked}"
+    return f"{shape} {type(observation).__name__}, {spaces.action.describe()}{masked}"
 
 
 def _compile_for_gpu(sources: set[str]) -> Finding:

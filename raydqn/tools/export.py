@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
 from raydqn.base.files import atomic
-from raydqn.envs.parts import join, own_actions
+from raydqn.envs.parts import join, own_parts
 from raydqn.kernels.spaces import Categories, Flags, Observation, Part, Spaces, Values
 from raydqn.learner.networks.encoder import origin_of
 from raydqn.learner.policy import Policy
@@ -27,12 +27,12 @@ class _Graph(nn.Module):
         super().__init__()
         self.policy = policy
 
-    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         spaces = self.policy.spaces
         mask = inputs[-1] if spaces.mask_bytes else None
         observations = join(spaces, inputs[: len(spaces.parts)]) if spaces.parts else inputs[0]
         scores = self.policy.legal_scores(observations, mask)
-        return own_actions(spaces, scores.argmax(1)), scores
+        return *own_parts(spaces.action, self.policy.head.modes(scores)).values(), scores
 
 
 def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str, str]:
@@ -50,7 +50,7 @@ def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str
                 graph,
                 (list(map(torch.from_numpy, inputs.values())),),
                 input_names=list(inputs),
-                output_names=["action", "scores"],
+                output_names=[*(part.name for part in loaded.spaces.action.parts), "scores"],
                 dynamic_shapes=([rows] * len(inputs),),
                 opset_version=OPSET,
                 dynamo=True,
@@ -90,7 +90,7 @@ def example_inputs(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
             array = generator.uniform(low, high, size).astype(_float_type(observation))
         inputs[part.name] = array.reshape(rows, *part.shape)
     if spaces.mask_bytes:
-        inputs["mask"] = generator.random((rows, spaces.mask_size)) < 0.8
+        inputs["mask"] = generator.random((rows, spaces.actions)) < 0.8
     return inputs
 
 
@@ -105,7 +105,7 @@ def _verify(serialized: bytes, graph: _Graph) -> None:
     inputs = example_inputs(graph.policy.spaces, _TESTED_ROWS)
     session = onnxruntime.InferenceSession(serialized, providers=["CPUExecutionProvider"])
     scores = session.run(["scores"], inputs)[0]
-    wanted = graph(list(map(torch.from_numpy, inputs.values())))[1].numpy()
+    wanted = graph(list(map(torch.from_numpy, inputs.values())))[-1].numpy()
     size = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
     if not np.allclose(scores, wanted, rtol=1e-3, atol=1e-4 * size):
         raise RaydqnError(

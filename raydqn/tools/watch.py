@@ -16,7 +16,7 @@ from raydqn.config.schema import Config
 from raydqn.envs.gym_make import is_gym, make_envs
 from raydqn.envs.gym_options import GymOptions
 from raydqn.envs.lookup import make_batch
-from raydqn.envs.parts import own_actions
+from raydqn.envs.parts import shown_action
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import SEARCH_WIDTH
@@ -49,7 +49,7 @@ def episode(
         if step == 1:
             yield _picture(envs, f"seed {seed}")
         envs.step(actions := player())
-        action, total = own_actions(envs.spaces, actions)[0].tolist(), envs.episodes.returns.item()
+        action, total = shown_action(envs.spaces.action, actions[0]), envs.episodes.returns.item()
         caption = (
             f"step {step}  action {action}  reward {envs.reward.item():.6g}  return {total:.7g}"
         )

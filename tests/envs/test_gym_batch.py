@@ -80,7 +80,7 @@ def test_a_mask_is_found_wherever_it_is_given(name, unmasked):
         ("TwoRewards", r"one number as its reward .* shape \(2,\)"),
         ("Chatter", "text that changes.*--options.leave-out note"),
         ("Graphs", "is Sequence.*--options.leave-out links"),
-        ("Switchboard", "more than 4096 combinations"),
+        ("Switchboard", "may have 4,096 choices"),
     ],
 )
 def test_a_breach_is_named_in_one_line(name, message):
@@ -122,7 +122,9 @@ def test_several_choices_come_back_in_their_own_form(tmp_path, device):
     record(run.path, tmp_path / "games.npz", episodes=2)
     games = read_demonstrations(tmp_path / "games.npz", policy.spaces, True)
     assert (np.load(tmp_path / "games.npz")["actions"][:, 1] == 6).all()
-    np.testing.assert_array_equal(games.actions, 2 * games.observations.argmax(1) + 1)
+    np.testing.assert_array_equal(
+        games.actions, [[card, 1] for card in games.observations.argmax(1)]
+    )
 
     onnxruntime = pytest.importorskip("onnxruntime")
     assert main(["export", str(run.path), "--out", str(tmp_path / "policy.onnx")]) == 0
@@ -131,8 +133,8 @@ def test_several_choices_come_back_in_their_own_form(tmp_path, device):
     np.testing.assert_array_equal(actions, policy.act(cards, mask))
 
 
-def test_switches_are_one_joint_choice():
-    assert mean_return(batch_of("Switches"), lambda envs: 4 >> name_the_card(envs)) == 4
+def test_switches_are_a_choice_each():
+    assert mean_return(batch_of("Switches"), lambda envs: envs.obs.long()) == 4
 
 
 def test_atari_is_preprocessed_and_keeps_its_rom_and_its_limit(monkeypatch):

@@ -103,7 +103,6 @@ def test_the_convolutional_network_finds_the_channels(shape):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("gym:Pendulum-v1", {}, r"action space Box\(.*must be Discrete"),
         ("gym:gym_toys:Chat-v0", {}, "hold no numbers"),
         ("gym:Acrobat-v1", {}, "Did you mean: `Acrobot`"),
         ("gym:Acrobot-v1", {"wind": 1}, "wind"),

@@ -40,7 +40,7 @@ class Replay:
         self.version = 0  # of the newest weights
         self.totals: Counter[str] = Counter()  # since the last batch, which carries them on
         self.next_use = 0  # the version that will learn from the next batch, if that is newer
-        self._inspector = Inspector(dtype, spaces.actions, device)
+        self._inspector = Inspector(dtype, spaces.action, device)
         self._poisoned_in_a_row = 0
         self._seen: OrderedDict[tuple[str, int], None] = OrderedDict()
         self._batches = 0

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from raydqn.kernels.actions import ActionSpace
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import mark
 from raydqn.kernels.intrinsics import attributes
@@ -16,7 +17,7 @@ from raydqn.kernels.records import Records
 class Inspector:
     """Every float must be finite, and every action must exist."""
 
-    def __init__(self, dtype: np.dtype[Any], actions: int, device: torch.device) -> None:
+    def __init__(self, dtype: np.dtype[Any], actions: ActionSpace, device: torch.device) -> None:
         self._actions = actions
         self._device = device
         self._floats = tuple(name for name in dtype.names or () if dtype[name].base.kind == "f")
@@ -37,7 +38,7 @@ class Inspector:
     @kernel
     def _inspect(self, row: int, records: Records, flag: torch.Tensor) -> None:
         record = records[row]
-        if not (0 <= record.action < self._actions and _finite(attributes(record, self._floats))):
+        if not (_finite(attributes(record, self._floats)) and self._actions.exists(record.action)):
             flag[0] = 1
 
 

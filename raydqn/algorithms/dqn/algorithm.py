@@ -12,6 +12,7 @@ from raydqn.learner.base import Learner
 
 class DQNAlgorithm(OffPolicyAlgorithm):
     sections = ("dqn",)
+    takes_choices = True
     return_size = 10.0
     rollout_class = DQNRollout
 

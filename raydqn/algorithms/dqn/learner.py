@@ -15,7 +15,7 @@ from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.heads import best_action
+from raydqn.learner.heads import QHead
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.optimizer import Adam
 from raydqn.learner.weights import Weights
@@ -29,12 +29,14 @@ def dqn_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) ->
 
 
 @float32
-def td_target(records: Any, masks: Any, row: int, next_q: Any, next_target_q: Any) -> Any:
+def td_target(
+    head: QHead, records: Any, masks: Any, row: int, next_q: Any, next_target_q: Any
+) -> Any:
     """The online network chooses among the legal actions, and the target network values it."""
-    record, action = records[row], best_action(next_q, masks, row)
-    if record.discount == 0 or action < 0:
+    record, action = records[row], head.mode(next_q, masks, row)
+    if record.discount == 0 or not head.space.exists(action):
         return record.reward
-    return record.reward + record.discount * next_target_q[row, action]
+    return record.reward + record.discount * head.q(next_target_q, row, action)
 
 
 class DQN(PrioritizedLearner):
@@ -43,13 +45,15 @@ class DQN(PrioritizedLearner):
     ) -> None:
         self.config = config
         self.spaces = spaces
+        self.head = QHead(spaces.action)
         self.weights = dqn_weights(network, spaces, device)
         self.online = self.weights.runner("scores", spaces.observation, branches=3)
         self.target = self.weights.runner("scores", spaces.observation, target=True, branches=3)
         self._side_by_side = self.weights.branches(3)
         super().__init__(config, spaces, Adam(self.weights, config, config.burst))
         self._q_gradient = torch.zeros((config.batch_size, spaces.actions), device=device)
-        self._last_action = torch.zeros(config.batch_size, dtype=torch.int32, device=device)
+        actions = (config.batch_size, *spaces.action.shape)
+        self._last_action = torch.zeros(actions, dtype=torch.int32, device=device)
         # The last mean error, then the recent and the usual size of its changes.
         self._volatility: Any = torch.zeros(3, device=device)
 
@@ -86,14 +90,14 @@ class DQN(PrioritizedLearner):
         feedback: Records,
     ) -> None:
         """The gradient, by Q, of the weighted mean of huber(Q - target)."""
-        action, delta = batch[row].action, self.config.huber_delta
-        error = q[row, action] - td_target(batch, masks, row, next_q, next_target_q)
+        head, action, delta = self.head, batch[row].action, self.config.huber_delta
+        error = head.q(q, row, action) - td_target(head, batch, masks, row, next_q, next_target_q)
         if not math.isfinite(error):
             raise FloatingPointError("the loss is not finite")
         weight = importance[row] * (self.config.pessimism if error > 0 else 1)
-        self._q_gradient[row, self._last_action[row]] = 0  # the rest of the row is zero already
+        head.put(self._q_gradient[row], self._last_action[row], 0.0)  # the rest is zero already
         self._last_action[row] = action
-        self._q_gradient[row, action] = weight * min(max(error, -delta), delta) / len(q)
+        head.put(self._q_gradient[row], action, weight * min(max(error, -delta), delta) / len(q))
         feedback[row].ticket = batch[row].ticket
         feedback[row].error = abs(error)
 

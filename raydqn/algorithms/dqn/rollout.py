@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.heads import best_action, epsilon_greedy
+from raydqn.learner.heads import QHead
 from raydqn.learner.optimizer import anneal
 from raydqn.learner.scales import scaled_reward
 
@@ -35,6 +36,7 @@ class DQNRollout(NStepRollout):
         weights = dqn_weights(network, envs.spaces, envs.device)
         super().__init__(envs, weights, config, dqn, identity)
         self.dqn = dqn
+        self.head = QHead(envs.spaces.action)
         self.target = weights.runner("scores", envs.spaces.observation, target=True)
         self._taken_q = torch.zeros(len(self.records), device=envs.device)
         self._explored = torch.zeros_like(self._last)
@@ -59,27 +61,26 @@ class DQNRollout(NStepRollout):
                 next_q, next_target_q = self.scores(part.next_obs), self.target(part.next_obs)
                 self._initial_priority(len(part), start, part, masks, next_q, next_target_q)
 
-    def choose(self, lane: int, row: int, scores: Any, key: int) -> int:
+    def choose(self, lane: int, row: int, scores: Any, key: int) -> Any:
         action = self.explore(lane, scores, key)
-        self._taken_q[row] = scores[lane, max(action, 0)]
+        self._taken_q[row] = self.head.q(scores, lane, action)
         if self.dqn.greedy_returns:
-            self._explored[row] = action != best_action(scores, self.envs.mask, lane)
+            greedy = self.head.mode(scores, self.envs.mask, lane)
+            self._explored[row] = bool(np.any(action != greedy))
         return action
 
     def strays(self, row: int) -> bool:
         return bool(self._explored[row]) if self.dqn.greedy_returns else False
 
-    def explore(self, lane: int, scores: Any, key: int) -> int:
-        actions, masks = self.envs.spaces.actions, self.envs.mask
-        greedy = best_action(scores, masks, lane)
-        return epsilon_greedy(greedy, self.epsilon[lane], actions, masks, lane, key)
+    def explore(self, lane: int, scores: Any, key: int) -> Any:
+        return self.head.explore(scores, self.envs.mask, lane, self.epsilon[lane], key)
 
     @kernel
     @float32
     def _initial_priority(
         self, row: int, start: int, part: Records, masks: Any, next_q: Tensor, next_target_q: Tensor
     ) -> None:
-        target = td_target(part, masks, row, next_q, next_target_q)
+        target = td_target(self.head, part, masks, row, next_q, next_target_q)
         if self._reward_scales is not None:  # the learner will scale the reward
             record = part[row]
             target += scaled_reward(record.reward, record.discount, self._reward_scales)

@@ -7,17 +7,27 @@ import numpy as np
 
 from raydqn.base.archives import read_arrays
 from raydqn.base.errors import RaydqnError
-from raydqn.envs.parts import action_indices
+from raydqn.envs.parts import action_rows
+from raydqn.kernels.actions import ActionPart, ActionSpace
+from raydqn.kernels.nests import nest
 from raydqn.kernels.spaces import Categories, Flags, Spaces
+
+_LARGEST = 1e30
 
 
 class Demonstrations(NamedTuple):
     observations: np.ndarray  # in their stored form, one in each row
-    actions: np.ndarray
+    actions: np.ndarray | None  # as records hold them
+
+
+def array_name(part: ActionPart) -> str:
+    """`actions`, or for a part of a dictionary, `actions.NAME`."""
+    return part.name.replace("action", "actions", 1)
 
 
 def read_demonstrations(path: str | Path, spaces: Spaces, with_actions: bool) -> Demonstrations:
-    arrays = read_arrays(path, ["observations", "actions"] if with_actions else ["observations"])
+    wanted_actions = map(array_name, spaces.action.parts if with_actions else ())
+    arrays = read_arrays(path, ["observations", *wanted_actions])
     shown, space = arrays["observations"], spaces.observation
     if shown.ndim == 0 or shown.shape[1:] != space.shape or not len(shown):
         wanted = ", ".join(map(str, ("N", *space.shape)))
@@ -34,14 +44,27 @@ def read_demonstrations(path: str | Path, spaces: Spaces, with_actions: bool) ->
         limits: Any = (np.finfo if np.dtype(space.dtype).kind == "f" else np.iinfo)(space.dtype)
         stored = _checked(name, rows, space.dtype, limits.min, limits.max)
 
-    if not with_actions:
-        return Demonstrations(stored, np.zeros(len(shown), np.int64))
-    actions, part = arrays["actions"], spaces.action_part
-    if actions.shape != (shape := (len(shown), *part.shape)):
-        raise RaydqnError(f"`actions` in {path} must have shape {shape}, not {actions.shape}")
-    low, high = part.starts, np.add(part.starts, part.counts) - 1
-    actions = _checked(f"`actions` in {path}", actions.reshape(len(shown), -1), "int64", low, high)
-    return Demonstrations(stored, action_indices(spaces, actions))
+    actions = _actions(path, arrays, spaces.action, len(shown)) if with_actions else None
+    return Demonstrations(stored, actions)
+
+
+def _actions(
+    path: str | Path, arrays: dict[str, np.ndarray], space: ActionSpace, count: int
+) -> np.ndarray:
+    parts = {}
+    for slot in space.slots:
+        part, shape = slot.part, (count, *slot.part.shape)
+        name, array = f"`{array_name(part)}` in {path}", arrays[array_name(part)]
+        if array.shape != shape and (array.shape, part.size) != ((count,), 1):
+            raise RaydqnError(f"{name} must have shape {shape}, not {array.shape}")
+        allowed: tuple[Any, ...]
+        if slot.has_codes:
+            allowed = "int64", slot.starts, slot.starts + slot.counts - 1
+        else:  # a bound may have been rounded to 32 bits
+            ends = np.clip([slot.low, slot.high], -_LARGEST, _LARGEST)
+            allowed = "float64", *(ends + 1e-6 * abs(ends) * [[-1], [1]])
+        parts[part.path] = _checked(name, array.reshape(count, -1), *allowed).reshape(shape)
+    return space.in_unit_scale(action_rows(space, nest(parts), count).numpy())
 
 
 def _checked(name: str, array: np.ndarray, dtype: str, low: Any, high: Any) -> np.ndarray:

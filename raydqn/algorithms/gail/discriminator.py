@@ -8,14 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raydqn.actors.records import action_field
 from raydqn.algorithms.gail.config import GAILConfig
+from raydqn.algorithms.gail.pairs import PairHead
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import as_tensor
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import derive
 from raydqn.kernels.records import Records, copy_array, schema
-from raydqn.kernels.spaces import Spaces, index_dtype
+from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import LearningConfig
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.optimizer import Adam
@@ -26,7 +28,7 @@ NAME = "discriminator"
 
 def _examples(spaces: Spaces, count: int, device: torch.device) -> Records:
     observation = (spaces.observation.dtype, spaces.observation.size)
-    fields = {"obs": observation, "action": index_dtype(spaces.actions)}
+    fields = {"obs": observation, "action": action_field(spaces)}
     return Records.zeros(schema(fields), count, device)
 
 
@@ -41,12 +43,13 @@ def as_examples(
 
 
 class Discriminator:
-    """Output 0 judges the state. When it judges pairs, output `1 + a` judges action `a` there."""
+    """Output 0 judges the state. When it judges pairs, the others judge actions there."""
 
     def __init__(self, config: GAILConfig, spaces: Spaces, device: torch.device) -> None:
         self.config = config
         self.judges_pairs = config.inputs == "pairs"
-        outputs = 1 + spaces.actions if self.judges_pairs else 1
+        self.pairs = PairHead(spaces.action)
+        outputs = 1 + self.pairs.outputs if self.judges_pairs else 1
         network = build_network(config.network, spaces.observation, outputs)
         self.weights = Weights({NAME: network}, config.network, device)
         self.logits = self.weights.runner(NAME, spaces.observation)
@@ -96,13 +99,14 @@ class Discriminator:
     @float32
     def _loss(self, row: int, logits: Tensor) -> None:
         """The gradient of the mean cross-entropy, for the state's output and for the pair's."""
-        label = 1 - row % 2
-        judged = 1 + self._minibatch[row].action if self.judges_pairs else 0
-        self._gradient[row][:] = 0.0
-        for output in (0, judged):
-            chance = 0.5 + 0.5 * math.tanh(0.5 * logits[row, output])
-            self._gradient[row, output] = (chance - label) / len(logits)
-        margin = (2 * label - 1) * logits[row, judged]
+        label, action = 1 - row % 2, self._minibatch[row].action
+        logit = float(logits[row, 0])
+        self._gradient[row, 0] = (_sigmoid(logit) - label) / len(logits)
+        if self.judges_pairs:
+            logit = self.pairs.logit(logits[:, 1:], row, action)
+            by_logit = (_sigmoid(logit) - label) / len(logits)
+            self.pairs.gradient(logits[:, 1:], row, action, by_logit, self._gradient[row, 1:])
+        margin = (2 * label - 1) * logit
         self._figures[0, row] = softplus(-margin)
         self._figures[1, row] = margin > 0
 
@@ -131,3 +135,8 @@ class Discriminator:
 def softplus(logit: Any) -> float:
     """-ln(1 - D), where D is the probability that `logit` stands for."""
     return max(logit, 0.0) + math.log1p(math.exp(-abs(logit)))
+
+
+@float32
+def _sigmoid(logit: float) -> float:
+    return 0.5 + 0.5 * math.tanh(0.5 * logit)

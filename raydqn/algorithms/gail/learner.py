@@ -86,7 +86,8 @@ class GAIL(PPO):
     @float32
     def _judge(self, row: int, logits: Tensor, next_logits: Tensor) -> None:
         if self.discriminator.judges_pairs:
-            self._bonus[row] = centred_bonus(logits[row, 1 + self.batch[row].action])
+            logit = self.discriminator.pairs.logit(logits[:, 1:], row, self.batch[row].action)
+            self._bonus[row] = centred_bonus(logit)
         else:
             self._bonus[row] = centred_bonus(next_logits[row, 0])
 

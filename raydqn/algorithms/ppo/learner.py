@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from raydqn.actors.records import masks_of
 from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.ppo.records import ppo_transition
-from raydqn.kernels.batch import is_legal
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import derive, shuffled
@@ -22,7 +21,7 @@ from raydqn.kernels.records import WORD, Records, copy_array, copy_rows, schema
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.heads import log_partition
+from raydqn.learner.heads import Head
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
@@ -36,7 +35,7 @@ _FIGURES = ("kl", "clip_fraction", "entropy")
 
 def ppo_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) -> Weights:
     towers = {}
-    for name, outputs, gain in (("scores", spaces.actions, 0.01), ("value", 1, 1.0)):
+    for name, outputs, gain in (("scores", Head(spaces.action).outputs, 0.01), ("value", 1, 1.0)):
         towers[name] = tower = build_network(network, spaces.observation, outputs)
         if isinstance(tower, MLP):  # a small last layer makes the first policy nearly uniform
             for layer in tower.layers:
@@ -60,6 +59,7 @@ class PPO(GradientLearner):
     ) -> None:
         self.config = config
         self.spaces = spaces
+        self.head = Head(spaces.action)
         self.rollouts, self.steps, self.lanes = shape
         self.weights = ppo_weights(network, spaces, device)
         self.policy = self.weights.runner("scores", spaces.observation)
@@ -80,7 +80,7 @@ class PPO(GradientLearner):
         self.samples = Records.zeros(schema({**kept, **estimates}), count, device)
         self.minibatch = Records.zeros(self.samples.dtype, size, device)
         self._words = self.samples.dtype.itemsize // WORD
-        self._logit_gradient = torch.zeros((size, spaces.actions), device=device)
+        self._score_gradient = torch.zeros((size, self.head.outputs), device=device)
         self._value_gradient = torch.zeros((size, 1), device=device)
         self._figures = torch.zeros((len(_FIGURES), size), device=device)
         self._advantages = torch.zeros(count, device=device)
@@ -105,9 +105,9 @@ class PPO(GradientLearner):
             self.optimizer.step(update)
 
     def _differentiate_policy(self) -> None:
-        logits, backward = self.policy.differentiate(self.minibatch.obs)
-        self._policy_loss(len(logits), masks_of(self.minibatch, self.spaces), logits)
-        backward(self._logit_gradient)
+        scores, backward = self.policy.differentiate(self.minibatch.obs)
+        self._policy_loss(len(scores), masks_of(self.minibatch, self.spaces), scores)
+        backward(self._score_gradient)
 
     def _differentiate_value(self) -> None:
         values, backward = self.value.differentiate(self.minibatch.obs)
@@ -146,13 +146,13 @@ class PPO(GradientLearner):
 
     @kernel
     @float32
-    def _apply_proximal_policy(self, row: int, masks: Tensor | None, logits: Tensor) -> None:
+    def _apply_proximal_policy(self, row: int, masks: Tensor | None, scores: Tensor) -> None:
         """Keep its log-probability, and correct the normalised advantage for the lag."""
         record, sample = self.batch[row], self.samples[row]
         if self.spaces.mask_bytes:
             copy_array(sample.mask, record.mask)
         sample.action = record.action
-        sample.log_prob = logits[row, record.action] - log_partition(logits, masks, row)
+        sample.log_prob = self.head.at(scores, masks, row).log_prob(record.action)
         weight = min(math.exp(sample.log_prob - record.log_prob), MAX_LAG_WEIGHT)
         deviation, mean = self._moments[0], self._moments[1]
         sample.advantage = weight * (self._advantages[row] - mean) / (deviation + 1e-8)
@@ -167,24 +167,16 @@ class PPO(GradientLearner):
 
     @kernel
     @float32
-    def _policy_loss(self, row: int, masks: Any, logits: Tensor) -> None:
+    def _policy_loss(self, row: int, masks: Any, scores: Tensor) -> None:
         """The gradient of the mean clipped gain and entropy bonus, negated."""
-        sample, share = self.minibatch[row], 1 / len(logits)
-        partition = log_partition(logits, masks, row)
-        log_ratio = logits[row, sample.action] - partition - sample.log_prob
+        sample, share = self.minibatch[row], 1 / len(scores)
+        policy = self.head.at(scores, masks, row)
+        log_ratio = policy.log_prob(sample.action) - sample.log_prob
         ratio = math.exp(log_ratio)
         clipped = (ratio - 1 if sample.advantage > 0 else 1 - ratio) > self.config.clip
         gain = 0.0 if clipped else ratio * sample.advantage
-
-        entropy, gradients = 0.0, self._logit_gradient[row]
-        for action in range(self.spaces.actions):
-            log_prob = logits[row, action] - partition
-            gradients[action] = math.exp(log_prob) if is_legal(masks, row, action) else 0.0
-            entropy -= float(gradients[action] * log_prob)
-        for action in range(self.spaces.actions):
-            chance = float(gradients[action])
-            bonus = -self._entropy_weight[0] * chance * (logits[row, action] - partition + entropy)
-            gradients[action] = -share * (gain * ((action == sample.action) - chance) + bonus)
+        by_log_prob, by_entropy = -share * gain, -share * self._entropy_weight[0]
+        entropy = policy.gradient(sample.action, by_log_prob, by_entropy, self._score_gradient[row])
 
         self._figures[0, row] = ratio - 1 - log_ratio
         self._figures[1, row] = abs(ratio - 1) > self.config.clip

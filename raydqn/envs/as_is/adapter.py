@@ -7,9 +7,9 @@ from gymnasium import wrappers
 
 from raydqn.base.errors import CompileError
 from raydqn.envs.as_is.guest import Guest
-from raydqn.envs.gym_batch import action_table
 from raydqn.envs.gym_make import Env, layers
 from raydqn.envs.parts import MASK_KEY
+from raydqn.kernels.actions import Slot
 from raydqn.kernels.compiler.library.primitives import each, need
 from raydqn.kernels.compiler.lowering import indexing, operators
 from raydqn.kernels.compiler.lowering.context import Context
@@ -19,6 +19,7 @@ from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Static, Value
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.fields import state
+from raydqn.kernels.named import Named
 from raydqn.kernels.spaces import Categories, Part, Spaces
 from raydqn.kernels.states import GameStates
 
@@ -35,10 +36,7 @@ _TRANSPARENT = (
 
 
 class Adapter(Environment):
-    """Each lane is one instance of the environment, whose attributes last from episode to episode.
-
-    Where `spaces` has no actions, the caller writes the environment's own into `given`.
-    """
+    """Each lane is one instance of the environment, whose attributes outlast its episodes."""
 
     _outlasts_episodes = True
     is_begun = state(bool)
@@ -46,19 +44,11 @@ class Adapter(Environment):
 
     def __init__(self, guest: Guest, spaces: Spaces, limit: int) -> None:
         self.guest, self.spaces, self.max_steps = guest, spaces, limit
-        self.observation, self.actions = spaces.observation, max(spaces.actions, 2)
+        self.observation, self.actions = spaces.observation, spaces.action
         self.max_items = max(guest.ledger.capacity, Environment.max_items)
         self.kept = state(int, max(guest.words(), 1))
         self.shown = state(spaces.observation.dtype, spaces.observation.size)
-        self.flags = state(bool, max(spaces.mask_size, 1))
-        self.first_action = spaces.first_action
-        self.action_dtype = guest.env.action_space.dtype
-        self.choice_table = (
-            action_table(guest.env, spaces) if spaces.choices and spaces.actions else None
-        )
-        self.takes_array = not spaces.actions
-        if self.takes_array:
-            self.given = state(self.action_dtype, *guest.env.action_space.shape or (1,))
+        self.flags = state(bool, max(spaces.actions, 1))
         self.pieces = tuple(_pieces(spaces))
 
     def reset(self) -> None:
@@ -66,7 +56,7 @@ class Adapter(Environment):
         as_guest(self, self.guest, Adapter._reset, not self.is_begun)
         self.is_begun = True
 
-    def step(self, action: int) -> tuple[float, bool]:
+    def step(self, action: Any) -> tuple[float, bool]:
         return as_guest(self, self.guest, Adapter._step, False, action)
 
     def observe(self, out: Any) -> None:
@@ -79,13 +69,9 @@ class Adapter(Environment):
         observation, info = env.reset(seed=seed, options=None)
         self._show(observation, info, False)
 
-    def _step(self, env: Any, _: int, index: int) -> tuple[float, bool]:
-        if self.takes_array:
-            action = self.given.astype(self.action_dtype)
-        elif self.choice_table is None:
-            action = index + self.first_action
-        else:
-            action = self.choice_table[index].copy()
+    def _step(self, env: Any, _: int, action: Any) -> tuple[float, bool]:
+        if self.actions.is_single:
+            action += self.spaces.first_action
         observation, reward, terminated, truncated, info = env.step(action)
         self.is_cut = bool(truncated)
         self._show(observation, info, bool(terminated))
@@ -96,24 +82,30 @@ class Adapter(Environment):
         if not self.spaces.masked:
             return
         if info is not None and MASK_KEY in info:
-            _write_mask(self.flags, info[MASK_KEY])
+            self._write_mask(info[MASK_KEY])
         elif isinstance(observation, dict) and MASK_KEY in observation:
-            _write_mask(self.flags, observation[MASK_KEY])
+            self._write_mask(observation[MASK_KEY])
         elif self.guest.mask_method is not None and not is_last:
-            _write_mask(self.flags, self.guest.mask_method())
+            self._write_mask(self.guest.mask_method())
         else:
             self.flags[:] = True
+
+    def _write_mask(self, mask: Any) -> None:
+        if isinstance(mask, dict):
+            each(lambda slot: _write_part(self.flags, slot, mask), self.actions.slots)
+        else:
+            _write_flags(self.flags, mask)
 
 
 class MaskedAdapter(Adapter):
     def __init__(self, guest: Guest, spaces: Spaces, limit: int) -> None:
         super().__init__(guest, spaces, limit)
-        counts = spaces.action_part.counts
-        codes = np.transpose(np.unravel_index(np.arange(spaces.actions), counts))
-        self.flags_of = codes + np.cumsum((0, *counts[:-1]))  # that each action needs
+        self.first_flags = {slot.part.path: slot.flags for slot in spaces.action.slots}
 
-    def legal(self, action: int) -> bool:
-        return all(self.flags[place] for place in self.flags_of[action])
+    def legal(self, *action: Any) -> bool:
+        if self.actions.is_single:
+            return self.flags[action[0]]
+        return self.flags[self.first_flags[action[:-2]][action[-2]] + action[-1]]
 
 
 class _Piece:
@@ -160,7 +152,16 @@ def _pieces(spaces: Spaces) -> list[_Piece]:
     return pieces
 
 
-def _write_mask(flags: Any, mask: Any) -> None:
+def _write_part(flags: Any, slot: Slot, masks: Any) -> None:
+    if slot.has_codes:
+        own = flags[slot.flags[0] : slot.flags[-1]]
+        if slot.part.path[0] in masks:
+            _write_flags(own, _item(masks, slot.part.path))
+        else:
+            own[:] = True
+
+
+def _write_flags(flags: Any, mask: Any) -> None:
     given = np.hstack(mask) if isinstance(mask, tuple) else np.ravel(mask)
     need(
         len(given) == len(flags), "ValueError: the action mask does not have a flag for each action"
@@ -236,4 +237,5 @@ def _try_reset(lane: int, games: Any) -> None:
 
 
 def _try_step(lane: int, games: Any) -> None:
-    games[lane].step(lane)
+    space = games[lane].actions
+    games[lane].step(space.given(lane if space.is_single else np.full(space.size, lane), Named))

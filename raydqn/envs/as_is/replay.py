@@ -1,6 +1,5 @@
 """Plays the original and the compiled form side by side, with the same draws and actions."""
 
-import copy
 import inspect
 import itertools
 import random
@@ -12,7 +11,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 from gymnasium.utils import seeding
 
 from raydqn.base.errors import CompileError
@@ -20,7 +18,7 @@ from raydqn.envs.as_is import draws, stand_ins
 from raydqn.envs.as_is.adapter import Adapter
 from raydqn.envs.as_is.guest import Guest, contents
 from raydqn.envs.as_is.hazards import Hazards, place_of
-from raydqn.envs.gym_batch import SIGNED_SEEDS, action_table
+from raydqn.envs.gym_batch import SIGNED_SEEDS, own_action
 from raydqn.envs.gym_make import Env
 from raydqn.envs.gym_reader import Reader, given_mask, mask_method, started, stepped
 from raydqn.kernels.batch import CompiledBatch
@@ -72,7 +70,7 @@ def compare(adapter: Adapter, games: list[list[Move]]) -> None:
     batch = CompiledBatch(adapter, 1, "cpu")
     states: Any = batch.games
     obs, next_obs, flags = batch.obs.numpy()[0], batch.next_obs.numpy()[0], states.flags.numpy()[0]
-    index = torch.zeros(1, dtype=torch.int64)
+    actions = batch.new_actions()
     for moves in games:
         states._words.zero_()
         batch.reset(Seeds(moves[0].seed))
@@ -81,8 +79,8 @@ def compare(adapter: Adapter, games: list[list[Move]]) -> None:
             step = 0 if move.action is None else step + 1
             pairs: dict[str, Any] = {"observation": (next_obs if step else obs, move.observation)}
             if step:
-                (states.given if adapter.takes_array else index).numpy()[0] = move.action
-                batch.step(index)
+                actions.numpy()[0] = move.action
+                batch.step(actions)
                 pairs["reward"] = batch.reward.numpy(), np.float32(move.reward)
                 pairs["terminated"] = batch.terminated.numpy(), move.terminated
                 pairs["truncated"] = batch.truncated.numpy(), move.truncated
@@ -117,28 +115,24 @@ class _Player:
         self.env, self.spaces, self.reader = env, spaces, reader
         self.first_seed = SIGNED_SEEDS[index * _EPISODE_GAP]
         self.generator = np.random.default_rng(index)
-        self.likings = self.generator.exponential(size=spaces.actions) if index else 1.0
-        self.space = copy.deepcopy(env.action_space)
-        self.space.seed(index)
+        self.likings = spaces.action.likings(self.generator, 1) if index else 1.0
 
     def moves(self) -> Iterator[Move]:
-        table = action_table(self.env, self.spaces) if self.spaces.actions else None
         for seed in itertools.count(self.first_seed):
             draws.CURSOR.seed, draws.CURSOR.count = seed, 0
             yield Move(seed, None, *self._shown(*started(self.env.reset(seed=seed)), False))
             terminated = truncated = False
             while not (terminated or truncated):
-                action = self.space.sample() if table is None else self._choose()
-                result = self.env.step(copy.copy(action if table is None else table[action]))
+                action = self._choose()
+                result = self.env.step(own_action(self.spaces.action, action))
                 observation, reward, terminated, truncated, info = stepped(result)
                 shown = self._shown(observation, info, terminated)
                 yield Move(seed, action, *shown, reward, terminated, truncated and not terminated)
 
-    def _choose(self) -> int:
-        chances = self.generator.random(self.spaces.actions) * self.likings
-        if self.spaces.masked:
-            chances *= np.unpackbits(self.reader.masks([0])[0], 0, len(chances), "little")
-        return int(chances.argmax())
+    def _choose(self) -> Any:
+        space, legal = self.spaces.action, self.reader.flags
+        legal = legal | ~space.can_move(legal)[:, None]  # training reports a mask that is empty
+        return space.sample(self.generator, legal, self.likings)[0]
 
     def _shown(self, observation: Any, info: Any, is_last: bool) -> tuple[np.ndarray, np.ndarray]:
         self.reader.take(0, observation, is_last)

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces as gym_spaces
 from gymnasium import vector
 from torch import Tensor
@@ -15,7 +14,7 @@ from raydqn.envs.as_is.compiled import Compiled, tried
 from raydqn.envs.gym_batch import has_masks
 from raydqn.envs.gym_make import Env, label, make_envs
 from raydqn.envs.gym_options import GymOptions
-from raydqn.envs.gym_spaces import ARRAYS, choices_of, declared, leaves
+from raydqn.envs.gym_spaces import ARRAYS, action_of, leaves
 from raydqn.envs.gym_vector import VectorEnv, checked_count
 from raydqn.kernels.driven import DrivenBatch
 from raydqn.kernels.records import torch_dtype
@@ -53,16 +52,6 @@ class CompiledVectorEnv(VectorEnv):
         if self.arrays == "torch":
             return lambda: read().to(torch_dtype(space.dtype))
         return lambda: read().astype(space.dtype, copy=False)
-
-    def _put(self, actions: Any) -> None:
-        if isinstance(space := self.single_action_space, gym_spaces.Discrete):
-            row = self._row("actions", actions)
-            return super()._put(row - int(space.start) if space.start else row)
-        on_gpu = hasattr(actions, "__cuda_array_interface__")
-        given = torch.as_tensor(actions if on_gpu else np.asarray(actions).copy())
-        if given.shape != (shape := (self.num_envs, *(space.shape or ()))):
-            raise RaydqnError(f"actions must have shape {shape}, not {tuple(given.shape)}")
-        self._games.given.copy_(given.view_as(self._games.given))
 
     def _info(self, **more: Any) -> dict[str, Any]:
         if not self._compiled.spaces.masked:
@@ -108,18 +97,18 @@ def vector_env(
 
 
 def _own_spaces(env: Env, options: GymOptions) -> Spaces:
-    """The parts' values side by side as they are. Only a Discrete action is an index."""
-    found, space = leaves(env), declared(env, "action_space")
+    """The parts' values side by side as they are."""
+    found = leaves(env)
     if env.render_mode:
         raise CompileError("only Python can render it")
-    for inner in (*found.values(), space):
+    for inner in found.values():
         if not isinstance(inner, ARRAYS):
             raise CompileError(f"it has a {type(inner).__name__} space where arrays are needed")
+    try:
+        action = action_of(env)
+    except RaydqnError as error:
+        raise CompileError(str(error)) from error
     parts = tuple(Part(path, inner.shape or ()) for path, inner in found.items())
     dtype = np.result_type(np.uint8, *(inner.dtype for inner in found.values()))
     observation = Values(sum(part.size for part in parts), dtype=dtype)
-    masked = has_masks(env, [space.sample()], options.masks)
-    if isinstance(space, gym_spaces.Discrete):
-        return Spaces(observation, int(space.n), masked, parts=parts, first_action=int(space.start))
-    choices = None if isinstance(space, gym_spaces.Box) else choices_of(space)
-    return Spaces(observation, 0, masked and bool(choices), parts=parts, choices=choices)
+    return Spaces.of(observation, action, has_masks(env, action, options.masks), parts=parts)

@@ -40,7 +40,7 @@ class RolloutActor:
         with calls_limited(self._hang_seconds):
             rollout.prepare()
         self.rollout, envs = rollout, rollout.envs
-        self._inspector = Inspector(rollout.records.dtype, envs.spaces.actions, envs.device)
+        self._inspector = Inspector(rollout.records.dtype, envs.spaces.action, envs.device)
         self._in_flight = config.rollout.in_flight
         # A learner can still hold blocks that a lost shard passed on: neither free nor reuse them.
         self._lenders: deque[Lender] = deque(maxlen=_LENDERS_KEPT)

@@ -1,0 +1,130 @@
+"""The distributions that a network's outputs stand for. All of this runs inside kernels."""
+
+import math
+from typing import Any, NamedTuple
+
+from raydqn.kernels.batch import is_legal
+from raydqn.kernels.intrinsics import float32
+
+# An output is squeezed between these logs of a deviation, in unit scale, and 0 gives the third.
+LEAST_LOG_DEVIATION, MOST_LOG_DEVIATION, FIRST_LOG_DEVIATION = -5.0, 1.0, -0.5
+_RANGE = MOST_LOG_DEVIATION - LEAST_LOG_DEVIATION
+_OFFSET = math.atanh(2 * (FIRST_LOG_DEVIATION - LEAST_LOG_DEVIATION) / _RANGE - 1)
+_LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+
+
+class Choice(NamedTuple):
+    """The options of one choice: columns `first` to `stop` of a row of scores and of its mask."""
+
+    scores: Any
+    masks: Any
+    row: int
+    first: int
+    stop: int
+
+    def allows(self, option: int) -> bool:
+        return is_legal(self.masks, self.row, self.first + option)
+
+    def score(self, option: int) -> Any:
+        return self.scores[self.row, self.first + option]
+
+    @float32
+    def best(self) -> int:
+        """The first legal option with the highest score, or -1 if none is legal."""
+        best, highest = -1, -math.inf
+        for option in range(self.stop - self.first):
+            score = self.score(option)  # with no branch around them, loads overlap
+            if self.allows(option) & ((best < 0) | (score > highest)):
+                best, highest = option, score
+        return best
+
+    def uniform(self, draw: float) -> int:
+        """Any legal option, for a `draw` in [0, 1), or -1 if none is legal."""
+        count = self.stop - self.first
+        if self.masks is None:
+            return int(draw * count)
+        legal = 0
+        for option in range(count):
+            legal += self.allows(option)
+        to_skip = int(draw * legal)
+        for option in range(count):
+            if self.allows(option):
+                if to_skip == 0:
+                    return option
+                to_skip -= 1
+        return -1
+
+    # As logits, the scores are a softmax over the legal options.
+
+    @float32
+    def log_partition(self) -> float:
+        """What to subtract from a legal option's logit to get its log-probability."""
+        highest, total = self.score(max(self.best(), 0)), 0.0
+        for option in range(self.stop - self.first):
+            if self.allows(option):
+                total += math.exp(self.score(option) - highest)
+        return float(highest + math.log(total))
+
+    @float32
+    def sample(self, partition: float, draw: float) -> int:
+        chosen, left = -1, draw
+        for option in range(self.stop - self.first):
+            if left >= 0 and self.allows(option):
+                chosen = option
+                left -= math.exp(self.score(option) - partition)
+        return chosen
+
+    @float32
+    def gradient(
+        self, partition: float, chosen: int, by_log_prob: float, by_entropy: float, out: Any
+    ) -> float:
+        """Write the gradient of that sum of log-probability and entropy, and return the entropy."""
+        entropy = 0.0
+        for option in range(self.stop - self.first):
+            log_prob = self.score(option) - partition
+            out[self.first + option] = chance = math.exp(log_prob) if self.allows(option) else 0.0
+            entropy -= float(chance * log_prob)
+        for option in range(self.stop - self.first):
+            chance = float(out[self.first + option])
+            of_entropy = -chance * (self.score(option) - partition + entropy)
+            of_log_prob = (option == chosen) - chance
+            out[self.first + option] = by_log_prob * of_log_prob + by_entropy * of_entropy
+        return entropy
+
+
+class Gaussian(NamedTuple):
+    mean: float
+    log_deviation: float
+    slope: float  # of `log_deviation`, by the output that it comes from
+
+    @float32
+    def at(self, noise: float) -> float:
+        """The value that lies so many deviations from the mean."""
+        return self.mean + math.exp(self.log_deviation) * noise
+
+    @float32
+    def noise_of(self, value: float) -> float:
+        return (value - self.mean) * math.exp(-self.log_deviation)
+
+    @float32
+    def log_density(self, noise: float) -> float:
+        return -0.5 * noise * noise - self.log_deviation - _LOG_ROOT_TAU
+
+    @float32
+    def entropy(self) -> float:
+        return self.log_deviation + 0.5 + _LOG_ROOT_TAU
+
+    @float32
+    def gradient(self, value: float, by_log_prob: float, by_entropy: float) -> tuple[float, float]:
+        """Of that sum of log-density and entropy, by each of its two outputs."""
+        noise = self.noise_of(value)
+        by_log_deviation = by_log_prob * (noise * noise - 1) + by_entropy
+        return by_log_prob * noise * math.exp(-self.log_deviation), by_log_deviation * self.slope
+
+
+@float32
+def gaussian(mean: Any, spread: Any) -> Gaussian:
+    """From two outputs. Unlike a clamp, the squeeze leaves a gradient at both ends."""
+    squeezed = math.tanh(0.5 * spread + _OFFSET)
+    log_deviation = LEAST_LOG_DEVIATION + 0.5 * _RANGE * (squeezed + 1)
+    return Gaussian(float(mean), log_deviation, 0.25 * _RANGE * (1 - squeezed * squeezed))
