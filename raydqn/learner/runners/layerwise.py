@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from raydqn.learner.networks.encoder import Encoder
@@ -38,6 +38,8 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 _aten = torch.ops.aten
 _LEAST_ONEDNN = 2**21  # multiplications that repay its slower start
 
+_PIXELS = 64  # rows that oneDNN takes as one image
+
 
 @cache
 def _mkl_is_slow() -> bool:
@@ -54,6 +56,13 @@ def _suits_onednn(x: Tensor, units: int) -> bool:
 def _onednn(x: Tensor, matrix: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
     """`then(x @ matrix.T + bias)`."""
     return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, then, [], "")
+
+
+def _onednn_by_weight(x: Tensor, gradient: Tensor, matrix: Tensor) -> Tensor:
+    """`gradient.T @ x`, as a 1 x 1 convolution's gradient, for which nothing is transposed."""
+    pixels = len(x) if len(x) % _PIXELS else _PIXELS
+    x, gradient = (t.reshape(-1, pixels, 1, t.shape[1]).permute(0, 3, 1, 2) for t in (x, gradient))
+    return nn.grad.conv2d_weight(x, (*matrix.shape, 1, 1), gradient).view(matrix.shape)
 
 
 class _Record(NamedTuple):
@@ -128,7 +137,7 @@ class _Dense:
         rows, inputs = x.shape
         threads = math.gcd(rows, torch.get_num_threads()) if x.is_cpu else 1
         if _suits_onednn(x, len(by_weight)):
-            by_weight.add_(_onednn(gradient.T.contiguous(), x.T))
+            by_weight.add_(_onednn_by_weight(x, gradient, self.weight))
         elif threads > 1 and rows >= threads * max(_LEAST_ROWS, min(by_weight.shape)):
             # Each thread sums the rows that it wrote. BLAS would have it read the others' caches.
             x, gradient = (part.unflatten(0, (threads, -1)) for part in (x, gradient))
@@ -153,7 +162,7 @@ class Layerwise:
         self._layers = list(map(_Dense, stack.layers))
         self._widths = [layer.units for layer in stack.layers[:-1]]
         widest = max([job.observation.features, *self._widths])
-        self._rows = max(_TILE_NUMBERS[job.device.type] // widest, _LEAST_ROWS)
+        self._rows = _LEAST_ROWS * max(_TILE_NUMBERS[job.device.type] // widest // _LEAST_ROWS, 1)
         self._ending, self._mixer = duel if stack.dueling else stack.ending, None
         if stack.dueling and stack.outputs < _MOST_MIXED and job.device.type == "cpu":
             self._ending, self._mixer = None, duel(torch.eye(stack.outputs + 1))
