@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import duel, tanh_of_half_
+from raydqn.learner.runners import sparse
 from raydqn.learner.runners.base import Backward, Job, in_this_thread, through
 from raydqn.learner.runners.layers import Layer, Unfit
 
@@ -24,7 +26,11 @@ _TILE_NUMBERS = {"cpu": 2**20, "cuda": 2**27}  # in a tile of the widest layer
 _LEAST_ROWS = 512  # with fewer, reading the weights costs more than the cache saves
 _NARROW = 16  # columns; BLAS is several times as fast at a product that has as few rows instead
 _MOST_MIXED = 128  # dueling outputs that one square matrix mixes faster than a mean would
-_IN_PLACE = ("none", "relu", "tanh")
+_IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
+    "none": lambda x: x,
+    "relu": torch.relu_,
+    "tanh": lambda x: tanh_of_half_(x.add_(x)) if x.is_cpu else x.tanh_(),
+}
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": torch.clone,
     "relu": torch.relu,
@@ -62,7 +68,7 @@ def _onednn_by_weight(x: Tensor, gradient: Tensor, matrix: Tensor) -> Tensor:
     """`gradient.T @ x`, as a 1 x 1 convolution's gradient, for which nothing is transposed."""
     pixels = len(x) if len(x) % _PIXELS else _PIXELS
     x, gradient = (t.reshape(-1, pixels, 1, t.shape[1]).permute(0, 3, 1, 2) for t in (x, gradient))
-    return nn.grad.conv2d_weight(x, (*matrix.shape, 1, 1), gradient).view(matrix.shape)
+    return conv2d_weight(x, (*matrix.shape, 1, 1), gradient).view(matrix.shape)
 
 
 class _Record(NamedTuple):
@@ -85,29 +91,25 @@ class _Dense:
         self._in_place = layer.norm is None and layer.activation in _IN_PLACE
 
     def forward(self, x: Tensor, out: Tensor | None, learns: bool) -> _Record:
-        weight, bias, activation = (
-            self.weight.to(x.dtype),
-            self.bias.to(x.dtype),
-            self.layer.activation,
-        )
-        by_onednn = _suits_onednn(x, len(weight))
-        if not self._in_place:
-            sums = (
-                _onednn(x, weight, bias) if by_onednn else torch.addmm(bias, x, weight.T, out=out)
-            )
-            sums = sums.detach().requires_grad_(learns)
-            with torch.set_grad_enabled(learns):
-                return _Record(x, sums, _ACTIVATIONS[activation](self._normalize(sums)))
-        if by_onednn:
-            y = _onednn(x, weight, bias, activation)
-        elif activation == "tanh" and x.is_cpu:
-            y = tanh_of_half_(torch.addmm(bias, x, weight.T, beta=2, alpha=2, out=out))
-        elif activation == "relu":
-            y = torch._addmm_activation(bias, x, weight.T, out=out)
-        else:
-            y = torch.addmm(bias, x, weight.T, out=out)
-            y = y.tanh_() if activation == "tanh" else y
-        return _Record(x, y, y)
+        """Bytes are packed flags, of which few are set."""
+        if self._in_place:
+            y = self._product(x, out, self.layer.activation)
+            return _Record(x, y, y)
+        sums = self._product(x, out, "none").detach().requires_grad_(learns)
+        with torch.set_grad_enabled(learns):
+            return _Record(x, sums, _ACTIVATIONS[self.layer.activation](self._normalize(sums)))
+
+    def _product(self, x: Tensor, out: Tensor | None, then: str) -> Tensor:
+        if x.dtype == torch.uint8:
+            return _IN_PLACE[then](sparse.product(x, self.weight, self.bias, out))
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        if _suits_onednn(x, len(weight)):
+            return _onednn(x, weight, bias, then)
+        if then == "tanh" and x.is_cpu:
+            return tanh_of_half_(torch.addmm(bias, x, weight.T, beta=2, alpha=2, out=out))
+        if then == "relu":
+            return torch._addmm_activation(bias, x, weight.T, out=out)
+        return _IN_PLACE[then](torch.addmm(bias, x, weight.T, out=out))
 
     def _normalize(self, x: Tensor) -> Tensor:
         if (norm := self.layer.norm) is None:
@@ -136,7 +138,9 @@ class _Dense:
         by_weight: Any = self.layer.weight.grad
         rows, inputs = x.shape
         threads = math.gcd(rows, torch.get_num_threads()) if x.is_cpu else 1
-        if _suits_onednn(x, len(by_weight)):
+        if x.dtype == torch.uint8:
+            by_weight.add_(sparse.by_weight(x, gradient, self.layer.inputs))
+        elif _suits_onednn(x, len(by_weight)):
             by_weight.add_(_onednn_by_weight(x, gradient, self.weight))
         elif threads > 1 and rows >= threads * max(_LEAST_ROWS, min(by_weight.shape)):
             # Each thread sums the rows that it wrote. BLAS would have it read the others' caches.
@@ -200,13 +204,17 @@ class Layerwise:
         return through(self._ending, head, backward)
 
     def _forward(self, stored: Tensor, tile: list[Tensor | None], learns: bool) -> list[_Record]:
-        x, records = self.encoder.forward(stored, self._dtype), []
-        if (self._stack.scale, self._stack.shift) != (1, 0):
-            x = self._stack.scale * x + self._stack.shift
+        x, records = self._inputs(stored), []
         for layer, out in zip(self._layers, (*tile, None), strict=True):
             records.append(layer.forward(x, _head_of(out, x), learns))
             x = records[-1].outputs.detach()
         return records
+
+    def _inputs(self, stored: Tensor) -> Tensor:
+        if (self._stack.scale, self._stack.shift) != (1, 0):
+            return self._stack.scale * self.encoder.forward(stored, self._dtype) + self._stack.shift
+        flags = sparse.few_flags(self.encoder, stored)
+        return self.encoder.forward(stored, self._dtype) if flags is None else flags
 
     def _join(self, heads: list[_Record]) -> Tensor:
         head = heads[0].outputs if len(heads) == 1 else torch.cat([h.outputs for h in heads])

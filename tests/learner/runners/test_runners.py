@@ -15,7 +15,7 @@ from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.convolution import ConvNet
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
-from raydqn.learner.runners import layerwise
+from raydqn.learner.runners import layerwise, sparse
 from raydqn.learner.runners.modules import Autograd, Compiled
 from raydqn.learner.weights import Weights
 
@@ -192,6 +192,7 @@ def test_a_modules_own_ending_follows_the_fast_layers(device, heads):
 def test_layerwise_products_match_autograd(monkeypatch, device, seed):
     monkeypatch.setitem(layerwise._TILE_NUMBERS, device.type, 2**19 if seed % 2 else 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(sparse, "_MOST_SET", 1.0 if seed % 8 < 3 else 0.0)
     _, space, network = random_case(seed)
     precision = "bf16" if seed % 3 else "float32"
     compare(layerwise.Layerwise, 1539, space, network, device, precision)
