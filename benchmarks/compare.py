@@ -29,6 +29,7 @@ from raydqn.bench.reference import TARGET_TAU, dqn_burst
 PEERS = Path(__file__).parent / "peers"
 BREAKOUT = Path(__file__).parent / "breakout.py"
 RESIDUAL = Path(__file__).parent / "residual.py"
+PENDULUM = Path(__file__).parents[1] / "examples" / "pendulum.py"
 BENCH = [sys.executable, "-m", "raydqn", "bench"]
 JAX_SETTINGS = {
     "JAX_COMPILATION_CACHE_DIR": str(Path(tempfile.gettempdir()) / f"jax-cache-{os.getuid()}"),
@@ -44,12 +45,14 @@ class Shape:
     algorithm: str
     hidden: tuple[int, ...]
     norm: bool = False
-    task: str = "CartPole"  # or "flags" or "image", which are Breakout
+    task: str = "CartPole"  # or "Pendulum", or "flags" or "image", which are Breakout
     residual: bool = False
 
     def peer_flags(self) -> list:
         flags = ["--hidden", *self.hidden, *["--norm"] * self.norm, *["--residual"] * self.residual]
-        if self.task != "CartPole":
+        if self.task == "Pendulum":
+            flags += ["--env", "Pendulum-v1"]
+        elif self.task != "CartPole":
             flags += ["--env", "Breakout-MinAtar", *["--conv"] * (self.task == "image")]
         return flags
 
@@ -61,7 +64,9 @@ class Shape:
         ]
         if self.residual:
             flags += ["--network.module", f"{RESIDUAL}:Residual"]
-        if self.task == "flags":
+        if self.task == "Pendulum":
+            flags += ["--env", f"{PENDULUM}:Pendulum"]
+        elif self.task == "flags":
             flags += ["--env", f"{BREAKOUT}:FlagBreakout"]
         elif self.task == "image":
             flags += [
@@ -88,6 +93,9 @@ SHAPES = {
     "ppo-image": Shape("ppo", (128,), task="image"),
     "dqn-residual": Shape("dqn", (256, 256, 256), residual=True),
     "ppo-residual": Shape("ppo", (128, 128, 128), residual=True),
+    "ppo-continuous": Shape("ppo", (64, 64), task="Pendulum"),
+    "sac": Shape("sac", (256, 256), task="Pendulum"),
+    "sac-small": Shape("sac", (128, 128), task="Pendulum"),
 }
 
 
@@ -167,8 +175,8 @@ def speed(args: argparse.Namespace) -> None:
         common = [shape.algorithm, "--envs", envs, "--seconds", args.seconds, "--seed", seed]
         commands[name, envs, "JAX", seed] = [*jax_peer(args, envs), *common, *shape.peer_flags()]
         own = [*BENCH, *common, *shape.own_flags(), "--device", args.device]
-        if args.burst and shape.algorithm == "dqn":
-            own += ["--dqn.burst", args.burst, "--rollout.steps", args.burst]
+        if args.burst and shape.algorithm != "ppo":
+            own += [f"--{shape.algorithm}.burst", args.burst, "--rollout.steps", args.burst]
         for layout in args.layouts:
             commands[name, envs, layout, seed] = [*own, "--layout", layout]
 
@@ -222,7 +230,7 @@ def main() -> None:
     parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("--algorithms", nargs="+", default=["dqn", "ppo"])
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--burst", type=int, help="DQN's updates between two draws, on both sides")
+    parser.add_argument("--burst", type=int, help="updates between a replay's draws, on both sides")
     parser.add_argument("--envs", nargs="+", type=int, default=[16384])
     parser.add_argument("--layouts", nargs="+", default=["ray", "inline"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")

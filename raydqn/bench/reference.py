@@ -1,4 +1,4 @@
-"""The two workloads on which peers are timed. benchmarks/peers/jax_shapes.py defines them."""
+"""The workloads on which peers are timed. benchmarks/peers/jax_shapes.py defines them."""
 
 import argparse
 import json
@@ -29,13 +29,12 @@ def dqn_burst(envs: int, device: str) -> int:
     return min(max(2**20 // envs, 1), 64) if device == "cuda" else 8
 
 
-def dqn_workload(envs: int, device: str) -> Settings:
+def _replaying(algo: str, envs: int, device: str) -> Settings:
     """One batch of `envs` samples for each step of all environments."""
     burst = dqn_burst(envs, device)
     return {
         "network.hidden": (256, 256),
         "network.activation": ("relu",),
-        "network.dueling": True,
         "network.normalization": "none",
         "rollout.envs": envs,
         "rollout.steps": burst,
@@ -43,16 +42,23 @@ def dqn_workload(envs: int, device: str) -> Settings:
         "replay.ratio": 1.0,
         "replay.warmup": 0,
         "replay.alpha": 0.6,
-        "dqn.batch_size": envs,
-        "dqn.burst": burst,
-        "dqn.n_step": 1,
-        "dqn.gamma": 0.99,
-        "dqn.learning_rate": 1e-3,
-        "dqn.target_tau": TARGET_TAU[device],
-        "dqn.beta": 0.4,
-        "dqn.final_beta": 0.4,
-        "dqn.first_priority": "top",
+        f"{algo}.batch_size": envs,
+        f"{algo}.burst": burst,
+        f"{algo}.n_step": 1,
+        f"{algo}.gamma": 0.99,
+        f"{algo}.learning_rate": 1e-3,
+        f"{algo}.target_tau": TARGET_TAU[device],
+        f"{algo}.beta": 0.4,
+        f"{algo}.final_beta": 0.4,
     }
+
+
+def dqn_workload(envs: int, device: str) -> Settings:
+    return _replaying("dqn", envs, device) | {"network.dueling": True, "dqn.first_priority": "top"}
+
+
+def sac_workload(envs: int, device: str) -> Settings:
+    return _replaying("sac", envs, device)
 
 
 def ppo_workload(envs: int, device: str) -> Settings:
@@ -109,20 +115,21 @@ def measure(
 
     device = choose_device(given.get("device", "auto"))
     envs = _ENVS[device] if envs is None else envs
-    workload = {"dqn": dqn_workload, "ppo": ppo_workload}[algo](max(envs, 1), device)
+    workloads = {"dqn": dqn_workload, "ppo": ppo_workload, "sac": sac_workload}
+    workload = workloads[algo](max(envs, 1), device)
     common = {
         "algo": algo,
         "rollout.envs": envs,
-        "seconds": 5 if device == "cuda" else {"dqn": 45, "ppo": 20}[algo],
+        "seconds": 5 if device == "cuda" else {"dqn": 45, "ppo": 20, "sac": 45}[algo],
         "eval.episodes": 256,
         "eval.every_seconds": 1 if device == "cuda" else 2,
         "replay.save_limit_mb": 0,
     }
-    if algo == "dqn":  # a frame ahead hides Ray's messages; `inline` keeps the peer's lag
+    if algo != "ppo":  # a frame ahead hides Ray's messages; `inline` keeps the peer's lag
         ahead = device == "cuda" and given.get("layout") != "inline"
         common["rollout.in_flight"] = 2 if ahead else 1
     settings = layer(workload | common, given)
-    env = settings.pop("env", "cartpole")
+    env = settings.pop("env", "gym:Pendulum-v1" if algo == "sac" else "cartpole")
     if take_turns:
         settings["on_ready"] = lambda: _pause("ready")
         settings["callbacks"] = [lambda r: _pause("done") if r["progress"] >= 1 else None]

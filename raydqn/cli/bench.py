@@ -10,6 +10,7 @@ BENCHMARKS = {
     "all": ("suite", "every environment, algorithm and interface, small and large (the default)"),
     "dqn": ("reference", "the reference DQN workload on CartPole"),
     "ppo": ("reference", "the reference PPO workload on CartPole"),
+    "sac": ("reference", "the reference SAC workload on Pendulum"),
     "replay": ("replay", "prioritized insert, sample and update"),
     "transport": ("transport", "frames through Ray's object store"),
     "ode": ("ode", "the learned step controller against classical ones"),

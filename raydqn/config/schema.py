@@ -9,6 +9,7 @@ from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.gail.config import GAILConfig
 from raydqn.algorithms.ppo.config import PPOConfig
+from raydqn.algorithms.sac.config import SACConfig
 from raydqn.algorithms.tabular.config import TabularConfig
 from raydqn.base.devices import check_device_name
 from raydqn.base.errors import unknown
@@ -41,7 +42,7 @@ class EvalConfig:
 @dataclass(frozen=True)
 class Config:
     env: str = option("", "a built-in name, file.py:Name, module:Name or gym:ID", names="code")
-    algo: str = option("dqn", "the algorithm")
+    algo: str = option("dqn", "the algorithm; continuous actions get sac, and mixed ones ppo")
     device: str = option("auto", "where the learner runs: auto, cpu, cuda, or cuda:1 for one card")
     layout: Literal["ray", "inline"] = option("ray", "Ray actors, or one process without Ray")
     actors: int = option(1, "rollout actors", 1, 4096)
@@ -63,6 +64,7 @@ class Config:
 
     dqn: DQNConfig = _algorithm(DQNConfig, "DQNAlgorithm")
     ppo: PPOConfig = _algorithm(PPOConfig, "PPOAlgorithm")
+    sac: SACConfig = _algorithm(SACConfig, "SACAlgorithm")
     gail: GAILConfig = _algorithm(GAILConfig, "GAILAlgorithm")
     afterstate: AfterstateConfig = _algorithm(AfterstateConfig, "AfterstateAlgorithm")
     tabular: TabularConfig = _algorithm(TabularConfig, "TabularAlgorithm")

@@ -26,6 +26,7 @@ from raydqn.kernels.envs import BUILTIN, is_compiled
 from raydqn.kernels.spaces import Spaces, Values
 from raydqn.learner.networks.convolution import ConvNet, is_image
 from raydqn.runs import gym_defaults
+from raydqn.runs.pairing import paired
 from raydqn.runs.sizing import check_first_layer, sizes_for_memory, sizes_for_pace
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
@@ -42,13 +43,15 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     if gym := is_gym(build(Config, given).env):
         given = gym_defaults.with_compiling_settled(given)
     asked = build(Config, given)
+    options = build(Config, with_presets(given, device)).options
+    spaces = make_batch(asked.env, options, 1, "meta").spaces
+    given = paired(given, spaces)
     builtin = asked.env in BUILTIN and is_compiled(asked.options)
     in_python = stays_in_python(asked.env, asked.options)
     thrifty = in_python or (gym and gym_defaults.has_few_steps(given, device))
     preset = asked.env if builtin else "gym" if thrifty else "own"
     settings = {**with_presets({**given, "env": preset}, device), "env": asked.env}
     config = build(Config, settings)
-    spaces = make_batch(asked.env, config.options, 1, "meta").spaces
     memory = _memory(device, local)
     found = sizes_for_memory(config, spaces, memory, tuned=builtin)
     if builtin:

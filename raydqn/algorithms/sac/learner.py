@@ -1,0 +1,186 @@
+"""SAC's three losses. Each update takes all of their gradients at the same weights.
+
+1. Each critic fits `reward + discount * (min target Q(next_obs, a) - temperature * surplus(a))`,
+   for an action `a` that the policy draws.
+2. The policy raises `min Q(obs, a) - temperature * log_prob(a)`, through its own draw of `a`.
+3. The temperature rises while the policy's entropy is below its target, and falls while above.
+
+An action's `surplus` is its log-probability plus the target entropy, which averages zero. With the
+log-probability alone, every step would carry a bonus or a toll, and so change when episodes end.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raydqn.algorithms.off_policy import PrioritizedLearner
+from raydqn.algorithms.sac.config import SACConfig
+from raydqn.algorithms.sac.networks import CRITICS, Twins, critic_inputs, sac_weights
+from raydqn.kernels.compiler import kernel
+from raydqn.kernels.intrinsics import float32
+from raydqn.kernels.random import derive
+from raydqn.kernels.records import Records
+from raydqn.kernels.spaces import Spaces
+from raydqn.learner.config import NetworkConfig
+from raydqn.learner.heads import SquashedHead
+from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.optimizer import Adam, Group, anneal
+
+_MOST_ENCODED = 2**24  # numbers in the critics' inputs that are prepared at once
+
+
+class SAC(PrioritizedLearner):
+    acting_networks = ("scores",)
+
+    def __init__(
+        self, config: SACConfig, network: NetworkConfig, spaces: Spaces, device: torch.device
+    ) -> None:
+        self.config = config
+        self.head = SquashedHead(spaces.action)
+        weights, inputs = (
+            sac_weights(network, spaces, config.temperature, device),
+            critic_inputs(spaces),
+        )
+        self.policy = weights.runner("scores", spaces.observation, branches=2)
+        online, target = (
+            [weights.runner(name, inputs, is_target, branches=2) for name in CRITICS]
+            for is_target in (False, True)
+        )
+        self.critics, self.judges = Twins(weights, online), Twins(weights, online)
+        self.targets = Twins(weights, target)
+        self._both_losses, self._both_values = weights.branches(2), weights.branches(2)
+        groups = (
+            Group(("scores",), config.policy_rate),
+            Group(CRITICS),
+            Group(("temperature",), config.temperature_rate),
+        )
+        super().__init__(config, spaces, Adam(weights, config, config.burst, groups))
+        self.log_temperature = weights.online()["temperature.log"]
+        self._temperature_gradient = weights.named(weights.gradient)["temperature.log"]
+        self._target_entropy = self._setting()
+        self._key = torch.zeros(1, dtype=torch.int64, device=device)  # of this burst's noise
+        self._seed = int(torch.randint(2**53, ()))
+
+        size, self._features = config.batch_size, spaces.observation.features
+        self._encoder = Encoder(spaces.observation, weights.networks[0]["scores"]).to(device)
+        at_once = min(max(_MOST_ENCODED // (size * inputs.size), 1), config.burst)
+        # For each minibatch: obs with its action, obs with a new one, and next_obs with a new one.
+        self._rows = torch.zeros((3, at_once, size, inputs.size), device=device)
+        self._surplus, self._next_surplus = torch.zeros((2, size), device=device)
+        self._ones = torch.ones((size, 1), device=device)
+        self._q_gradients = torch.zeros((2, size, 1), device=device)
+        self._score_gradient = torch.zeros((size, self.head.outputs), device=device)
+
+    def learn(self, batch: Records | None, progress: float) -> Records:
+        entropy = anneal(self.config.entropy, self.config.final_entropy, progress)
+        self._target_entropy.fill_(entropy * self.head.space.values)
+        self._key.fill_(derive(self._seed, self.updates))
+        return super().learn(batch, progress)
+
+    def burst(self) -> None:
+        importance, at_once = self.importance_weights(), self._rows.shape[1]
+        for update, (batch, _) in enumerate(self.minibatches):
+            if update % at_once == 0:
+                self._encode(update, min(at_once, self.config.burst - update))
+            taken, proposed, following = self._rows[:, update % at_once]
+            self._both_losses(
+                partial(self._differentiate_critics, update, taken, following, importance[update]),
+                partial(self._differentiate_policy, update, batch, proposed),
+            )
+            self.optimizer.step(update)
+
+    def _encode(self, first: int, count: int) -> None:
+        size, features = self.config.batch_size, self._features
+        batch = self.batch.part(first * size, (first + count) * size)
+        rows = self._rows[:, :count].flatten(1, 2)
+        rows[:2, :, :features] = self._encoder(batch.obs)
+        rows[2, :, :features] = self._encoder(batch.next_obs)
+        rows[0, :, features:] = batch.action
+
+    def _differentiate_critics(
+        self, update: int, taken: Tensor, following: Tensor, importance: Tensor
+    ) -> None:
+        batch, feedback = self.minibatches[update]
+
+        def next_values() -> list[Tensor]:
+            scores = self.policy(batch.next_obs)
+            self._sample(len(batch), 2 * update, scores, following, self._next_surplus)
+            return self.targets(following)
+
+        next_q, (q, backward) = self._both_values(
+            next_values, partial(self.critics.differentiate, taken)
+        )
+        self._critic_loss(len(batch), batch, importance, *q, *next_q, feedback)
+        backward(self._q_gradients)
+
+    def _differentiate_policy(self, update: int, batch: Records, proposed: Tensor) -> None:
+        scores, backward = self.policy.differentiate(batch.obs)
+        self._sample(len(batch), 2 * update + 1, scores, proposed, self._surplus)
+        first, second = self.judges.with_slopes(proposed, self._ones)
+        self._policy_loss(len(batch), 2 * update + 1, scores, *first, *second)
+        backward(self._score_gradient)
+        torch.mean(self._surplus, 0, keepdim=True, out=self._temperature_gradient).neg_()
+
+    def noise_key(self, draw: int, row: int) -> int:
+        return derive(derive(int(self._key[0]), draw), row)
+
+    @kernel
+    @float32
+    def _sample(self, row: int, draw: int, scores: Tensor, rows: Tensor, surplus: Tensor) -> None:
+        action = rows[row, self._features :]
+        log_prob = self.head.sample(scores, row, self.noise_key(draw, row), action)
+        surplus[row] = log_prob + self._target_entropy[0]
+
+    @kernel
+    @float32
+    def _critic_loss(
+        self,
+        row: int,
+        batch: Records,
+        importance: Tensor,
+        q_1: Tensor,
+        q_2: Tensor,
+        next_q_1: Tensor,
+        next_q_2: Tensor,
+        feedback: Records,
+    ) -> None:
+        """The gradient, by each Q, of the weighted mean of half its squared error."""
+        record, toll = batch[row], math.exp(self.log_temperature[0]) * self._next_surplus[row]
+        target = record.reward + min(
+            record.discount * (next_q_1[row, 0] - toll), record.discount * (next_q_2[row, 0] - toll)
+        )
+        first, second = q_1[row, 0] - target, q_2[row, 0] - target
+        if not math.isfinite(first + second):
+            raise FloatingPointError("the loss is not finite")
+        self._q_gradients[0, row, 0] = importance[row] * first / len(q_1)
+        self._q_gradients[1, row, 0] = importance[row] * second / len(q_1)
+        feedback[row].ticket = record.ticket
+        feedback[row].error = (abs(first) + abs(second)) / 2
+
+    @kernel
+    @float32
+    def _policy_loss(
+        self, row: int, draw: int, scores: Any, q_1: Any, slopes_1: Any, q_2: Any, slopes_2: Any
+    ) -> None:
+        """The gradient, by the scores, of the mean of `temperature * log_prob - min Q`."""
+        by_action, share = self.head.blank(), 1 / len(scores)
+        for index in range(len(by_action)):
+            column = self._features + index
+            is_first = q_1[row, 0] <= q_2[row, 0]
+            by_action[index] = -share * (
+                slopes_1[row, column] if is_first else slopes_2[row, column]
+            )
+        by_log_prob = share * math.exp(self.log_temperature[0])
+        key = self.noise_key(draw, row)
+        self.head.gradient(scores, row, key, by_action, by_log_prob, self._score_gradient[row])
+
+    def metrics(self) -> dict[str, float]:
+        entropy = self._target_entropy - self._surplus.mean()
+        return {
+            "entropy": entropy.item() / self.head.space.values,
+            "temperature": self.log_temperature.exp().item(),
+            **super().metrics(),
+        }

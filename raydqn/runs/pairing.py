@@ -1,0 +1,26 @@
+"""Which algorithm goes with which kind of action."""
+
+from raydqn.base.errors import RaydqnError
+from raydqn.config.schema import Config
+from raydqn.config.settings import Settings
+from raydqn.kernels.spaces import Spaces
+
+_GENERAL = ("dqn", "sac", "ppo")  # in order of preference; the last takes any action
+
+
+def paired(given: Settings, spaces: Spaces) -> Settings:
+    """`given`, with an algorithm that suits the environment's actions. A wrong one is refused."""
+    if "algo" not in given:
+        return {**given, "algo": next(filter(lambda algo: _suits(algo, spaces), _GENERAL))}
+    if not _suits(given["algo"], spaces):
+        others = " or ".join(f"--algo {algo}" for algo in _GENERAL if _suits(algo, spaces))
+        bounds = "" if spaces.action.is_bounded else " without finite bounds"
+        raise RaydqnError(
+            f"{given['algo']} cannot learn the actions of {given['env']}, which are "
+            f"{spaces.action.describe()}{bounds}; use {others}"
+        )
+    return given
+
+
+def _suits(algo: str, spaces: Spaces) -> bool:
+    return Config(algo=algo).algorithm_class.suits(spaces)
