@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.learner.config import LearningConfig
-from raydqn.learner.weights import Weights
+from raydqn.learner.weights import ALIGNMENT, Weights
 
 BETA1, BETA2 = 0.9, 0.999
 _TINY = 1e-34  # a dead unit's moments would decay to denormal numbers, which are very slow
@@ -53,7 +54,10 @@ class Adam:
         self.average: Callable[[torch.Tensor], None] = lambda _: None
         self._plan = torch.zeros((burst, 3), device=weights.device)
         self._has_target = len(weights.values) > 1
-        self._online, self._target = weights.values[0], weights.values[-1]
+        self._width = ALIGNMENT if weights.device.type == "cpu" else 1  # weights for each index
+        flat = (weights.gradient, self.mean, self.square, weights.values[0], weights.values[-1])
+        runs: list[Any] = [tensor.view(-1, self._width) for tensor in flat]
+        self._gradient, self._mean, self._square, self._online, self._target = runs
         self._fill_plan(0, 0, 0.0, 0.0, 1)  # compiles ahead of the clock
 
     def plan(self, done: int, progress: float, tau: float = 0.0, period: int = 1) -> None:
@@ -73,31 +77,34 @@ class Adam:
         """Apply and clear the gradient, as update number `update` of the burst."""
         self.average(self.weights.gradient)
         self._side_by_side(*self._measures)
-        self._step(len(self.mean), update)
+        self._step(len(self._mean), update)
         self.weights.changed()
 
     @kernel
     @float32
-    def _step(self, i: int, update: int) -> None:
-        # All is read before anything is written, so that a GPU waits for its memory only once.
-        group = sum(i >= start for start in self._starts) - 1
+    def _step(self, run: int, update: int) -> None:
+        group = sum(run * self._width >= start for start in self._starts) - 1
         norm, damping = math.sqrt(self.squared_norms[group]), self.damping[0] * self._rates[group]
         rate, correction, tau = self._plan[update]
-        mean: Any
-        square: Any
-        gradient, mean, square = self.weights.gradient[i], self.mean[i], self.square[i]
-        online, target = self._online[i], self._target[i]
+        # All is read before anything is written. A GPU then waits for its memory only once, and a
+        # CPU can use its vector instructions.
+        gradient = np.copy(self._gradient[run])
+        mean, square = np.copy(self._mean[run]), np.copy(self._square[run])
+        online, target = np.copy(self._online[run]), np.copy(self._target[run])
         if not math.isfinite(norm):
             raise FloatingPointError("the loss is not finite")
-        gradient *= min(1.0, self.config.max_grad_norm / (norm + 1e-12))
-        mean = _flushed(BETA1 * mean + (1 - BETA1) * gradient)
-        square = max(BETA2 * square + (1 - BETA2) * gradient * gradient, _TINY)
-        spread = math.sqrt(square * correction) + self.config.adam_epsilon
-        online -= rate * damping / spread * mean
-        self.weights.gradient[i], self.mean[i], self.square[i] = 0, mean, square
-        self._online[i] = online
+        clipping = min(1.0, self.config.max_grad_norm / (norm + 1e-12))
+        for i in range(self._width):
+            slope = gradient[i] * clipping
+            mean[i] = _flushed(BETA1 * mean[i] + (1 - BETA1) * slope)
+            square[i] = max(BETA2 * square[i] + (1 - BETA2) * slope * slope, _TINY)
+            spread = math.sqrt(square[i] * correction) + self.config.adam_epsilon
+            online[i] -= rate * damping / spread * mean[i]
+            target[i] = (1 - tau) * target[i] + tau * online[i]
+        self._gradient[run], self._mean[run], self._square[run] = 0, mean, square
+        self._online[run] = online
         if self._has_target:
-            self._target[i] = (1 - tau) * target + tau * online
+            self._target[run] = target
 
 
 @float32

@@ -18,7 +18,7 @@ from raydqn.learner.networks.state import as_real, state_of
 from raydqn.learner.runners.base import Job, Runner
 from raydqn.learner.runners.choice import RUNNERS, FirstThatWorks
 
-_ALIGNMENT = 16  # elements, so that the GPU can load each matrix in its widest words
+ALIGNMENT = 64  # elements, so that a GPU loads in its widest words and a CPU updates whole runs
 
 
 class Weights:
@@ -85,7 +85,7 @@ class Weights:
                 first = size
                 for name in names:
                     starts[name] = size
-                    size += -(-tensors[name].nbytes // (4 * _ALIGNMENT)) * _ALIGNMENT
+                    size += -(-tensors[name].nbytes // (4 * ALIGNMENT)) * ALIGNMENT
                 self._runs.append((network, first, size))
             ends.append(size)
         self.trainable, averaged, _ = ends
