@@ -20,10 +20,13 @@ from raydqn.learner.inputs import Rows, checked_mask, checked_observations, mask
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.state import load_state
+from raydqn.learner.runners.base import Runner
+from raydqn.learner.runners.choice import acting_runner
 from raydqn.learner.runners.few_rows import MOST_ROWS, FewRows
 from raydqn.learner.runners.layers import Unfit
 
 _CPU_ROWS = 2048  # at a time; the page faults of larger activations cost more than the products
+_CACHED = ("few_rows", "runner")
 
 
 class Policy(nn.Module):
@@ -63,13 +66,22 @@ class Policy(nn.Module):
                 return FewRows(self.network, self.encoder)
         return None
 
+    @cached_property
+    def runner(self) -> Runner:
+        """The quickest way to score a batch of stored observations."""
+        return acting_runner(self.network, self.encoder.observation, self.device, self._dtype())
+
+    def _dtype(self) -> torch.dtype:
+        return torch.float32
+
     def _apply(self, *arguments: Any, **options: Any) -> Self:
         """`to` and its like give the weights other memory."""
-        vars(self).pop("few_rows", None)
+        for name in _CACHED:
+            vars(self).pop(name, None)
         return super()._apply(*arguments, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: item for name, item in super().__getstate__().items() if name != "few_rows"}
+        return {name: item for name, item in super().__getstate__().items() if name not in _CACHED}
 
     def look_ahead(self, depth: int, width: int) -> Self:
         """Search `depth` moves ahead, following the `width` likeliest actions."""
@@ -87,7 +99,7 @@ class Policy(nn.Module):
 
     def stored_scores(self, stored: Tensor) -> Tensor:
         """The same for observations as a batch holds them, with flags packed."""
-        return self.network(self.encoder(stored))
+        return self.runner(stored)
 
     def claim(self, envs: Batch) -> None:
         """Say, before its first reset, that only this policy will read the batch's observations."""

@@ -67,7 +67,8 @@ class SearchPolicy(Policy):
         actions[lanes] = self.stored_scores(envs.obs[lanes]).argmax(1)
 
     def _outputs(self, afterstates: Tensor) -> Tensor:
-        if not (self._bf16 and afterstates.is_cuda and torch.cuda.is_bf16_supported(False)):
-            return self.network(self.encoder(afterstates))
-        with torch.autocast("cuda", torch.bfloat16):
-            return self.network(self.encoder(afterstates, torch.bfloat16))
+        return self.runner(afterstates)
+
+    def _dtype(self) -> torch.dtype:
+        fits = self.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        return torch.bfloat16 if self._bf16 and fits else torch.float32

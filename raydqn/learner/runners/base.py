@@ -72,7 +72,7 @@ class Job:
 
     @cached_property
     def stack(self) -> Stack:
-        learned = [
-            p for p in self.network.parameters() if p.requires_grad and p.dtype == torch.float32
-        ]
-        return trace(self.network, self.observation.features, learned, self.learning)
+        only_acts = not len(self.gradient)
+        usable = [p for p in self.network.parameters() if p.requires_grad or only_acts]
+        singles = [p for p in usable if p.dtype == torch.float32]
+        return trace(self.network, self.observation.features, singles, self.learning)

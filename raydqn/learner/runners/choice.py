@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from raydqn.kernels.spaces import Observation
 from raydqn.learner.runners.base import Backward, Job, Runner
 from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.layerwise import Layerwise
@@ -91,6 +93,15 @@ class FirstThatWorks:
         else:
             cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
             _warn_once(f"the {name} runner failed, so a slower one takes over: {cause}")
+
+
+def acting_runner(
+    network: nn.Module, observation: Observation, device: torch.device, dtype: torch.dtype
+) -> Runner:
+    """For a network that does not learn. These runners read its own memory, and start at once."""
+    nothing = torch.empty(0, device=device)
+    job = Job(network, observation, nothing, nothing, nullcontext, dtype)
+    return FirstThatWorks(job, ["lookups", "layerwise", "autograd"])
 
 
 def _keep_freed_memory() -> None:
