@@ -1,6 +1,5 @@
 """The examples with continuous actions, against Gymnasium and against classical answers."""
 
-
 import gymnasium
 import numpy as np
 import pytest

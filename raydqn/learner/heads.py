@@ -97,12 +97,13 @@ class Distribution(NamedTuple):
         return self.head.choice(self.scores, self.masks, self.row, index)
 
     @float32
-    def sample(self, key: int) -> Any:
+    def sample(self, key: int, noise_key: int) -> Any:
+        """`key` draws the choices, and `noise_key` the values."""
         space, action = self.head.space, self.head.blank()
         for index in range(space.choices):
             action[index] = self.choice(index).sample(self.partitions[index], uniform32(key, index))
         for index in range(space.values):
-            noise = normal32(key, space.choices + 2 * index)
+            noise = normal32(noise_key, space.choices + 2 * index)
             action[space.choices + index] = self.head.value(self.scores, self.row, index).at(noise)
         return self.head.finished(action)
 

@@ -61,7 +61,7 @@ class Trial:
     @kernel
     def play(self, row):
         policy = self.head.at(self.scores, self.masks, row)
-        self.action[row] = action = policy.sample(derive(1, row))
+        self.action[row] = action = policy.sample(derive(1, row), derive(1, row))
         self.figure[row] = policy.log_prob(action)
         self.entropy[row] = policy.gradient(action, 0.7, -0.3, self.gradient[row])
 

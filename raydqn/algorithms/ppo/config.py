@@ -16,6 +16,9 @@ class PPOConfig(LearningConfig):
     clip: float = option(0.2, "how far the probability ratio may move", 1e-6, 10)
     entropy: float = option(0.01, "weight of the entropy bonus at the start", 0)
     final_entropy: float = option(1.0, "share of that weight left at the budget's end", 0, 1)
+    exploration: float = option(
+        0.3, "share of the budget in which continuous values get wider and longer noise", 0, 1
+    )
     value_weight: float = option(0.25, "weight of the squared value error", 0)
     max_lag: int = option(
         6, "rollouts that would be more batches old at their use are dropped", 3, 1024

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raydqn.algorithms.ppo.exploration import Widening
 from raydqn.actors.records import masks_of
 from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.ppo.records import ppo_transition
@@ -30,6 +31,7 @@ from raydqn.learner.scales import RunningScales
 from raydqn.learner.weights import Weights
 
 MAX_LAG_WEIGHT = 2.0
+MAX_RATIO = 10.0  # a narrow Gaussian's can overflow, and the clip has no bound on that side
 _FIGURES = ("kl", "clip_fraction", "entropy")
 
 
@@ -85,6 +87,7 @@ class PPO(GradientLearner):
         self._figures = torch.zeros((len(_FIGURES), size), device=device)
         self._advantages = torch.zeros(count, device=device)
         self._moments = torch.zeros(2, device=device)  # the advantages' deviation and mean
+        self._widening = Widening(config, self.head, device)
         self._entropy_weight = self._setting()
         self._shuffle_key = torch.zeros(1, dtype=torch.int64, device=device)
         self._seed = int(torch.randint(2**53, ()))
@@ -93,6 +96,8 @@ class PPO(GradientLearner):
         self.optimizer.plan(self.updates, progress)
         left = anneal(1, self.config.final_entropy, progress)
         self._entropy_weight.fill_(self.config.entropy * left)
+        if self.head.space.values:
+            self._widening.plan(progress)
         self._shuffle_key.fill_(derive(self._seed, self.updates))
         self.run_burst(batch)
 
@@ -172,11 +177,12 @@ class PPO(GradientLearner):
         sample, share = self.minibatch[row], 1 / len(scores)
         policy = self.head.at(scores, masks, row)
         log_ratio = policy.log_prob(sample.action) - sample.log_prob
-        ratio = math.exp(log_ratio)
+        ratio = min(math.exp(log_ratio), MAX_RATIO)
         clipped = (ratio - 1 if sample.advantage > 0 else 1 - ratio) > self.config.clip
         gain = 0.0 if clipped else ratio * sample.advantage
         by_log_prob, by_entropy = -share * gain, -share * self._entropy_weight[0]
         entropy = policy.gradient(sample.action, by_log_prob, by_entropy, self._score_gradient[row])
+        self._widening.add_gradient(scores, row, share, self._score_gradient[row])
 
         self._figures[0, row] = ratio - 1 - log_ratio
         self._figures[1, row] = abs(ratio - 1) > self.config.clip

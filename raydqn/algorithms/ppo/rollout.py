@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from torch import Tensor
+
+from raydqn.algorithms.ppo.exploration import HeldNoise
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.ppo.config import PPOConfig
@@ -28,11 +31,17 @@ class PPORollout(Rollout):
         weights = ppo_weights(network, envs.spaces, envs.device)
         super().__init__(envs, weights, ppo_transition(envs.spaces), config, ppo, identity)
         self.head = Head(envs.spaces.action)
+        self._noise = HeldNoise(ppo, envs.lanes, config.steps, envs.device)
+
+    def receive(self, values: Tensor, version: int, progress: float) -> None:
+        super().receive(values, version, progress)
+        if self.head.space.values:
+            self._noise.plan(progress)
 
     @float32
     def choose(self, lane: int, row: int, scores: Any, key: int) -> Any:
         policy = self.head.at(scores, self.envs.mask, lane)
-        chosen = policy.sample(key)
+        chosen = policy.sample(key, self._noise.key(int(self._key[0]), lane, row))
         self.records[row].log_prob = policy.log_prob(chosen)
         if self.envs.spaces.mask_bytes:
             copy_array(self.records[row].mask, self.envs.mask[lane])
