@@ -120,7 +120,7 @@ class Rollout:
         if not self._copies_apart:
             copy_array(record.next_obs, envs.next_obs[lane])
         record.reward = envs.reward[lane] * self.learning.reward_scale
-        record.discount = 0.0 if envs.terminated[lane] else self.learning.gamma
+        record.discount = envs.continuation(lane) * self.learning.gamma
         self._last[row] = envs.terminated[lane] or envs.truncated[lane]
         self.complete(lane, row)
 

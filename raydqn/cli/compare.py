@@ -38,6 +38,8 @@ def run(args: argparse.Namespace) -> None:
         verdict = "unclear" if abs(mean) <= reach else "better" if mean > 0 else "worse"
         pairs.append((pair["policy"], pair["against"], with_interval(mean, reach, "+"), verdict))
     _print_table(("policy", "against", "difference", "verdict"), pairs)
+    if against := result["policies"][0].get("against"):
+        print(f"Each played against {against}, from both sides; --against chooses the opponent.")
     print(f"Each played the same {result['episodes']:,} games, and the intervals are 95%.")
     if not any("seeds" in row for row in result["policies"]):
         print(

@@ -26,6 +26,10 @@ def add_play_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--warmup", default="0", metavar="N", help="first steps left out of the reward per step [0]"
     )
+    parser.add_argument("--against", metavar="POLICY", help="opponent in a game for two [random]")
+    parser.add_argument(
+        "--opening", default="0", metavar="N", help="most random moves that start such a game [0]"
+    )
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:1 [auto]")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--csv", metavar="FILE.csv", help="write each game's figures there")
@@ -38,6 +42,8 @@ def play_arguments(args: argparse.Namespace) -> dict[str, Any]:
     return {
         "episodes": coerce("--episodes", args.episodes, int | None),
         "warmup": coerce("--warmup", args.warmup, int),
+        "against": args.against,
+        "opening": coerce("--opening", args.opening, int),
         **{name: getattr(args, name) for name in names},
     }
 
@@ -54,6 +60,8 @@ def run(args: argparse.Namespace) -> None:
         scores = result["seeds"].values()
         print(f"{'seeds':24}{len(scores)}, from {min(scores):.6g} to {max(scores):.6g}")
     print(f"{'return':24}{with_interval(result['return_mean'], result['return_ci95'])} (95%)")
+    if "against" in result:
+        _print_match(result)
     figures = {
         "length": result["length_mean"],
         **{name: result[name] for name in ("reward_per_step", "truncated_share")},
@@ -61,3 +69,10 @@ def run(args: argparse.Namespace) -> None:
     }
     for name, value in figures.items():
         print(f"{name:24}{value:.7g}")
+
+
+def _print_match(result: dict[str, Any]) -> None:
+    print(f"{'against':24}{result['against']}, each episode from both sides")
+    for label, side in {"in all": "", "as first": "first_", "as second": "second_"}.items():
+        shares = (100 * result[f"{side}{outcome}_share"] for outcome in ("win", "draw", "loss"))
+        print("{:24}won {:.4g}%, drawn {:.4g}%, lost {:.4g}%".format(label, *shares))

@@ -43,5 +43,8 @@ def conclude(finished: "Run | SeedRuns") -> int:
         return INTERRUPTED
     best = summary["best"]
     cut = f" in the first {best['cut_after_steps']:,} steps" if "cut_after_steps" in best else ""
-    print(f"Best greedy return {best['return_mean']:.6g}{cut}. To score it: raydqn eval {path}")
+    score = f"greedy return {best['return_mean']:.6g}{cut}"
+    if "rating" in best:
+        score = f"rating {best['rating']:.0f}, where random moves have 0"
+    print(f"Best {score}. To score it: raydqn eval {path}")
     return 0

@@ -9,6 +9,7 @@ from raydqn.cli.flags import add_game_flags, add_search_flags, parse
 __all__ = ["add_arguments", "parse", "run"]
 
 _GIF_STEPS = 1000
+_SIDES = ("first", "second")
 _SLOWEST, _FASTEST = 0.1, 50  # browsers slow down a GIF that asks for more
 
 
@@ -23,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", metavar="N", help=f"stop early; a GIF does at {_GIF_STEPS}")
     parser.add_argument("--gif", metavar="FILE.gif", help="write the episode there instead")
     parser.add_argument("--force", action="store_true", help="replace that file")
+    parser.add_argument(
+        "--play", nargs="?", const="first", choices=_SIDES, help="take a side in a game for two"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -31,19 +35,16 @@ def run(args: argparse.Namespace) -> None:
         raise RaydqnError(f"--fps must be from {_SLOWEST} to {_FASTEST}, not {args.fps}")
     if args.seed < 0 or (steps is not None and not 0 < steps < 2**32):
         raise RaydqnError("--seed must be 0 or more, and --steps from 1 to 2**32")
+    if args.play and (args.gif or steps):
+        raise RaydqnError("--play goes with neither --gif nor --steps")
     path = args.gif and output_path(args.gif, args.force)
-    from raydqn.tools.watch import episode, show
+    from raydqn.tools.watch import episode, play_against, show
 
-    pictures = episode(
-        args.policy,
-        args.seed,
-        bool(path),
-        args.depth,
-        args.width,
-        env=args.env,
-        options=args.options,
-        trust_code=args.trust_code,
-    )
+    game = {"env": args.env, "options": args.options, "trust_code": args.trust_code}
+    if args.play:
+        play_against(args.policy, _SIDES.index(args.play), args.seed, **game)
+        return
+    pictures = episode(args.policy, args.seed, bool(path), args.depth, args.width, **game)
     if not path:
         show(islice(pictures, steps and steps + 1), args.fps)
         return

@@ -10,10 +10,10 @@ from raydqn.config.settings import Settings, build, flatten, layer, read_toml
 DEVICES = ("cpu", "cuda")
 
 
-def with_presets(given: Settings, device: str) -> Settings:
-    """`given`, over the preset for its environment, over the algorithm's default one."""
+def with_presets(given: Settings, device: str, kinds: tuple[str, ...] = ()) -> Settings:
+    """`given`, over the presets for `kinds` of game, its environment and the algorithm."""
     config, settings = build(Config, given), Settings()
-    for name in ("default", config.env):
+    for name in ("default", config.env, *kinds):
         for algo in config.algorithm_class.sections:
             settings = layer(settings, read_preset(algo, name, device_type(device)))
     return {**layer(settings, given), "device": device}

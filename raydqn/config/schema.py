@@ -37,6 +37,7 @@ class EvalConfig:
         VALIDATION_SEEDS.start, "first of their episode seeds", 0, ALL_SEEDS[-1]
     )
     target_return: float | None = option(None, "stop once an evaluation reaches this")
+    opening: int = option(6, "most random moves that start a game between two policies", 0, 2**20)
 
 
 @dataclass(frozen=True)

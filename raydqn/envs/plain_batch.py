@@ -45,6 +45,8 @@ class PlainBatch(Batch):
                 truncated = not terminated and game.steps >= game.max_steps
                 self.reward.numpy()[lane], self.terminated.numpy()[lane] = reward, terminated
                 self.truncated.numpy()[lane] = truncated
+                if self.turns is not None:
+                    reward = self.turns.advance(lane, game, reward, terminated)
                 self._episodes.returns[lane] += reward
                 if terminated or truncated:
                     self._finish(lane)
@@ -66,6 +68,8 @@ class PlainBatch(Batch):
         game.seed = int(self._episodes.begin(lane))
         with _blamed(game):
             game.reset()
+            if self.turns is not None:
+                self.turns.begin(lane, game)
             self._show(lane)
 
     def _finish(self, lane: int) -> None:

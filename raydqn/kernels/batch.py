@@ -17,6 +17,7 @@ from raydqn.kernels.named import Named
 from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.spaces import Flags, Spaces, get_flag
 from raydqn.kernels.states import GameStates, Viewer
+from raydqn.kernels.turns import Turns
 
 _MOST_DRAFT = 128  # bytes
 
@@ -48,6 +49,7 @@ class Batch:
         self.terminated = self._zeros("bool")
         self.truncated = self._zeros("bool")
         self.episodes = Episodes(lanes, self.device, tracked)
+        self.turns: Any = Turns(lanes, self.device) if spaces.players == 2 else None
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
         """Start again. Given `episodes`, only that many are played: the first of `seeds`."""
@@ -81,6 +83,12 @@ class Batch:
         sums = read(self.episodes.totals.sum(0))
         self.episodes.totals.zero_()
         return dict(zip(self.episodes.names, sums, strict=True))
+
+    def continuation(self, lane: int) -> float:
+        """In a kernel: what the value of `next_obs` is worth to the one who acted."""
+        if self.terminated[lane]:
+            return 0.0
+        return -1.0 if self.turns is not None and self.turns.passed[lane] else 1.0
 
     def _zeros(self, dtype: Any, *shape: int) -> torch.Tensor:
         return torch.zeros((self.lanes, *shape), dtype=torch_dtype(dtype), device=self.device)
@@ -144,6 +152,8 @@ class CompiledBatch(Batch):
             game._words[:] = 0
         game.seed = self.episodes.begin(lane)
         game.reset()
+        if self.turns is not None:
+            self.turns.begin(lane, game)
         self.show(lane)
 
     def advance(self, lane: int, action: Any) -> None:
@@ -156,6 +166,8 @@ class CompiledBatch(Batch):
         self.reward[lane] = reward
         self.terminated[lane] = bool(terminated)
         self.truncated[lane] = not terminated and game._is_out_of_time(game.steps)
+        if self.turns is not None:
+            reward = self.turns.advance(lane, game, reward, terminated)
         self.episodes.returns[lane] += reward
         self.show(lane)
         copy_array(self.next_obs[lane], self.obs[lane])

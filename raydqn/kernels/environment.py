@@ -9,6 +9,7 @@ import numpy as np
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.declarations import action_space, check_legal
 from raydqn.kernels.fields import SEPARATOR, state, state_values
+from raydqn.kernels.parties import players_of
 from raydqn.kernels.plain import Mould
 from raydqn.kernels.random import uniform
 from raydqn.kernels.spaces import Flags, Observation, Spaces
@@ -32,6 +33,7 @@ class Environment:
     tracked: dict[str, str] = {}  # metric name -> state attribute, averaged over episodes' ends
     max_items = 256  # in a local list or array whose bound the compiler cannot infer
     evaluation_episodes = 2048  # that `raydqn eval` plays unless told otherwise
+    players: int  # 2 for a zero-sum game in turns, whose method `player()` says who moves
 
     seed: int = state(int)  # of this episode; the same seed and actions play the same game
     steps: int = state(int)  # finished in this episode, so 0 during the first `step`
@@ -197,7 +199,8 @@ def spaces_of(env: Environment) -> Spaces:
     masked = env.observation_is_mask or type(env).legal is not Environment.legal
     if masked and not env.observation_is_mask:
         check_legal(name, env.legal, action)
-    return Spaces.of(env.observation, action, masked, env.observation_is_mask)
+    players = players_of(env)
+    return Spaces.of(env.observation, action, masked, env.observation_is_mask, players=players)
 
 
 def needs_clearing(observe: Callable[..., None]) -> bool:

@@ -78,8 +78,11 @@ class Episodes:
 
     def begin(self, lane: int) -> int:
         """Start the lane's next episode, and return its seed."""
-        schedule = self._schedule
         self.returns[lane] = 0
+        return self.seed(lane)
+
+    def seed(self, lane: int) -> int:
+        schedule = self._schedule
         return schedule[_FIRST] + (schedule[_START] + self.places[lane]) % schedule[_COUNT]
 
     def finish(self, lane: int, length: int) -> None:

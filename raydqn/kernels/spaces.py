@@ -153,6 +153,7 @@ class Spaces:
     parts: tuple[Part, ...] = ()  # of a Gymnasium environment, which `observation` joins
     first_action: int = 0
     action_parts: tuple[ActionPart, ...] = ()  # of a compound action
+    players: int = field(default=1, compare=False)  # who take turns in a lane
     action: ActionSpace = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:

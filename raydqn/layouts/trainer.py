@@ -15,6 +15,7 @@ from raydqn.kernels.device import finish
 from raydqn.kernels.episodes import Seeds
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.learner.base import GradientLearner
+from raydqn.learner.league import League
 from raydqn.learner.networks.state import state_of
 from raydqn.learner.play import Evaluator, Score, evaluation_lanes
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:  # the inline layout does without Ray
 
 
 class Trainer:
+    _league: League | None = None  # judges a game for two, in place of the evaluator
+
     def __init__(self, algorithm: Algorithm, start: Start, team: "Team | None" = None) -> None:
         self.team = team
         self.config = config = algorithm.config
@@ -45,7 +48,14 @@ class Trainer:
             return  # the first learner evaluates for all
         lanes = evaluation_lanes(config.eval.episodes, self.device)
         envs = make_batch(config.env, config.options, lanes, self.device)
-        self._evaluator = Evaluator(envs, algorithm.policy())
+        self._seeds = Seeds(config.eval.first_seed)
+        if algorithm.spaces.players == 1:
+            self._evaluator = Evaluator(envs, algorithm.policy())
+            return
+        games, opening = config.eval.episodes, config.eval.opening
+        self._league = League(envs, algorithm.policy, self._seeds, games, opening)
+        if start.tensors is not None and start.totals is not None:
+            self._league.load(start.tensors)
 
     def run(self, elapsed: float, seconds: float, advance: Callable[[], None]) -> Report:
         """Call `advance`, which feeds `learn`, until the time or the budget is used."""
@@ -90,9 +100,12 @@ class Trainer:
         return pack(header, feedback) if feedback else None
 
     def evaluate(self, seconds: float = math.inf) -> Score:
-        self._evaluator.policy.take(state_of(self.learner.weights.networks[0]["scores"]))
-        judged = self.config.eval
-        return self._evaluator.score(Seeds(judged.first_seed), judged.episodes, seconds)
+        weights = state_of(self.learner.weights.networks[0]["scores"])
+        if self._league:
+            return self._league.score(weights, seconds)
+        self._evaluator.policy.take(weights)
+        return self._evaluator.score(self._seeds, self.config.eval.episodes, seconds)
 
     def snapshot(self) -> tuple[Tensors, dict[str, float]]:
-        return self.learner.state(), dict(self.totals)
+        league = self._league.state() if self._league else {}
+        return self.learner.state() | league, dict(self.totals)

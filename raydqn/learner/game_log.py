@@ -33,7 +33,7 @@ class GameLog:
 
     def clear(self) -> None:
         """For a batch that is reset."""
-        for tensor in (self._warmup_returns, self._earlier, self._steps):
+        for tensor in (self._figures, self._warmup_returns, self._earlier, self._steps):
             tensor.zero_()
         self._places.copy_(torch.arange(len(self._places)))
 

@@ -50,7 +50,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     in_python = stays_in_python(asked.env, asked.options)
     thrifty = in_python or (gym and gym_defaults.has_few_steps(given, device))
     preset = asked.env if builtin else "gym" if thrifty else "own"
-    settings = {**with_presets({**given, "env": preset}, device), "env": asked.env}
+    kinds = ("players",) if spaces.players == 2 else ()
+    settings = {**with_presets({**given, "env": preset}, device, kinds), "env": asked.env}
     config = build(Config, settings)
     memory = _memory(device, local)
     found = sizes_for_memory(config, spaces, memory, tuned=builtin)

@@ -17,16 +17,21 @@ if TYPE_CHECKING:  # rich is slow to import, and only a terminal needs it
 _LINE_SECONDS = 2.0
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 40
+# Labels and keys. The first of each gets a curve.
+_RETURNS = {"return": "return_mean", "greedy return": "eval_return_mean"}
+_RATINGS = {"rating": "eval_rating", "against random": "eval_return_mean"}
 
 
 @contextmanager
-def dashboard(run: Run, config: Config, quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+def dashboard(
+    run: Run, config: Config, quiet: bool, rated: bool = False
+) -> Iterator[Callable[[dict[str, Any]], None]]:
     if quiet:
         yield lambda _: None
         return
     name = config.env.rpartition(":")[2]
     title = f"{name}: {config.algo} on {config.device}, {config.layout} layout"
-    view = _View(title, run)
+    view = _View(title, run, _RATINGS if rated else _RETURNS)
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.live import Live
@@ -42,7 +47,8 @@ def dashboard(run: Run, config: Config, quiet: bool) -> Iterator[Callable[[dict[
 
 
 class _View:
-    def __init__(self, title: str, run: Run) -> None:
+    def __init__(self, title: str, run: Run, scores: dict[str, str]) -> None:
+        self.scores = scores
         self.title = title
         self.run = run
         self.latest: dict[str, Any] = {}  # not every record has episodes or an evaluation
@@ -54,16 +60,16 @@ class _View:
             self.latest.pop("eval_cut_after_steps", None)
         self.latest |= record
         latest = self.latest
-        if "return_mean" in record:
-            self.returns.append(record["return_mean"])
-        returns = {"return": "return_mean", "greedy return": "eval_return_mean"}
+        scores = self.scores
+        if (charted := next(iter(scores.values()))) in record:
+            self.returns.append(record[charted])
         figures = {"time": f"{latest['train_seconds']:.1f} s"}
         if not latest["steps_per_s"]:
             return {**figures, "playing": "the first batch"}
         figures |= {
             "steps": amount(latest["env_steps"]),
             "steps/s": amount(latest["steps_per_s"]),
-            **{label: f"{latest[k]:.5g}" if k in latest else "-" for label, k in returns.items()},
+            **{label: f"{latest[k]:.5g}" if k in latest else "-" for label, k in scores.items()},
             "replay ratio": f"{latest['replay_ratio']:.2f}",
             "policy lag": f"{latest['policy_lag']:.0f}",
             **({"runner": latest["runner"]} if "runner" in latest else {}),
@@ -98,7 +104,7 @@ class _View:
             ProgressBar(1, record["progress"], _CURVE_WIDTH),
         )
         for label, text in self._figures(record).items():
-            table.add_row(label, text, self._curve() if label == "return" else "")
+            table.add_row(label, text, self._curve() if label in ("return", "rating") else "")
         return Panel.fit(table, title=Text(self.title), subtitle=Text(self.run.location))
 
     def _curve(self) -> str:

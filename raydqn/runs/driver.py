@@ -15,6 +15,7 @@ from raydqn.base.progress import doing
 from raydqn.checkpoints import Checkpoint
 from raydqn.envs.watchdog import calls_limited
 from raydqn.layouts.base import Layout, Tensors
+from raydqn.learner.league import without_league
 from raydqn.learner.play import Score
 from raydqn.runs.folder import Run
 from raydqn.runs.interrupts import Stop
@@ -195,6 +196,8 @@ class Driver:
 
     def _write(self, name: str, layout: Layout) -> None:
         tensors, totals = self._snapshot(layout)
+        if name == "best":  # a run goes on from the latest
+            tensors = without_league(tensors)
         score = self._score or Score({}, [])
         counters = {
             "totals": {**totals, "train_seconds": self.meter.seconds},

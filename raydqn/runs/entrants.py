@@ -42,6 +42,10 @@ class Entrant:
     rule: Act | None = None  # with neither, it plays at random
     stored: Mapping[str, Any] = field(default_factory=dict)  # the config that trained the policy
 
+    @property
+    def is_random(self) -> bool:
+        return not (self.policy or self.rule)
+
     def batch(self, lanes: int, device: torch.device | str) -> Batch:
         where = device if self.policy else "cpu"
         return make_batch(self.config.env, self.config.options, lanes, where)

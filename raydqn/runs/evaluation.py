@@ -1,7 +1,7 @@
 """`load`, `evaluate` and `compare`: what users do with a trained policy."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,17 @@ from raydqn.kernels.availability import choose_device
 from raydqn.kernels.spaces import Values
 from raydqn.learner.config import SEARCH_WIDTH
 from raydqn.learner.policy import Policy
-from raydqn.runs.entrants import Entrant, Reference, is_stored, members, name_of, open_entrant
+from raydqn.runs.entrants import (
+    RANDOM,
+    Entrant,
+    Reference,
+    is_stored,
+    members,
+    name_of,
+    open_entrant,
+)
 from raydqn.runs.games import (
     Fixture,
-    Played,
     play_games,
     summary,
     table_of,
@@ -61,6 +68,8 @@ def evaluate(
     env: Any = None,
     options: Mapping[str, Any] | None = None,
     warmup: int = 0,
+    against: Reference | None = None,
+    opening: int = 0,
     csv: str | Path | None = None,
     force: bool = False,
     trust_code: bool = False,
@@ -71,10 +80,18 @@ def evaluate(
     game is the one that trained the policy, unless `env` or `options` choose another.
     `reward_per_step` leaves out the first `warmup` steps of each game. `csv` names a file for each
     game's figures, which must be new unless `force` is given.
+
+    A game for two is played from both sides `against` another player, by default "random", and
+    starts with up to `opening` random moves.
     """
     path = csv and output_path(csv, force)
-    entrants = [open_entrant(one, env, options, trust_code) for one in members(policy)]
-    fixture, [played] = _play([entrants], episodes, seed, device, depth, width, warmup)
+    if against is None:
+        groups = [[open_entrant(one, env, options, trust_code) for one in members(policy)]]
+        opponent = None
+    else:
+        groups, opponent = _with_opponent([policy], against, env, options, trust_code)
+    fixture = _fixture(groups, episodes, seed, device, depth, width, warmup, opponent, opening)
+    played = [play_games(entrant, fixture) for entrant in groups[0]]
     if path:
         write_games(path, played, fixture)
     return summary(played, fixture)
@@ -90,6 +107,8 @@ def compare(
     env: Any = None,
     options: Mapping[str, Any] | None = None,
     warmup: int = 0,
+    against: Reference | None = None,
+    opening: int = 0,
     csv: str | Path | None = None,
     force: bool = False,
     trust_code: bool = False,
@@ -103,10 +122,11 @@ def compare(
     if len(policies) < 2:
         raise RaydqnError("a comparison needs two policies or more")
     path = csv and output_path(csv, force)
-    groups = _on_one_game([members(policy) for policy in policies], env, options, trust_code)
-    fixture, played = _play(groups, episodes, seed, device, depth, width, warmup)
+    groups, opponent = _with_opponent(policies, against, env, options, trust_code)
+    fixture = _fixture(groups, episodes, seed, device, depth, width, warmup, opponent, opening)
     if fixture.episodes < 2:
         raise RaydqnError("a comparison needs two episodes or more")
+    played = [[play_games(entrant, fixture) for entrant in group] for group in groups]
     if path:
         write_games(path, [one for seeds in played for one in seeds], fixture)
     names, returns = list(map(name_of, policies)), [table_of(seeds, "return") for seeds in played]
@@ -129,7 +149,7 @@ def _figures(name: str, estimate: Estimate) -> dict[str, float]:
     return {f"{name}_mean": estimate.mean, f"{name}_ci95": estimate.high - estimate.mean}
 
 
-def _play(
+def _fixture(
     groups: list[list[Entrant]],
     episodes: int | None,
     block: int,
@@ -137,7 +157,9 @@ def _play(
     depth: int,
     width: int,
     warmup: int,
-) -> tuple[Fixture, list[list[Played]]]:
+    opponent: Entrant | None,
+    opening: int,
+) -> Fixture:
     """A depth and a width apply to those that search. If none does, they are refused."""
     entrants, where = (
         [one for group in groups for one in group],
@@ -147,8 +169,29 @@ def _play(
     for policy in [policy for policy in policies if policy.searches] or policies:
         policy.look_ahead(depth, width)
     count = usual_episodes(entrants, where) if episodes is None else episodes
-    fixture = Fixture(count, block, where, warmup)
-    return fixture, [[play_games(entrant, fixture) for entrant in group] for group in groups]
+    if entrants[0].batch(1, "meta").spaces.players == 2:
+        opponent = opponent or Entrant(RANDOM, entrants[0].config)
+    elif opponent or opening:
+        raise RaydqnError("an opponent or an opening needs a game with players = 2")
+    if opponent and opponent.rule:
+        where = torch.device("cpu")
+    return Fixture(count, block, where, warmup, opponent, opening)
+
+
+def _with_opponent(
+    policies: Sequence[Reference],
+    against: Reference | None,
+    env: Any,
+    options: Mapping[str, Any] | None,
+    trust_code: bool,
+) -> tuple[list[list[Entrant]], Entrant | None]:
+    groups = [members(policy) for policy in policies]
+    if against is None:
+        return _on_one_game(groups, env, options, trust_code), None
+    if len(opponents := members(against)) > 1:
+        raise RaydqnError(f"{against} holds several runs; play against one of them")
+    *entrants, [opponent] = _on_one_game([*groups, opponents], env, options, trust_code)
+    return entrants, opponent
 
 
 def _on_one_game(

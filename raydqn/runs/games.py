@@ -19,8 +19,9 @@ from raydqn.kernels.episodes import Seeds
 from raydqn.learner.game_log import GameLog, Games
 from raydqn.learner.play import Evaluator, evaluation_lanes
 from raydqn.runs.entrants import Entrant
+from raydqn.runs.matches import MATCH_FIGURES, play_match
 
-_GYM_LANES = 32
+_GYM_LANES, _LONGEST_OPENING = 32, 2**20
 _CPU_SEARCH_EPISODES = 128  # by default, since a move can take milliseconds there
 _OWN_FIGURES = ("episodes", "return_mean", "return_ci95", "length_mean")
 _log = logging.getLogger("raydqn")
@@ -34,12 +35,18 @@ class Fixture:
     block: int
     device: torch.device
     warmup: int = 0  # steps at the start of each game that the reward for each step leaves out
+    opponent: Entrant | None = None  # in a game for two
+    opening: int = 0  # the most random moves that start such a game
 
     def __post_init__(self) -> None:
         if not 0 < self.episodes <= len(TEST_SEEDS) or self.block < 0:
             raise RaydqnError(f"episodes must be from 1 to {len(TEST_SEEDS)}, and seed 0 or more")
         if self.warmup < 0:
             raise RaydqnError(f"warmup must be 0 or more, not {self.warmup}")
+        if not 0 <= self.opening <= _LONGEST_OPENING:
+            raise RaydqnError(f"opening must be from 0 to {_LONGEST_OPENING}, not {self.opening}")
+        if self.warmup and self.opponent:
+            raise RaydqnError("a warmup has no meaning in a game for two players")
 
     @property
     def seeds(self) -> Seeds:
@@ -69,6 +76,9 @@ def play_games(entrant: Entrant, fixture: Fixture) -> Played:
     lanes = evaluation_lanes(fixture.episodes, fixture.device)
     in_python = stays_in_python(entrant.config.env, entrant.config.options)
     envs = entrant.batch(min(lanes, _GYM_LANES) if in_python else lanes, fixture.device)
+    if opponent := fixture.opponent:
+        terms = (fixture.seeds, fixture.episodes, fixture.opening)
+        return Played(entrant.name, *play_match(envs, entrant, opponent, *terms))
     log = GameLog(envs, fixture.episodes, fixture.warmup)
     evaluator = Evaluator(envs, entrant.policy or entrant.player(envs), log)
     figures = evaluator(fixture.seeds, fixture.episodes)
@@ -88,6 +98,8 @@ def summary(seeds: Sequence[Played], fixture: Fixture) -> dict[str, Any]:
     }
     result: dict[str, Any] = {name: means.pop(name) for name in _OWN_FIGURES}
     result["episodes"] = fixture.episodes
+    if fixture.opponent:
+        result |= {"against": fixture.opponent.name, **{n: means.pop(n) for n in MATCH_FIGURES}}
     returns, lengths = table_of(seeds, "return"), table_of(seeds, "length")
     if len(seeds) > 1:
         estimate = mean_estimate(returns)

@@ -14,6 +14,7 @@ from raydqn.config.kept import Kept
 from raydqn.config.migrations import migrated, stored_config
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, layer
+from raydqn.learner.league import with_champion, without_league
 from raydqn.runs.folder import Run
 from raydqn.runs.game_data import changed_data
 from raydqn.runs.keeping import Manifest, differences, is_of_the_game
@@ -76,16 +77,23 @@ class Resumption:
             self._changes += changed_data(Kept.read(self.latest.config).data, manifest.kept.data)
         return manifest
 
-    def best(self) -> Mapping[str, Any]:
-        """The counters of the best checkpoint, if the new evaluations compare with it."""
+    def best(self) -> Checkpoint:
+        """The best checkpoint if the new evaluations compare with it, and else an empty one."""
         path = self.run.checkpoint("best")
         if self._changes or not path.exists():
-            return {}
+            return Checkpoint({})
         try:
-            return Checkpoint.read(path).counters
+            return Checkpoint.read(path)
         except RaydqnError as error:
             _log.warning("%s; the next evaluation will replace it", error)
-            return {}
+            return Checkpoint({})
+
+    def tensors(self, best: Checkpoint) -> Mapping[str, Any]:
+        """Those to go on from. A league of earlier selves lasts as long as its game does."""
+        if self._changes:
+            return without_league(self.latest.tensors)
+        is_rated = "rating" in best.counters.get("evaluation", {})
+        return with_champion(self.latest.tensors, best.policy_weights() if is_rated else {})
 
     def replay(self, config: Config) -> Mapping[str, Any] | None:
         path = self.run.checkpoint("replay")

@@ -129,13 +129,14 @@ def resume(
         if past.began:
             _check_weights(algorithm, latest, str(run))
         manifest = past.compared(Manifest.of(config, opened).at(folder))
+        best = past.best()
         if past.began:
             key = derive(config.seed, latest.counters["starts"])
-            start = Start(key, latest.tensors, past.totals, past.replay(config))
+            start = Start(key, past.tensors(best), past.totals, past.replay(config))
         else:
             start = _first_start(algorithm)
         stack.enter_context(past.summary_restored_if_refused())
-        books = Bookkeeping(manifest.document(), latest.counters, past.best())
+        books = Bookkeeping(manifest.document(), latest.counters, best.counters)
         return _drive(
             folder, algorithm, start, books, callbacks, quiet, lambda: past.commit(manifest)
         )
@@ -160,6 +161,7 @@ def checked_algorithm(config: Config) -> Algorithm:
         raise RaydqnError("the seeds from eval.first_seed overlap those from rollout.first_seed")
     if config.tensorboard:
         require("tensorboard", "--tensorboard")
+    algorithm.check_parties()
     check_seats(config)
     check_network(algorithm)
     algorithm.check(is_local(config))
@@ -178,7 +180,8 @@ def _drive(
     if (folder := job_folder()) and run.path.resolve().is_relative_to(folder):
         _log.warning("%s will go when this job does; give --out a URI or a full path", run.path)
     with interruptible() as stop, ExitStack() as stack:
-        sinks = [stack.enter_context(dashboard(run, algorithm.config, quiet)), *callbacks]
+        shown = dashboard(run, algorithm.config, quiet, rated=algorithm.spaces.players == 2)
+        sinks = [stack.enter_context(shown), *callbacks]
         if algorithm.config.tensorboard:
             sinks.append(stack.enter_context(tensorboard_log(run)))
         Driver(run, algorithm, books, sinks, stop).drive(_layout(algorithm, start), on_ready)

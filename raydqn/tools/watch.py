@@ -22,6 +22,7 @@ from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import SEARCH_WIDTH
 from raydqn.learner.play import Greedy, until_played
 from raydqn.runs.policies import open_playable
+from raydqn.tools.duel import duel
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,30 @@ def episode(
     for step, _ in enumerate(until_played(envs, Seeds(start=seed % len(ALL_SEEDS)), 1), 1):
         if step == 1:
             yield _picture(envs, f"seed {seed}")
+        mover = f"player {envs.turns.mover.item()}  " if envs.turns else ""
         envs.step(actions := player())
         action, total = shown_action(envs.spaces.action, actions[0]), envs.episodes.returns.item()
-        caption = (
-            f"step {step}  action {action}  reward {envs.reward.item():.6g}  return {total:.7g}"
-        )
+        caption = f"step {step}  {mover}action {action}  reward {envs.reward.item():.6g}  "
+        caption += f"return {total:.7g}{' for player 0' if mover else ''}"
         if envs.terminated or envs.truncated:
             caption += "  ended" if envs.terminated else "  out of time"
         yield _picture(envs, caption)
+
+
+def play_against(
+    policy: str | Path,
+    side: int = 0,
+    seed: int = 0,
+    *,
+    env: Any = None,
+    options: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
+) -> None:
+    """The person at the terminal is player `side` of a game for two."""
+    loaded, config, _ = open_playable(policy, env, options, trust_code)
+    envs = make_batch(config.env, config.options, 1, "cpu")
+    for text in duel(envs, Greedy(envs, loaded), side, Seeds(start=seed % len(ALL_SEEDS))):
+        print(text)
 
 
 def show(pictures: Iterable[Picture], fps: float) -> None:

@@ -191,4 +191,4 @@ class LearnerActor:
             return self.trainer.evaluate(seconds)
 
     def snapshot(self) -> Tensors:
-        return self.trainer.learner.state()
+        return self.trainer.snapshot()[0]
