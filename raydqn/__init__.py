@@ -8,7 +8,7 @@ import gymnasium
 
 if TYPE_CHECKING:
     from raydqn.base.errors import RaydqnError
-    from raydqn.envs.make import make
+    from raydqn.envs.make import make, parallel_env
     from raydqn.kernels.commands import CommandBatch
     from raydqn.kernels.environment import Environment, play
     from raydqn.kernels.fields import state
@@ -30,7 +30,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 # Imported on first use, because torch and Ray take seconds to load.
 _EXPORTS = {
     "runs.evaluation": ("compare", "evaluate", "load"),
-    "envs.make": ("make",),
+    "envs.make": ("make", "parallel_env"),
     "kernels.commands": ("CommandBatch",),
     "kernels.environment": ("Environment", "play", "state"),
     "base.errors": ("RaydqnError",),
@@ -57,6 +57,7 @@ __all__ = [
     "get_flag",
     "load",
     "make",
+    "parallel_env",
     "play",
     "resume",
     "set_flag",

@@ -46,6 +46,8 @@ def record(
         )
     entrant = open_entrant(policy, env, options, trust_code)
     envs = entrant.batch(episodes, "cpu")
+    if envs.serves_agents:
+        raise RaydqnError("a game with agents cannot be recorded, since GAIL cannot learn one")
     lanes, observations, actions, size = [], [], [], 0
     for playing, chosen in play_out(envs, entrant.player(envs), TRAINING_SEEDS[seed * episodes]):
         lanes.append(playing)

@@ -11,7 +11,7 @@ RoleDevice = Literal["auto", "cpu", "cuda"]
 
 @dataclass(frozen=True)
 class RolloutConfig:
-    envs: int = option(256, "environments in each actor", 1, 2**24)
+    envs: int = option(256, "environments in each actor, or their agents", 1, 2**24)
     steps: int = option(16, "steps of every environment in each frame", 1, 4096)
     in_flight: int = option(1, "frames that an actor may send ahead of their replies", 1, 8)
     device: RoleDevice = option("auto", "auto follows the learner")

@@ -39,7 +39,13 @@ def transition_fields(spaces: Spaces) -> Fields:
         "action": action_field(spaces),
         "reward": "float32",
         "discount": "float32",
+        **({"absent": "bool"} if spaces.agents > 1 else {}),
     }
+
+
+def is_absent(record: Any, spaces: Spaces) -> bool:
+    """In a kernel: whether the record only fills the place of an agent that has left."""
+    return spaces.agents > 1 and bool(record.absent)
 
 
 def n_step_transition(spaces: Spaces) -> np.dtype[Any]:

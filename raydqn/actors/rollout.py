@@ -59,11 +59,12 @@ class Rollout:
         self._sequence = 0
         self._totals_reader = LateReader(envs.episodes.totals.sum(0))
         # On a CPU, launches cost less than compiling the environment once more.
-        self.one_launch = envs.device.type == "cuda" and isinstance(envs, CompiledBatch)
+        steps_by_lane = isinstance(envs, CompiledBatch) and not envs.serves_agents
+        self.one_launch = envs.device.type == "cuda" and steps_by_lane
         self._copies_apart = envs.obs.is_cuda and envs.obs[0].nbytes >= LARGE_ROW
-        start = derive(identity.key, -1) % config.seed_count + identity.index * envs.lanes
+        start = derive(identity.key, -1) % config.seed_count + identity.index * envs.game_count
         self._seeds = Seeds(
-            config.first_seed, config.seed_count, start, identity.actors * envs.lanes
+            config.first_seed, config.seed_count, start, identity.actors * envs.game_count
         )
 
     def prepare(self) -> None:
@@ -122,6 +123,8 @@ class Rollout:
         record.reward = envs.reward[lane] * self.learning.reward_scale
         record.discount = envs.continuation(lane) * self.learning.gamma
         self._last[row] = envs.terminated[lane] or envs.truncated[lane]
+        if envs.spaces.agents > 1:
+            record.absent = envs.absent[lane]
         self.complete(lane, row)
 
     _act, _record = kernel(act), kernel(record)

@@ -28,6 +28,7 @@ class Algorithm:
     policy_simulates = False  # whether a stored policy needs the environment to choose
     has_actors = True  # without them, the learner plays alone and there is no replay
     has_self_play = False  # whether it learns with a negative discount where the turn passes
+    takes_agents = False  # whether it passes over the records of agents that have left
     compares_passes = False  # whether its loss needs the network to answer alike twice
     samples_replay = False  # whether it draws bursts of `batch_size` samples at `replay.ratio`
     data_parallel = False  # whether several learners can average their gradients
@@ -49,13 +50,6 @@ class Algorithm:
 
     def check(self, local: bool) -> None:
         """Refuse settings that cannot work. `local`: every role will run on this machine."""
-
-    def check_parties(self) -> None:
-        """Refuse a game for two that it cannot learn."""
-        if self.spaces.players == 2 and not self.has_self_play:
-            raise RaydqnError(
-                f"{self.config.algo} cannot learn a game for two players; use --algo dqn or ppo"
-            )
 
     def check_ring(self, transition: np.dtype[Any], local: bool) -> None:
         """The part of `check` for a replay that keeps `replay.capacity` transitions."""
@@ -113,4 +107,5 @@ class Algorithm:
 
     def envs(self) -> Batch:
         config = self.config
-        return make_batch(config.env, config.options, config.rollout.envs, self.device("rollout"))
+        games = config.rollout.envs // self.spaces.agents
+        return make_batch(config.env, config.options, games, self.device("rollout"))

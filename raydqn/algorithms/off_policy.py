@@ -102,7 +102,7 @@ class PrioritizedLearner(GradientLearner):
 
 class OffPolicyAlgorithm(Algorithm):
     samples_replay = data_parallel = shardable = True
-    has_self_play = True
+    has_self_play = takes_agents = True
 
     def check(self, local: bool) -> None:
         self.check_ring(n_step_transition(self.spaces), local)

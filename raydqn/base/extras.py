@@ -10,6 +10,7 @@ from raydqn.base.errors import RaydqnError
 EXTRAS = {
     "atari": (("ale_py", "cv2"), ("ale-py", "opencv-python-headless")),
     "onnx": (("onnx", "onnxscript", "onnxruntime"), ("onnx", "onnxscript", "onnxruntime")),
+    "pettingzoo": (("pettingzoo",), ("pettingzoo",)),
     "tensorboard": (("tensorboard",), ("tensorboard",)),
     "tune": (("pandas", "pyarrow", "fsspec"), ("ray[tune]",)),
 }

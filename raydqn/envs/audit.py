@@ -10,15 +10,16 @@ import numpy as np
 from raydqn.base.errors import KernelFault, RaydqnError, describe
 from raydqn.envs.lookup import checked_spaces
 from raydqn.envs.parts import shown_action
-from raydqn.envs.plain_play import advance, look
+from raydqn.envs.plain_play import advance, advance_agents, look
 from raydqn.envs.random_play import random_actions
 from raydqn.envs.repeatability import compared_elsewhere
 from raydqn.kernels import envs
-from raydqn.kernels.batch import CompiledBatch
+from raydqn.kernels.agents import batch_of
 from raydqn.kernels.compiler.values import ENDLESS
 from raydqn.kernels.environment import Environment, play
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.fields import SEPARATOR, field_names, state_values
+from raydqn.kernels.parties import has_agents
 from raydqn.kernels.spaces import Categories, Flags
 from raydqn.kernels.states import Viewer
 
@@ -30,7 +31,7 @@ def try_briefly(name: str, options: Mapping[str, Any]) -> None:
     """The quickest part of `raydqn check`, for the start of a run."""
     with compared_elsewhere(name, options):
         checked_spaces(name, options)
-        audit = Audit(envs.create(name, options), _TRIAL_LANES)
+        audit = audit_of(envs.create(name, options), _TRIAL_LANES)
         audit.step()  # which compiles
         deadline = time.perf_counter() + _TRIAL_SECONDS
         for _ in range(_TRIAL_STEPS):
@@ -43,7 +44,7 @@ class Audit:
 
     def __init__(self, env: Environment, lanes: int) -> None:
         self.env = env
-        self.batch = CompiledBatch(env, lanes, "cpu")
+        self.batch = batch_of(env, lanes, "cpu")
         self.space = self.batch.spaces.action
         self._view = Viewer(self.batch.games)
         self.rewarded = False
@@ -51,6 +52,7 @@ class Audit:
         self._generator = np.random.default_rng(0)
         self._actions: deque[np.ndarray] = deque(maxlen=_MOST_ACTIONS_SHOWN)
         self._words = self.batch.games._words.numpy()
+        self._lanes = np.arange(self.batch.lanes).reshape(lanes, -1)  # of each game's agents
         self._before = self._words[:0]
         self._turn = 0
         try:
@@ -67,19 +69,26 @@ class Audit:
     def step(self) -> None:
         batch, actions = self.batch, random_actions(self.batch, self._generator)
         self._before = self._words.copy()
-        self._actions.append(actions.numpy())
+        self._actions.append(self._by_game(actions.numpy()))
         try:
             batch.step(actions)
         except KernelFault as fault:
             self._explain(fault)
-        ended = np.flatnonzero((batch.terminated | batch.truncated).numpy())
-        self._inspect(np.arange(batch.lanes), starting=False)
+        ended = np.flatnonzero((batch.terminated | batch.truncated).numpy()[self._lanes].all(1))
+        self._inspect(np.arange(batch.game_count), starting=False)
         self._inspect(ended, starting=True)
         self._turn += 1
-        self._compare_step(lane := self._turn % batch.lanes, lane in ended)
+        self._compare_step(lane := self._turn % batch.game_count, lane in ended)
         if len(ended) and self._turn % 4 == 0:  # endings are rare, and have code of their own
             self._compare_step(ended[0], True)
             self._compare_start(ended[0])
+
+    def _by_game(self, actions: np.ndarray) -> np.ndarray:
+        return actions
+
+    def _acted(self, lane: int) -> np.ndarray:
+        """The batch's lanes that took part in this game's last step."""
+        return self._lanes[lane]
 
     def _seen(self, starting: bool) -> tuple[np.ndarray, np.ndarray]:
         """The observations and the masks, with flags unpacked."""
@@ -92,8 +101,8 @@ class Audit:
             return np.unpackbits(shown.numpy(), 1, space.count, "little"), allowed
         return shown.numpy(), allowed
 
-    def _inspect(self, lanes: np.ndarray, starting: bool) -> None:
-        if not len(lanes):
+    def _inspect(self, games: np.ndarray, starting: bool) -> None:
+        if not len(lanes := self._lanes[games].ravel()):
             return
         batch, space = self.batch, self.batch.spaces.observation
         shown, allowed = (rows[lanes] for rows in self._seen(starting))
@@ -110,9 +119,9 @@ class Audit:
         for wrong, message, values in mistakes:
             if wrong.any():
                 place = tuple(np.argwhere(wrong)[0])
-                self._refuse(
-                    lanes[place[0]], starting, message.format(values[place], index=place[-1])
-                )
+                game, agent = divmod(lanes[place[0]], batch.spaces.agents)
+                whose = f"for agent {agent}, " if batch.serves_agents else ""
+                self._refuse(game, starting, whose + message.format(values[place], index=place[-1]))
         self.rewarded |= bool(rewards.any())
         seen = np.vstack([shown, self.low, self.high]) if self.low.size else shown
         self.low, self.high = seen.min(0), seen.max(0)
@@ -140,7 +149,7 @@ class Audit:
 
     def _start(self, seed: int) -> tuple[Environment, dict[str, Any]]:
         try:
-            observation, mask = look(game := play(self.env, seed), self.space)
+            observation, mask = self._look(game := play(self.env, seed))
         except Exception as error:
             raise RaydqnError(f"{describe(error)} (at the start of seed {seed})") from error
         return game, {"the observation": observation, "the mask": mask}
@@ -149,18 +158,29 @@ class Audit:
         """The lane's last step in plain Python: the game after it, and what it gave."""
         game = self._view(self._before[lane])
         try:
-            reward, ended = advance(game, self.space.given(self._actions[-1][lane].tolist()))
-            observation, mask = look(game, self.space)
+            reward, ended, observation, mask = self._advance(game, lane)
         except Exception as error:
             raise RaydqnError(f"{describe(error)} ({self._where(lane)})") from error
         given = {"the reward": reward, "the ending": ended}
         return game, {"the observation": observation, "the mask": mask, **given}
 
+    def _look(self, game: Environment) -> tuple[Any, Any]:
+        return look(game, self.space)
+
+    def _advance(self, game: Environment, lane: int) -> tuple[Any, ...]:
+        action = self.space.given(self._actions[-1][lane].tolist())
+        return *advance(game, action), *self._look(game)
+
+    def _shown(self, action: Any) -> str:
+        return shown_action(self.space, action)
+
     def _compare_start(self, lane: int) -> None:
         compiled = self.game(lane)
         with np.errstate(all="ignore"):
             game, given = self._start(compiled.seed)
-        wanted = dict(zip(given, (rows[lane] for rows in self._seen(True)), strict=True))
+        wanted = dict(
+            zip(given, (rows[self._lanes[lane]] for rows in self._seen(True)), strict=True)
+        )
         where = f"at the start of seed {game.seed}"
         _require_same(state_values(game) | given, state_values(compiled) | wanted, where)
 
@@ -168,7 +188,7 @@ class Audit:
         with np.errstate(all="ignore"):
             game, given = self._replay(lane)
         rows = (*self._seen(False), self.batch.reward.numpy(), self.batch.terminated.numpy())
-        wanted = dict(zip(given, (each[lane] for each in rows), strict=True))
+        wanted = dict(zip(given, (each[self._acted(lane)] for each in rows), strict=True))
         if not ended:  # or else the lane already holds its next game
             given, wanted = state_values(game) | given, state_values(self.game(lane)) | wanted
         _require_same(given, wanted, self._where(lane))
@@ -177,8 +197,37 @@ class Audit:
         game = self._view(self._before[lane])
         if (count := game.steps + 1) > len(self._actions):
             return f"in step {count} of seed {game.seed}"
-        actions = [shown_action(self.space, each[lane]) for each in self._actions][-count:]
+        actions = [self._shown(each[lane]) for each in self._actions][-count:]
         return f"in seed {game.seed}, with the actions [{', '.join(actions)}]"
+
+
+class AgentAudit(Audit):
+    """For a game with agents. Those who have left are not compared."""
+
+    def _by_game(self, actions: np.ndarray) -> np.ndarray:
+        rows = actions.copy()
+        rows[self.batch.gone.numpy()] = 0
+        self._present = ~self.batch.gone.numpy()[self._lanes]
+        return rows[self._lanes]
+
+    def _acted(self, lane: int) -> np.ndarray:
+        return self._lanes[lane, self._present[lane]]
+
+    def _look(self, game: Environment, agents: Any = None) -> tuple[Any, Any]:
+        seen = [look(game, self.space, agent) for agent in agents or range(game.agents)]
+        return np.array([one[0] for one in seen]), np.array([one[1] for one in seen])
+
+    def _advance(self, game: Environment, lane: int) -> tuple[Any, ...]:
+        agents = np.flatnonzero(self._present[lane]).tolist()
+        rewards, endings = advance_agents(game, self.space, self._actions[-1][lane].copy())
+        return rewards[agents], endings[agents] != 0, *self._look(game, agents)
+
+    def _shown(self, action: Any) -> str:
+        return f"[{', '.join(map(super()._shown, action))}]"
+
+
+def audit_of(env: Environment, games: int) -> Audit:
+    return AgentAudit(env, games) if has_agents(env) else Audit(env, games)
 
 
 def _require_same(plain: dict[str, Any], compiled: dict[str, Any], where: str) -> None:

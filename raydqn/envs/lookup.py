@@ -11,11 +11,13 @@ import torch
 from raydqn.base.errors import CompileError
 from raydqn.envs.gym_batch import GymBatch
 from raydqn.envs.gym_make import is_gym
-from raydqn.envs.plain_batch import PlainBatch
+from raydqn.envs.plain_batch import PlainAgentBatch, PlainBatch
 from raydqn.envs.plain_play import check_observe
 from raydqn.kernels import envs
+from raydqn.kernels.agents import batch_of
 from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.episodes import Seeds
+from raydqn.kernels.parties import has_agents
 from raydqn.kernels.spaces import Spaces
 
 
@@ -32,18 +34,19 @@ def gym_choices(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def make_batch(
-    name: str, options: Mapping[str, Any], lanes: int, device: torch.device | str
+    name: str, options: Mapping[str, Any], games: int, device: torch.device | str
 ) -> Batch:
     """An environment in Python stays on the CPU, so callers follow the batch's own `device`."""
     if is_gym(name) and not stays_in_python(name, options):
         from raydqn.envs.as_is.compiled import compiled_batch  # it loads all of the compiler
 
-        return compiled_batch(name, options, lanes, device)
+        return compiled_batch(name, options, games, device)
     if is_gym(name):
-        return GymBatch(name, options, lanes)
+        return GymBatch(name, options, games)
+    env = envs.create(name, options)
     if stays_in_python(name, options):
-        return PlainBatch(envs.create(name, options), lanes)
-    return CompiledBatch(envs.create(name, options), lanes, device)
+        return PlainAgentBatch(env, games) if has_agents(env) else PlainBatch(env, games)
+    return batch_of(env, games, device)
 
 
 def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
@@ -59,7 +62,7 @@ def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
         try:
             launch()
         except CompileError as error:
-            refusals += [_in_users_terms(line, type(batch.env)) for line in str(error).splitlines()]
+            refusals += [_in_users_terms(line, batch.env) for line in str(error).splitlines()]
     if refusals := list(dict.fromkeys(refusals)):
         way_out = "or train it as plain Python, slowly, with --options.compile false"
         if len(refusals) == 1:
@@ -69,13 +72,13 @@ def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
     return batch.spaces
 
 
-def _in_users_terms(refusal: str, kind: type) -> str:
+def _in_users_terms(refusal: str, env: Any) -> str:
     """A line of the batch's own means nothing to the user."""
     if not refusal.startswith(str(Path(inspect.getfile(CompiledBatch)).parent)):
         return refusal
-    file = inspect.getsourcefile(kind.step) or ""  # type: ignore[attr-defined]
+    file, agent = inspect.getsourcefile(type(env).step) or "", "agent, " * has_agents(env)
     return (
-        f"{file}: {kind.__name__} needs step(self, action) that returns (reward, ended), "
-        "observe(self, out), legal(self, action) that returns a bool, and numbers in `tracked`, "
-        f"but: {refusal.partition(': ')[2].rpartition(' [')[0]}"
+        f"{file}: {type(env).__name__} needs step(self, action) that returns (reward, ended), "
+        f"observe(self, {agent}out), legal(self, {agent}action) that returns a bool, and numbers "
+        f"in `tracked`, but: {refusal.partition(': ')[2].rpartition(' [')[0]}"
     )

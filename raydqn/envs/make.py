@@ -1,9 +1,10 @@
-"""`raydqn.make`: many games of any environment, as one `VectorEnv`."""
+"""Any environment behind the interfaces of Gymnasium and PettingZoo."""
 
 from typing import Any
 
 from gymnasium import vector
 
+from raydqn.base.extras import require
 from raydqn.envs.as_is.vector import vector_env
 from raydqn.envs.gym_make import is_gym, is_gym_source
 from raydqn.envs.gym_vector import VectorEnv
@@ -16,3 +17,11 @@ def make(
     if is_gym(env) if isinstance(env, str) else is_gym_source(env):
         return vector_env(env, num_envs, seed, **rest)
     return VectorEnv(env, num_envs, seed, **rest)
+
+
+def parallel_env(env: Any, render_mode: str | None = None, **options: Any) -> Any:
+    """A game with `agents` as a PettingZoo `ParallelEnv`. Further keywords are its options."""
+    require("pettingzoo", "raydqn.parallel_env")
+    from raydqn.envs.parallel import AgentsEnv
+
+    return AgentsEnv(env, render_mode, **options)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from raydqn.base.errors import RaydqnError, describe
-from raydqn.envs.plain_play import advance, look
+from raydqn.envs.plain_play import advance, advance_agents, look
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act, Environment, blank, spaces_of
 from raydqn.kernels.episodes import Seeds
@@ -21,17 +21,17 @@ _MOST_COPIED_BYTES = 2**20  # a larger array, such as a table of prices, is shar
 class PlainBatch(Batch):
     """Each lane has its own copy of the environment, so any of its attributes may change."""
 
-    def __init__(self, env: Environment, lanes: int) -> None:
-        super().__init__(spaces_of(env), lanes, "cpu", tuple(env.tracked))
+    def __init__(self, env: Environment, games: int) -> None:
+        super().__init__(spaces := spaces_of(env), games * spaces.agents, "cpu", tuple(env.tracked))
         self.env = env
         arrays = [item for item in members(env).values() if isinstance(item, np.ndarray)]
         shared = {id(array): array for array in arrays if array.nbytes > _MOST_COPIED_BYTES}
-        self.games = [copy.deepcopy(env, dict(shared)) for _ in range(lanes)]
+        self.games = [copy.deepcopy(env, dict(shared)) for _ in range(games)]
         self._episodes = self.episodes.for_plain_python()
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
         self.episodes.schedule(seeds, episodes)
-        for lane in range(self.lanes):
+        for lane in range(self.game_count):
             self._begin(lane)
 
     def step(self, actions: torch.Tensor) -> None:
@@ -51,6 +51,9 @@ class PlainBatch(Batch):
                 if terminated or truncated:
                     self._finish(lane)
                     ended.append(lane)
+        self._go_on(ended)
+
+    def _go_on(self, ended: list[int]) -> None:
         self.next_obs.copy_(self.obs)
         if self.spaces.mask_bytes:
             self.next_mask.copy_(self.mask)
@@ -79,7 +82,9 @@ class PlainBatch(Batch):
             self._episodes.track(lane, index, getattr(game, name))
 
     def _show(self, lane: int) -> None:
-        observation, mask = look(self.games[lane], self.spaces.action)
+        self._store(lane, *look(self.games[lane], self.spaces.action))
+
+    def _store(self, lane: int, observation: np.ndarray, mask: np.ndarray) -> None:
         if isinstance(self.spaces.observation, Flags):
             observation = np.packbits(observation, bitorder="little")
         stored = self.obs.numpy()[lane]
@@ -88,6 +93,43 @@ class PlainBatch(Batch):
             raise OverflowError(f"the observation does not fit {stored.dtype}")
         if self.spaces.mask_bytes:
             self.mask.numpy()[lane] = np.packbits(mask, bitorder="little")
+
+
+class PlainAgentBatch(PlainBatch):
+    serves_agents = True
+
+    def step(self, actions: torch.Tensor) -> None:
+        ended, given = [], (self.absent, self.gone, self.reward, self.terminated, self.truncated)
+        for index in self.episodes.playing().tolist():
+            lanes = slice(index * self.spaces.agents, (index + 1) * self.spaces.agents)
+            absent, gone, reward, terminated, truncated = (t.numpy()[lanes] for t in given)
+            rows, absent[:] = actions.numpy()[lanes].copy(), gone
+            rows[absent] = 0
+            with _blamed(game := self.games[index]):
+                if not all(map(self.spaces.action.exists, rows)):
+                    raise ValueError("no action is legal, but the game has not ended")
+                rewards, endings = advance_agents(game, self.spaces.action, rows)
+                self._show(index)
+            reward[:] = rewards = np.where(absent, 0, rewards)
+            terminated[:] = gone[:] = absent | (endings != 0)
+            truncated[:] = ~terminated & (game.steps >= game.max_steps)
+            self._episodes.returns[index] += rewards.mean()
+            if (terminated | truncated).all():
+                self._finish(index)
+                ended.append(index)
+        self._go_on(ended)
+        if self.mask is not None:  # so that a policy still finds an action
+            all_legal = np.packbits(np.ones(self.spaces.actions, bool), bitorder="little")
+            self.mask.numpy()[self.gone.numpy()] = all_legal
+
+    def _begin(self, index: int) -> None:
+        self.gone.view(self.game_count, -1)[index] = False
+        super()._begin(index)
+
+    def _show(self, index: int) -> None:
+        for agent in np.flatnonzero(~self.gone.view(self.game_count, -1)[index].numpy()).tolist():
+            seen = look(self.games[index], self.spaces.action, agent)
+            self._store(index * self.spaces.agents + agent, *seen)
 
 
 @contextmanager

@@ -10,32 +10,38 @@ from raydqn.base.errors import RaydqnError
 from raydqn.kernels.actions import ActionSpace
 from raydqn.kernels.declarations import write_mask
 from raydqn.kernels.environment import E, Environment, play, spaces_of
+from raydqn.kernels.parties import AgentView, has_agents, joint_action, share_of
 from raydqn.kernels.spaces import Flags
 
 _STEPS = 50
 _WRITE_IT = "write it into the array that observe is given, as in out[:] = ..."
 
 
-def observation_of(game: Environment) -> np.ndarray:
+def observation_of(game: Environment, agent: int | None = None) -> np.ndarray:
     """Flat, with flags unpacked, and in 64 bits, so that it holds whatever was written."""
-    space = game.observation
+    space, seen = game.observation, _seen_by(game, agent)
     if isinstance(space, Flags):
         packed = np.zeros(space.size, int)
-        game.observe(packed)
+        seen.observe(packed)
         return np.unpackbits(packed.astype(np.uint8), count=space.count, bitorder="little")
     out = np.zeros(space.size, float if np.dtype(space.dtype).kind == "f" else int)
-    returned = game.observe(out)  # type: ignore[func-returns-value]
+    returned = seen.observe(out)
     if returned is not None and not out.any() and np.any(returned):
         raise RaydqnError(f"{type(game).__name__}.observe returns its observation; {_WRITE_IT}")
     return out
 
 
+def _seen_by(game: Environment, agent: int | None) -> Any:
+    return game if agent is None else AgentView(game, agent)
+
+
 def check_observe(env: Environment) -> None:
     """`out = ...` makes a new array, and the policy would see only zeros."""
     code = getattr(env.observe, "__code__", None)
-    if code is None or code.co_argcount < 2:
+    place = 2 if has_agents(env) else 1
+    if code is None or code.co_argcount <= place:
         return
-    name = code.co_varnames[1]
+    name = code.co_varnames[place]
     uses = (
         one
         for one in dis.get_instructions(code)
@@ -48,30 +54,48 @@ def check_observe(env: Environment) -> None:
         )
 
 
-def look(game: Environment, space: ActionSpace | None = None) -> tuple[np.ndarray, np.ndarray]:
+def look(
+    game: Environment, space: ActionSpace | None = None, agent: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The observation and the mask."""
-    observation, space = observation_of(game), space or spaces_of(game).action
+    observation, space = observation_of(game, agent), space or spaces_of(game).action
     if game.observation_is_mask:
         return observation, observation.astype(bool)
     if type(game).legal is Environment.legal:
         return observation, np.ones(space.options, bool)
+    seen = _seen_by(game, agent)
     if not space.is_single:
-        write_mask(game, space.slots, packed := np.zeros(Flags(space.options).size, np.uint8))
+        write_mask(seen, space.slots, packed := np.zeros(Flags(space.options).size, np.uint8))
         return observation, np.unpackbits(packed, count=space.options, bitorder="little").view(bool)
-    return observation, np.array([bool(game.legal(action)) for action in range(space.options)])
+    return observation, np.array([bool(seen.legal(action)) for action in range(space.options)])
 
 
 def advance(game: Environment, action: Any) -> tuple[float, bool]:
+    reward, terminated = _stepped(game, action)
+    return float(reward), bool(terminated)
+
+
+def advance_agents(game: Environment, space: ActionSpace, rows: np.ndarray) -> np.ndarray:
+    """A row of the agents' rewards, and one of their endings."""
+    agents, results = len(rows), _stepped(game, joint_action(space, rows))
+    return np.array([[share_of(one, i, agents) for i in range(agents)] for one in results], float)
+
+
+def _stepped(game: Environment, action: Any) -> tuple[Any, Any]:
     before = game.steps
     reward, terminated = game.step(action)
     if game.steps != before:
         raise RaydqnError(
             f"{type(game).__name__}.step changes self.steps, which is counted for you"
         )
-    if isinstance(reward, bool | np.bool_) and isinstance(terminated, float | np.floating):
+    if _is_of_kind(reward, "b") and _is_of_kind(terminated, "f"):
         raise RaydqnError(f"{type(game).__name__}.step must return (reward, ended), in that order")
     game.steps += 1
-    return float(reward), bool(terminated)
+    return reward, terminated
+
+
+def _is_of_kind(numbers: Any, kind: str) -> bool:
+    return np.asarray(numbers).dtype.kind == kind
 
 
 def random_positions(env: E, episodes: int) -> Iterator[tuple[E, np.ndarray, np.ndarray, float]]:

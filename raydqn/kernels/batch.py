@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from raydqn.base.errors import unknown
+from raydqn.base.errors import RaydqnError, unknown
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.declarations import write_mask
 from raydqn.kernels.environment import Act, Environment, needs_clearing, spaces_of
@@ -14,6 +14,7 @@ from raydqn.kernels.episodes import Episodes, Seeds
 from raydqn.kernels.fields import own_state
 from raydqn.kernels.intrinsics import attributes
 from raydqn.kernels.named import Named
+from raydqn.kernels.parties import has_agents
 from raydqn.kernels.records import copy_array, torch_dtype
 from raydqn.kernels.spaces import Flags, Spaces, get_flag
 from raydqn.kernels.states import GameStates, Viewer
@@ -27,9 +28,14 @@ class Batch:
 
     A step that ends an episode starts the next one: `obs` and `mask` are then the new episode's,
     while `next_obs` and `next_mask` always hold what the action itself led to.
+
+    A game with agents has a lane for each, side by side, and one row in `episodes`. An agent that
+    is `gone` waits for the next game. Its steps meanwhile are `absent`: they are endings without a
+    reward, and nothing may be learned from them.
     """
 
     evaluation_episodes = 100
+    serves_agents = False
 
     def __init__(
         self, spaces: Spaces, lanes: int, device: torch.device | str, tracked: tuple[str, ...] = ()
@@ -48,8 +54,11 @@ class Batch:
         self.reward = self._zeros("float32")
         self.terminated = self._zeros("bool")
         self.truncated = self._zeros("bool")
-        self.episodes = Episodes(lanes, self.device, tracked)
+        self.game_count = lanes // spaces.agents
+        self.episodes = Episodes(self.game_count, self.device, tracked)
         self.turns: Any = Turns(lanes, self.device) if spaces.players == 2 else None
+        self.gone: Any = self._zeros("bool") if self.serves_agents else None
+        self.absent: Any = self._zeros("bool") if self.serves_agents else None
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
         """Start again. Given `episodes`, only that many are played: the first of `seeds`."""
@@ -69,6 +78,14 @@ class Batch:
     def report(self, act: Act) -> dict[str, float]:
         """The environment's own figures for a policy."""
         return {}
+
+    def playing(self) -> torch.Tensor:
+        """The lanes whose next action counts."""
+        games = self.episodes.playing()
+        if self.gone is None:
+            return games
+        lanes = torch.arange(self.lanes, device=self.device).view(self.game_count, -1)[games]
+        return lanes[~self.gone[lanes]]
 
     def legal_actions(self) -> np.ndarray:
         """A bool for each lane and action, or option of a choice, on the host."""
@@ -99,9 +116,14 @@ class CompiledBatch(Batch):
 
     def __init__(self, env: Environment, lanes: int, device: torch.device | str) -> None:
         super().__init__(spaces_of(env), lanes, device, tuple(env.tracked))
+        if has_agents(env) and not self.serves_agents:
+            raise RaydqnError(
+                f"{type(env).__name__} has agents, and this needs a game with one action a step; "
+                "raydqn.parallel_env gives it PettingZoo's interface"
+            )
         self.env = env
         self.evaluation_episodes = env.evaluation_episodes
-        self.games = GameStates(env, lanes, device)
+        self.games = GameStates(env, self.game_count, device)
         for name in env.tracked.values():
             if name not in (known := own_state(env)) and not hasattr(type(env), name):
                 raise unknown("state attribute in `tracked`:", name, known)
@@ -114,10 +136,10 @@ class CompiledBatch(Batch):
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
         self.episodes.schedule(seeds, episodes)
-        self._reset(self.lanes)
+        self._reset(self.game_count)
 
     def step(self, actions: torch.Tensor) -> None:
-        self._step(self.lanes, actions)
+        self._step(self.game_count, actions)
 
     def report(self, act: Act) -> dict[str, float]:
         return self.env.report(act)
@@ -147,6 +169,10 @@ class CompiledBatch(Batch):
 
     def begin(self, lane: int) -> None:
         """Start the lane's current episode."""
+        self.reset_game(lane)
+        self.show(lane)
+
+    def reset_game(self, lane: int) -> None:
         game = self.games[lane]
         if not game._outlasts_episodes:
             game._words[:] = 0
@@ -154,13 +180,11 @@ class CompiledBatch(Batch):
         game.reset()
         if self.turns is not None:
             self.turns.begin(lane, game)
-        self.show(lane)
 
     def advance(self, lane: int, action: Any) -> None:
         """Play one action, and start nothing new."""
         game = self.games[lane]
-        if not (self.spaces.action.exists(action) and self.allows(lane, action)):
-            raise ValueError("an illegal action was played, or no action was legal")
+        self.require_legal(lane, action)
         reward, terminated = game.step(self.spaces.action.given(action, Named))
         game.steps += 1
         self.reward[lane] = reward
@@ -169,10 +193,17 @@ class CompiledBatch(Batch):
         if self.turns is not None:
             reward = self.turns.advance(lane, game, reward, terminated)
         self.episodes.returns[lane] += reward
+        self.show_outcome(lane)
+
+    def show_outcome(self, lane: int) -> None:
         self.show(lane)
         copy_array(self.next_obs[lane], self.obs[lane])
         if self._masks_apart:
             copy_array(self.next_mask[lane], self.mask[lane])
+
+    def require_legal(self, lane: int, action: Any) -> None:
+        if not (self.spaces.action.exists(action) and self.allows(lane, action)):
+            raise ValueError("an illegal action was played, or no action was legal")
 
     def allows(self, lane: int, action: Any) -> bool:
         space, allowed = self.spaces.action, True
@@ -187,9 +218,12 @@ class CompiledBatch(Batch):
             for index, value in enumerate(attributes(game, self._tracked)):
                 self.episodes.track(lane, index, value)
 
+    def seen_from(self, lane: int) -> Any:
+        return self.games[lane]
+
     def show(self, lane: int) -> None:
         """Write the lane's observation and mask."""
-        game = self.games[lane]
+        game = self.seen_from(lane)
         if self._drafts:
             draft: Any = np.zeros_like(self.obs[lane])
             game.observe(draft)

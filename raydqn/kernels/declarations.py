@@ -57,14 +57,16 @@ def _part(owner: str, path: Path, declared: Any) -> ActionPart:
     raise RaydqnError(f"{owner}.actions must be {kinds}, or a dictionary from names to these")
 
 
-def check_legal(owner: str, legal: Callable[..., bool], space: ActionSpace) -> None:
+def check_legal(
+    owner: str, legal: Callable[..., bool], space: ActionSpace, first: list[str]
+) -> None:
     if not space.choices:
         raise RaydqnError(
             f"{owner}.legal has no choice to rule on, since its actions are all Values; "
             "limit them in step"
         )
     names = ["action"] if space.is_single else ["choice", "option"]
-    names = ["name", *names] if space.parts[0].path else names
+    names = [*first, "name", *names] if space.parts[0].path else [*first, *names]
     try:
         inspect.signature(legal).bind(*names)
     except TypeError as error:

@@ -9,7 +9,7 @@ import numpy as np
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.declarations import action_space, check_legal
 from raydqn.kernels.fields import SEPARATOR, state, state_values
-from raydqn.kernels.parties import players_of
+from raydqn.kernels.parties import agents_of, has_agents, players_of
 from raydqn.kernels.plain import Mould
 from raydqn.kernels.random import uniform
 from raydqn.kernels.spaces import Flags, Observation, Spaces
@@ -34,6 +34,7 @@ class Environment:
     max_items = 256  # in a local list or array whose bound the compiler cannot infer
     evaluation_episodes = 2048  # that `raydqn eval` plays unless told otherwise
     players: int  # 2 for a zero-sum game in turns, whose method `player()` says who moves
+    agents: int  # who act at once: `step(actions)`, `observe(agent, out)`, `legal(agent, action)`
 
     seed: int = state(int)  # of this episode; the same seed and actions play the same game
     steps: int = state(int)  # finished in this episode, so 0 during the first `step`
@@ -197,10 +198,10 @@ def spaces_of(env: Environment) -> Spaces:
             f"{name}.observation must be Flags({action.options}) to serve as the mask"
         )
     masked = env.observation_is_mask or type(env).legal is not Environment.legal
+    parties = {"players": players_of(env), "agents": agents_of(env)}
     if masked and not env.observation_is_mask:
-        check_legal(name, env.legal, action)
-    players = players_of(env)
-    return Spaces.of(env.observation, action, masked, env.observation_is_mask, players=players)
+        check_legal(name, env.legal, action, ["agent"] if has_agents(env) else [])
+    return Spaces.of(env.observation, action, masked, env.observation_is_mask, **parties)
 
 
 def needs_clearing(observe: Callable[..., None]) -> bool:

@@ -1,10 +1,15 @@
-"""Who takes part in a game: one player, or two in turns."""
+"""Who takes part in a game: one player, two in turns, or agents at once."""
 
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from raydqn.base.errors import RaydqnError
+from raydqn.kernels.actions import ActionSpace
+
+_MOST_AGENTS = 4096
 
 
 def players_of(env: Any) -> int:
@@ -21,3 +26,83 @@ def players_of(env: Any) -> int:
             "now, 0 or 1"
         )
     return 2
+
+
+def has_agents(env: Any) -> bool:
+    """Whether `step`, `observe` and `legal` are those of agents, as they are even for one."""
+    return isinstance(getattr(env, "agents", None), int | np.integer)
+
+
+def agents_of(env: Any) -> int:
+    if not has_agents(env):
+        return 1
+    name = type(env).__name__
+    try:
+        inspect.signature(env.observe).bind("agent", "out")
+    except TypeError as error:
+        raise RaydqnError(
+            f"{name} has agents = {env.agents}, so it needs observe(self, agent, out); "
+            "if one action moves them all, give the attribute another name"
+        ) from error
+    if not 1 <= env.agents <= _MOST_AGENTS:
+        raise RaydqnError(f"{name}.agents must be from 1 to {_MOST_AGENTS:,}, not {env.agents}")
+    if players_of(env) == 2:
+        raise RaydqnError(f"{name} can have players in turns or agents at once, but not both")
+    return int(env.agents)
+
+
+# What follows runs inside kernels, and as plain Python.
+
+
+class AgentView:
+    """The game as one agent sees it, with the methods of a game for one."""
+
+    def __init__(self, game: Any, agent: int) -> None:
+        self.game = game
+        self.agent = agent
+
+    def observe(self, out: Any) -> Any:
+        return self.game.observe(self.agent, out)
+
+    def legal(self, *action: Any) -> Any:
+        return self.game.legal(self.agent, *action)
+
+
+class NamedActions:
+    """Each agent's dictionary. A kernel keeps no list of those, so they are made on demand."""
+
+    def __init__(self, space: ActionSpace, rows: Any, mapping: Any) -> None:
+        self.space = space
+        self.rows = rows
+        self.mapping = mapping
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, agent: int) -> Any:
+        return self.space.given(self.rows[agent], self.mapping)
+
+    def __iter__(self) -> Iterator[Any]:
+        for agent in range(len(self.rows)):
+            yield self[agent]
+
+
+def joint_action(space: ActionSpace, rows: Any, mapping: Any = dict) -> Any:
+    """What `step` gets, from a row for each agent."""
+    if space.is_single:
+        return rows
+    if space.parts[0].path:
+        return NamedActions(space, rows, mapping)
+    actions = np.zeros((len(rows), *space.parts[0].shape), space.slots[0].dtype)
+    for agent in range(len(rows)):
+        actions[agent] = space.given(rows[agent])
+    return actions
+
+
+def share_of(given: Any, agent: int, agents: int) -> Any:
+    """An agent's reward or ending, where `step` returns either one for each or one for all."""
+    if isinstance(given, int | float | np.number | np.bool_):
+        return given
+    if len(given) != agents:
+        raise ValueError("step must return a reward and an ending for each agent, or one for all")
+    return given[agent]

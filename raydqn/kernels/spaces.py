@@ -154,6 +154,7 @@ class Spaces:
     first_action: int = 0
     action_parts: tuple[ActionPart, ...] = ()  # of a compound action
     players: int = field(default=1, compare=False)  # who take turns in a lane
+    agents: int = field(default=1, compare=False)  # who act at once, each in a lane
     action: ActionSpace = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:

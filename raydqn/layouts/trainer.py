@@ -46,7 +46,7 @@ class Trainer:
 
         if team and team.rank:
             return  # the first learner evaluates for all
-        lanes = evaluation_lanes(config.eval.episodes, self.device)
+        lanes = evaluation_lanes(config.eval.episodes, self.device, algorithm.spaces.agents)
         envs = make_batch(config.env, config.options, lanes, self.device)
         self._seeds = Seeds(config.eval.first_seed)
         if algorithm.spaces.players == 1:

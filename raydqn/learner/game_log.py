@@ -28,7 +28,7 @@ class GameLog:
         self._warmup_returns: Any = totals.new_zeros(games)
         self._truncated: Any = totals.new_zeros(games, dtype=torch.bool)
         self._earlier: Any = torch.zeros_like(totals)  # each lane's totals when its game began
-        self._places: Any = torch.arange(envs.lanes, device=envs.device)
+        self._places: Any = torch.arange(envs.game_count, device=envs.device)
         self._steps: Any = torch.zeros_like(self._places)
 
     def clear(self) -> None:
@@ -38,7 +38,7 @@ class GameLog:
         self._places.copy_(torch.arange(len(self._places)))
 
     def note(self) -> None:
-        self._note(self.envs.lanes, len(self._figures), self.warmup)
+        self._note(self.envs.game_count, len(self._figures), self.warmup)
 
     def games(self) -> Games:
         """`return`, `length`, `truncated`, `warmup_return`, and the figures that are tracked."""
@@ -56,12 +56,13 @@ class GameLog:
         if place >= games:
             return
         self._steps[lane] += 1
+        agents = slice(lane * envs.spaces.agents, (lane + 1) * envs.spaces.agents)
         if self._steps[lane] <= warmup:
-            self._warmup_returns[place] += envs.reward[lane]
+            self._warmup_returns[place] += envs.reward[agents].mean()
         if envs.episodes.places[lane] != place:  # the game has ended
             totals, earlier = envs.episodes.totals[lane], self._earlier[lane]
             for index in range(len(totals)):
                 self._figures[place, index] = totals[index] - earlier[index]
                 earlier[index] = totals[index]
-            self._truncated[place] = envs.truncated[lane]
+            self._truncated[place] = envs.truncated[agents].any()
             self._places[lane], self._steps[lane] = envs.episodes.places[lane], 0

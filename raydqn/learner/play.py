@@ -59,8 +59,9 @@ def play_out(envs: Batch, player: Player, first_seed: int) -> Iterator[tuple[Ten
         envs.step(actions)
 
 
-def evaluation_lanes(episodes: int, device: torch.device) -> int:
-    return min(episodes, _MOST_LANES[device.type])
+def evaluation_lanes(episodes: int, device: torch.device, agents: int = 1) -> int:
+    """How many games to play at a time."""
+    return min(episodes, max(_MOST_LANES[device.type] // agents, 1))
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class RulePlayer:
 
     def __call__(self) -> torch.Tensor:
         envs, spaces = self.envs, self.envs.spaces
-        playing, legal = envs.episodes.playing().numpy(), envs.legal_actions()
+        playing, legal = envs.playing().numpy(), envs.legal_actions()
         legal[~spaces.action.can_move(legal)] = True  # as a lane that has finished may not
         shown = as_users_see(envs.obs.numpy().copy(), spaces.observation)
         try:

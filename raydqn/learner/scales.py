@@ -135,8 +135,9 @@ class _Rewards:
         self._rewards, self._discounts = batch.reward[rows], batch.discount[rows]
         drawn = getattr(batch, "relative_probability", None)
         self._drawn = torch.ones_like(self._rewards) if drawn is None else drawn[rows]
+        self._absent = batch.absent[rows] if spaces.agents > 1 else None
         self._terms = torch.zeros((3, len(self._rewards)), device=rate.device)
-        self._centred = getattr(spaces, "players", 1) == 1  # an opponent's value is the negative
+        self._centred = spaces.players == 1  # an opponent's value is the negative
         # The mean reward, the mean of 1 - discount, and the surprises' deviation and peak.
         self.averages: Any = rate.new_zeros(4)
 
@@ -152,7 +153,7 @@ class _Rewards:
     @float32
     def _weigh(self, row: int) -> None:
         """A prioritized replay draws some transitions more often than they happen."""
-        weight = 1 / self._drawn[row]
+        weight = 0.0 if self._absent is not None and self._absent[row] else 1 / self._drawn[row]
         self._terms[0, row] = weight * self._rewards[row]
         self._terms[1, row] = weight * (1 - self._discounts[row])
         self._terms[2, row] = weight
@@ -163,7 +164,7 @@ class _Rewards:
         centre = means[0] / max(means[1], _SHORTEST_DECAY * means[2]) if self._centred else 0.0
         surprise = self._rewards[row] - (1 - self._discounts[row]) * centre
         self._terms[0, row] = surprise * surprise * self._terms[2, row] / means[2]
-        self._terms[1, row] = abs(surprise)
+        self._terms[1, row] = abs(surprise) if self._terms[2, row] else 0.0
 
     @kernel
     def _move(self, _: int, means: Tensor, spread: Tensor) -> None:

@@ -73,7 +73,8 @@ def usual_episodes(entrants: Sequence[Entrant], device: torch.device) -> int:
 
 def play_games(entrant: Entrant, fixture: Fixture) -> Played:
     _warn_if_seen(entrant, fixture)
-    lanes = evaluation_lanes(fixture.episodes, fixture.device)
+    agents = entrant.batch(1, "meta").spaces.agents
+    lanes = evaluation_lanes(fixture.episodes, fixture.device, agents)
     in_python = stays_in_python(entrant.config.env, entrant.config.options)
     envs = entrant.batch(min(lanes, _GYM_LANES) if in_python else lanes, fixture.device)
     if opponent := fixture.opponent:

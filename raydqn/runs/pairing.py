@@ -1,4 +1,4 @@
-"""Which algorithm goes with which kind of action."""
+"""Which algorithm goes with which kind of action and of game."""
 
 from raydqn.base.errors import RaydqnError
 from raydqn.config.schema import Config
@@ -12,13 +12,18 @@ def paired(given: Settings, spaces: Spaces) -> Settings:
     """`given`, with an algorithm that suits the environment's actions. A wrong one is refused."""
     if "algo" not in given:
         return {**given, "algo": next(filter(lambda algo: _suits(algo, spaces), _GENERAL))}
+    others = " or ".join(f"--algo {algo}" for algo in _GENERAL if _suits(algo, spaces))
     if not _suits(given["algo"], spaces):
-        others = " or ".join(f"--algo {algo}" for algo in _GENERAL if _suits(algo, spaces))
         bounds = "" if spaces.action.is_bounded else " without finite bounds"
         raise RaydqnError(
             f"{given['algo']} cannot learn the actions of {given['env']}, which are "
             f"{spaces.action.describe()}{bounds}; use {others}"
         )
+    algorithm = Config(algo=given["algo"]).algorithm_class
+    if spaces.players == 2 and not algorithm.has_self_play:
+        raise RaydqnError(f"{given['algo']} cannot learn a game for two players; use {others}")
+    if spaces.agents > 1 and not algorithm.takes_agents:
+        raise RaydqnError(f"{given['algo']} cannot learn with several agents; use {others}")
     return given
 
 

@@ -153,7 +153,9 @@ def resolve(given: Mapping[str, Any]) -> Config:
 
 
 def checked_algorithm(config: Config) -> Algorithm:
-    algorithm = algorithm_for(config, checked_spaces(config.env, config.options))
+    spaces = checked_spaces(config.env, config.options)
+    lanes = max(config.rollout.envs // spaces.agents, 1) * spaces.agents  # of whole games
+    algorithm = algorithm_for(replace(config, rollout=replace(config.rollout, envs=lanes)), spaces)
     rollout, judged = config.rollout, config.eval
     if rollout.first_seed + rollout.seed_count > len(ALL_SEEDS):
         raise RaydqnError("rollout.first_seed + rollout.seed_count must be at most 2**32")
@@ -161,7 +163,6 @@ def checked_algorithm(config: Config) -> Algorithm:
         raise RaydqnError("the seeds from eval.first_seed overlap those from rollout.first_seed")
     if config.tensorboard:
         require("tensorboard", "--tensorboard")
-    algorithm.check_parties()
     check_seats(config)
     check_network(algorithm)
     algorithm.check(is_local(config))

@@ -8,7 +8,7 @@ import numpy as np
 
 from raydqn.algorithms.afterstate.audit import audit_searchable, search_once
 from raydqn.base.errors import RaydqnError, describe
-from raydqn.envs.audit import Audit
+from raydqn.envs.audit import audit_of
 from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import checked_spaces, gym_choices, make_batch, stays_in_python
 from raydqn.envs.random_play import play_randomly
@@ -40,7 +40,7 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
 
     env = envs.create(name, options)
     with compared_elsewhere(name, options):
-        audit = Audit(env, _LANES)
+        audit = audit_of(env, _LANES)
         for _ in range(steps):
             audit.step()
     yield "ok", f"{steps * _LANES:,} random steps: no fault, NaN, overflow or empty mask"
@@ -71,7 +71,9 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
 def _summary(spaces: Spaces) -> str:
     observation, masked = spaces.observation, ", masked" if spaces.masked else ""
     shape = " x ".join(map(str, observation.shape))
-    return f"{shape} {type(observation).__name__}, {spaces.action.describe()}{masked}"
+    parties = f"{spaces.agents} agents, each with " if spaces.agents > 1 else ""
+    parties = "2 players in turns, each with " if spaces.players == 2 else parties
+    return f"{parties}{shape} {type(observation).__name__}, {spaces.action.describe()}{masked}"
 
 
 def _compile_for_gpu(sources: set[str]) -> Finding:

@@ -50,12 +50,15 @@ def episode(
         if step == 1:
             yield _picture(envs, f"seed {seed}")
         mover = f"player {envs.turns.mover.item()}  " if envs.turns else ""
+        acting = envs.playing().tolist()
         envs.step(actions := player())
-        action, total = shown_action(envs.spaces.action, actions[0]), envs.episodes.returns.item()
-        caption = f"step {step}  {mover}action {action}  reward {envs.reward.item():.6g}  "
-        caption += f"return {total:.7g}{' for player 0' if mover else ''}"
-        if envs.terminated or envs.truncated:
-            caption += "  ended" if envs.terminated else "  out of time"
+        shown = {lane: shown_action(envs.spaces.action, actions[lane]) for lane in acting}
+        action = " ".join(shown.get(lane, "-") for lane in range(envs.lanes))
+        reward = " ".join(f"{each:.6g}" for each in envs.reward.tolist())
+        caption = f"step {step}  {mover}action {action}  reward {reward}  "
+        caption += f"return {envs.episodes.returns.item():.7g}{' for player 0' if mover else ''}"
+        if not len(envs.playing()):
+            caption += "  out of time" if envs.truncated.any() else "  ended"
         yield _picture(envs, caption)
 
 

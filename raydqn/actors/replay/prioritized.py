@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from raydqn.actors.config import ReplayConfig
-from raydqn.actors.records import FEEDBACK, insertion_of, sample_of
+from raydqn.actors.records import FEEDBACK, insertion_of, is_absent, sample_of
 from raydqn.actors.replay.base import Replay, require_memory
 from raydqn.actors.replay.sum_tree import UNIT, SumTree, leaf_of
 from raydqn.actors.transport.frames import Frame, Header, unpack
@@ -46,6 +46,7 @@ class PrioritizedReplay(Replay):
         check_fits(config, transition, device)
         super().__init__(insertion_of(transition), frame_count, spaces, device)
         self.config = config
+        self.spaces = spaces
         self.memory = Records.zeros(transition, config.capacity, device)
         self.tree = SumTree(config.capacity, device)
         self.inserted = 0  # ever, so ticket t lives in slot t % capacity until it is overwritten
@@ -109,7 +110,7 @@ class PrioritizedReplay(Replay):
     def _rank(self, row: int, inserted: int, records: Records) -> None:
         record, slot = records[row], (inserted + row) % self.config.capacity
         leaf = self._top[0] if record.error < 0 else leaf_of(record.error, self.config.alpha)
-        self.tree.set(slot, int(leaf))
+        self.tree.set(slot, 0 if is_absent(record, self.spaces) else int(leaf))
 
     @kernel
     @float32

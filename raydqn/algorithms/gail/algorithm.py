@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class GAILAlgorithm(PPOAlgorithm):
     sections = ("ppo", "gail")
-    has_self_play = False
+    has_self_play = takes_agents = False
     data_parallel = False
 
     def __init__(self, config: "Config", spaces: Spaces) -> None:

@@ -19,7 +19,8 @@ _LEAST_MINIBATCH = 64  # in a smaller one, updating the weights is most of the w
 
 class PPOAlgorithm(Algorithm):
     sections: tuple[str, ...] = ("ppo",)
-    compares_passes = takes_choices = takes_values = has_self_play = True
+    compares_passes = takes_choices = takes_values = True
+    has_self_play = takes_agents = True
     data_parallel = True
     return_size = 5.0
 

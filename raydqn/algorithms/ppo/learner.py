@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from raydqn.algorithms.ppo.exploration import Widening
-from raydqn.actors.records import masks_of
+from raydqn.actors.records import is_absent, masks_of
 from raydqn.algorithms.ppo.config import PPOConfig
+from raydqn.algorithms.ppo.exploration import Widening
 from raydqn.algorithms.ppo.records import ppo_transition
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
@@ -32,6 +32,7 @@ from raydqn.learner.weights import Weights
 
 MAX_LAG_WEIGHT = 2.0
 MAX_RATIO = 10.0  # a narrow Gaussian's can overflow, and the clip has no bound on that side
+_KEPT = ("obs", "mask", "action", "absent")  # from a transition, in its sample
 _FIGURES = ("kl", "clip_fraction", "entropy")
 
 
@@ -77,7 +78,7 @@ class PPO(GradientLearner):
         if (masks := masks_of(self.batch, spaces)) is not None:
             masks.fill_(255)
         self.scales = RunningScales(self.weights, spaces, self.batch)
-        kept = {n: self.batch.dtype[n] for n in ("obs", "mask", "action") if hasattr(self.batch, n)}
+        kept = {name: self.batch.dtype[name] for name in _KEPT if hasattr(self.batch, name)}
         estimates = dict.fromkeys(("log_prob", "advantage", "target"), "float32")
         self.samples = Records.zeros(schema({**kept, **estimates}), count, device)
         self.minibatch = Records.zeros(self.samples.dtype, size, device)
@@ -125,11 +126,24 @@ class PPO(GradientLearner):
         if self.weights.has_statistics:
             self.weights.update_statistics(self._encoder(batch.obs[: len(self.minibatch)]))
         self._gae(self.rollouts * self.lanes, self.value(batch.obs), self.value(batch.next_obs))
-        torch.stack(torch.std_mean(self._advantages, correction=0), out=self._moments)
+        torch.stack(self._moments_of(self._advantages), out=self._moments)
         copy_rows(self.samples.obs, batch.obs)
         self._apply_proximal_policy(
             len(batch), masks_of(batch, self.spaces), self.policy(batch.obs)
         )
+
+    def _moments_of(self, advantages: Tensor) -> tuple[Tensor, Tensor]:
+        """The deviation and the mean, without those of agents that have left."""
+        if self.spaces.agents == 1:
+            return torch.std_mean(advantages, correction=0)
+        weights = ~self.batch.absent / (~self.batch.absent).sum()
+        mean = weights.dot(advantages)
+        return weights.dot((advantages - mean).square()).sqrt(), mean
+
+    @float32
+    def _share(self, sample: Any, count: int) -> float:
+        """In a kernel: the sample's weight in the mean over a minibatch."""
+        return 0.0 if is_absent(sample, self.spaces) else 1 / count
 
     @kernel
     @float32
@@ -156,6 +170,8 @@ class PPO(GradientLearner):
         record, sample = self.batch[row], self.samples[row]
         if self.spaces.mask_bytes:
             copy_array(sample.mask, record.mask)
+        if self.spaces.agents > 1:
+            sample.absent = record.absent
         sample.action = record.action
         sample.log_prob = self.head.at(scores, masks, row).log_prob(record.action)
         weight = min(math.exp(sample.log_prob - record.log_prob), MAX_LAG_WEIGHT)
@@ -174,7 +190,8 @@ class PPO(GradientLearner):
     @float32
     def _policy_loss(self, row: int, masks: Any, scores: Tensor) -> None:
         """The gradient of the mean clipped gain and entropy bonus, negated."""
-        sample, share = self.minibatch[row], 1 / len(scores)
+        sample = self.minibatch[row]
+        share = self._share(sample, len(scores))
         policy = self.head.at(scores, masks, row)
         log_ratio = policy.log_prob(sample.action) - sample.log_prob
         ratio = min(math.exp(log_ratio), MAX_RATIO)
@@ -192,7 +209,8 @@ class PPO(GradientLearner):
     @float32
     def _value_loss(self, row: int, values: Tensor) -> None:
         """The gradient of the mean squared error."""
-        error, share = values[row, 0] - self.minibatch[row].target, 1 / len(values)
+        sample = self.minibatch[row]
+        error, share = values[row, 0] - sample.target, self._share(sample, len(values))
         self._value_gradient[row, 0] = share * 2 * self.config.value_weight * error
 
     def metrics(self) -> dict[str, float]:

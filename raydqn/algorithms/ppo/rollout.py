@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from raydqn.algorithms.ppo.exploration import HeldNoise
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.ppo.config import PPOConfig
+from raydqn.algorithms.ppo.exploration import HeldNoise
 from raydqn.algorithms.ppo.learner import ppo_weights
 from raydqn.algorithms.ppo.records import ppo_transition
 from raydqn.kernels.batch import Batch
