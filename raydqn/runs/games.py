@@ -20,6 +20,7 @@ from raydqn.learner.game_log import GameLog, Games
 from raydqn.learner.play import Evaluator, evaluation_lanes
 from raydqn.runs.entrants import Entrant
 from raydqn.runs.matches import MATCH_FIGURES, play_match
+from raydqn.runs.spare_batch import reused
 
 _GYM_LANES, _LONGEST_OPENING = 32, 2**20
 _CPU_SEARCH_EPISODES = 128  # by default, since a move can take milliseconds there
@@ -80,11 +81,12 @@ def play_games(entrant: Entrant, fixture: Fixture) -> Played:
     if opponent := fixture.opponent:
         terms = (fixture.seeds, fixture.episodes, fixture.opening)
         return Played(entrant.name, *play_match(envs, entrant, opponent, *terms))
-    log = GameLog(envs, fixture.episodes, fixture.warmup)
-    evaluator = Evaluator(envs, entrant.policy or entrant.player(envs), log)
-    figures = evaluator(fixture.seeds, fixture.episodes)
-    reported = envs.report(entrant.policy.act) if entrant.policy else {}
-    return Played(entrant.name, log.games(), figures | reported)
+    with reused(envs, type(entrant.policy)) as envs:
+        log = GameLog(envs, fixture.episodes, fixture.warmup)
+        evaluator = Evaluator(envs, entrant.policy or entrant.player(envs), log)
+        figures = evaluator(fixture.seeds, fixture.episodes)
+        reported = envs.report(entrant.policy.act) if entrant.policy else {}
+        return Played(entrant.name, log.games(), figures | reported)
 
 
 def table_of(seeds: Sequence[Played], figure: str) -> np.ndarray:
