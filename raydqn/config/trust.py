@@ -24,7 +24,7 @@ from raydqn.config.bundles import Bundle
 from raydqn.config.files import named_kinds, places_in
 from raydqn.kernels.envs import BUILTIN
 
-_OUR_NETWORKS = ("raydqn.learner.", "raydqn.drop7.", "raydqn.algorithms.")
+_OUR_NETWORKS = re.compile(r"raydqn\.(learner\..+|algorithms\..+|\w+\.networks)")
 _SHORTEST_TOKEN = 32  # characters; a weaker one could be guessed from a signature
 _approved_here: set[Path] = set()  # in case the data folder cannot be written
 
@@ -90,7 +90,7 @@ def _can_run_code(key: str, value: Any, env: str) -> bool:
         return _names_a_module(str(value))
     if named_kinds().get(key) == "code":
         place = str(value).rpartition(":")[0]
-        return bool(value) and not (is_ours(place) and place.startswith(_OUR_NETWORKS))
+        return bool(value) and not (is_ours(place) and _OUR_NETWORKS.fullmatch(place))
     if key == "address":  # a cluster answers in pickles
         return bool(value)
     if key == "init":  # fsspec imports what a protocol names, and contacts its host

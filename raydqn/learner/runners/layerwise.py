@@ -71,7 +71,7 @@ def _onednn_by_weight(x: Tensor, gradient: Tensor, matrix: Tensor) -> Tensor:
     return conv2d_weight(x, (*matrix.shape, 1, 1), gradient).view(matrix.shape)
 
 
-class _Record(NamedTuple):
+class _Saved(NamedTuple):
     """What a layer's forward pass leaves for its backward pass."""
 
     inputs: Tensor
@@ -90,14 +90,14 @@ class _Dense:
         )
         self._in_place = layer.norm is None and layer.activation in _IN_PLACE
 
-    def forward(self, x: Tensor, out: Tensor | None, learns: bool) -> _Record:
+    def forward(self, x: Tensor, out: Tensor | None, learns: bool) -> _Saved:
         """Bytes are packed flags, of which few are set."""
         if self._in_place:
             y = self._product(x, out, self.layer.activation)
-            return _Record(x, y, y)
+            return _Saved(x, y, y)
         sums = self._product(x, out, "none").detach().requires_grad_(learns)
         with torch.set_grad_enabled(learns):
-            return _Record(x, sums, _ACTIVATIONS[self.layer.activation](self._normalize(sums)))
+            return _Saved(x, sums, _ACTIVATIONS[self.layer.activation](self._normalize(sums)))
 
     def _product(self, x: Tensor, out: Tensor | None, then: str) -> Tensor:
         if x.dtype == torch.uint8:
@@ -119,19 +119,19 @@ class _Dense:
             return functional.layer_norm(x, x.shape[1:], gain, shift, norm.epsilon)
         return functional.rms_norm(x, x.shape[1:], gain, norm.epsilon)
 
-    def backward(self, record: _Record, gradient: Tensor, frozen: bool) -> Tensor:
+    def backward(self, saved: _Saved, gradient: Tensor, frozen: bool) -> Tensor:
         """Turn the gradient by the outputs into that by the sums, and add up the weights' own."""
         if not self._in_place:
             with in_this_thread():
-                record.outputs.backward(gradient, inputs=[record.sums] if frozen else None)
-            assert record.sums.grad is not None
-            gradient = record.sums.grad
+                saved.outputs.backward(gradient, inputs=[saved.sums] if frozen else None)
+            assert saved.sums.grad is not None
+            gradient = saved.sums.grad
         elif self.layer.activation == "tanh":
-            _aten.tanh_backward.grad_input(gradient, record.outputs, grad_input=gradient)
+            _aten.tanh_backward.grad_input(gradient, saved.outputs, grad_input=gradient)
         elif self.layer.activation == "relu":
-            _aten.threshold_backward.grad_input(gradient, record.outputs, 0, grad_input=gradient)
+            _aten.threshold_backward.grad_input(gradient, saved.outputs, 0, grad_input=gradient)
         if not frozen:
-            self._add_gradients(record.inputs, gradient)
+            self._add_gradients(saved.inputs, gradient)
         return gradient
 
     def _add_gradients(self, x: Tensor, gradient: Tensor) -> None:
@@ -191,8 +191,8 @@ class Layerwise:
             if self._mixer is not None:
                 gradient = gradient.mm(self._mixer.T)
             while kept:  # the last tile is the likeliest to be in the cache
-                rows, tile, records = kept.pop()
-                first = self._backward(records, gradient[rows].to(self._dtype), by_inputs)
+                rows, tile, saved = kept.pop()
+                first = self._backward(saved, gradient[rows].to(self._dtype), by_inputs)
                 if by_inputs:
                     parts.insert(0, first.float().mm(self._layers[0].weight))
                 self._spare.append(tile)
@@ -200,15 +200,15 @@ class Layerwise:
                 return None
             return torch.cat(parts).mul_(self._stack.scale * self.encoder.scales[0])
 
-        head = self._join([records[-1] for _, _, records in kept])
+        head = self._join([saved[-1] for _, _, saved in kept])
         return through(self._ending, head, backward)
 
-    def _forward(self, stored: Tensor, tile: list[Tensor | None], learns: bool) -> list[_Record]:
-        x, records = self._inputs(stored), []
+    def _forward(self, stored: Tensor, tile: list[Tensor | None], learns: bool) -> list[_Saved]:
+        x, saved = self._inputs(stored), []
         for layer, out in zip(self._layers, (*tile, None), strict=True):
-            records.append(layer.forward(x, _head_of(out, x), learns))
-            x = records[-1].outputs.detach()
-        return records
+            saved.append(layer.forward(x, _head_of(out, x), learns))
+            x = saved[-1].outputs.detach()
+        return saved
 
     def _inputs(self, stored: Tensor) -> Tensor:
         if (self._stack.scale, self._stack.shift) != (1, 0):
@@ -216,14 +216,14 @@ class Layerwise:
         flags = sparse.few_flags(self.encoder, stored)
         return self.encoder.forward(stored, self._dtype) if flags is None else flags
 
-    def _join(self, heads: list[_Record]) -> Tensor:
+    def _join(self, heads: list[_Saved]) -> Tensor:
         head = heads[0].outputs if len(heads) == 1 else torch.cat([h.outputs for h in heads])
         return head.float() if self._mixer is None else head.mm(self._mixer)
 
-    def _backward(self, records: list[_Record], gradient: Tensor, frozen: bool) -> Tensor:
+    def _backward(self, saved: list[_Saved], gradient: Tensor, frozen: bool) -> Tensor:
         """It returns the gradient by the first layer's sums."""
         for index, layer in reversed(list(enumerate(self._layers))):
-            gradient = layer.backward(records[index], gradient, frozen)
+            gradient = layer.backward(saved[index], gradient, frozen)
             if index and _suits_onednn(gradient, layer.layer.inputs):
                 gradient = _onednn(gradient, layer.weight.T)
             elif index:
