@@ -47,6 +47,7 @@ class Shape:
     norm: bool = False
     task: str = "CartPole"  # or "Pendulum", or "flags" or "image", which are Breakout
     residual: bool = False
+    memory: bool = False
 
     def peer_flags(self) -> list:
         flags = ["--hidden", *self.hidden, *["--norm"] * self.norm, *["--residual"] * self.residual]
@@ -64,6 +65,8 @@ class Shape:
         ]
         if self.residual:
             flags += ["--network.module", f"{RESIDUAL}:Residual"]
+        if self.memory:  # the peer's network does not see its last action
+            flags += ["--network.memory", "--network.history", 0]
         if self.task == "Pendulum":
             flags += ["--env", f"{PENDULUM}:Pendulum"]
         elif self.task == "flags":
@@ -87,6 +90,7 @@ SHAPES = {
     "ppo": Shape("ppo", (64, 64)),
     "ppo-deep": Shape("ppo", (128, 128, 128)),
     "ppo-wide": Shape("ppo", (256, 256)),
+    "ppo-memory": Shape("ppo", (64, 64), memory=True),
     "dqn-flags": Shape("dqn", (256, 256), task="flags"),
     "ppo-flags": Shape("ppo", (128, 128), task="flags"),
     "dqn-image": Shape("dqn", (128,), task="image"),
@@ -154,7 +158,7 @@ def row(name: str, results: list[dict], key: str, peer: list[dict]) -> None:
     print(f"| {name} | {figures} | {ratio:.2f} |", flush=True)
 
 
-def jax_peer(args: argparse.Namespace, envs: int) -> list:
+def jax_peer(args: argparse.Namespace, envs: int, memory: bool = False) -> list:
     """With raydqn's settings for the device. The CPU runs float32 on both sides."""
     dtype = "bfloat16" if args.device == "cuda" else "float32"
     settings = [
@@ -163,8 +167,8 @@ def jax_peer(args: argparse.Namespace, envs: int) -> list:
         "--target-tau",
         TARGET_TAU[args.device],
     ]
-    settings += ["--compile-early"] * args.compile_early
-    return [args.peer_python, PEERS / "jax_shapes.py", "--dtype", dtype, *settings]
+    script = [PEERS / "jax_memory.py"] if memory else [PEERS / "jax_shapes.py", *settings]
+    return [args.peer_python, *script, "--dtype", dtype, *["--compile-early"] * args.compile_early]
 
 
 def speed(args: argparse.Namespace) -> None:
@@ -173,7 +177,8 @@ def speed(args: argparse.Namespace) -> None:
     for name, envs, seed in product(args.shapes, args.envs, range(args.repeats)):
         shape = SHAPES[name]
         common = [shape.algorithm, "--envs", envs, "--seconds", args.seconds, "--seed", seed]
-        commands[name, envs, "JAX", seed] = [*jax_peer(args, envs), *common, *shape.peer_flags()]
+        peer = jax_peer(args, envs, shape.memory)
+        commands[name, envs, "JAX", seed] = [*peer, *common, *shape.peer_flags()]
         own = [*BENCH, *common, *shape.own_flags(), "--device", args.device]
         if args.burst and shape.algorithm != "ppo":
             own += [f"--{shape.algorithm}.burst", args.burst, "--rollout.steps", args.burst]

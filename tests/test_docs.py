@@ -78,6 +78,7 @@ def test_every_command_parses_and_every_name_exists(page):
         "docs/gymnasium.md",
         "docs/tools.md",
         "docs/comparing.md",
+        "docs/memory.md",
         "docs/afterstates.md",
     ],
 )

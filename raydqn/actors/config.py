@@ -15,6 +15,8 @@ class RolloutConfig:
     steps: int = option(16, "steps of every environment in each frame", 1, 4096)
     in_flight: int = option(1, "frames that an actor may send ahead of their replies", 1, 8)
     device: RoleDevice = option("auto", "auto follows the learner")
+    segments: bool = option(False, "frames and the replay hold each observation once")
+    time_limit: int = option(1, "segments have room for a time limit once in so many steps", 1)
     first_seed: int = option(
         TRAINING_SEEDS.start, "first of the episode seeds that training uses", 0, ALL_SEEDS[-1]
     )

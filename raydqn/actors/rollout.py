@@ -1,5 +1,6 @@
 """The rollout role: plays a batch of environments, and packs what happened into frames."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from raydqn.actors.config import RolloutConfig
+from raydqn.actors.segments import Packer, Segments
 from raydqn.actors.transport.frames import Frame, Header, pack
 from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.compiler import kernel
@@ -51,7 +53,9 @@ class Rollout:
         self.sender = f"{identity.index}:{identity.key:x}"
         self.version = 0
         self.records = Records.zeros(dtype, config.steps * envs.lanes, envs.device)
-        self.scores = weights.runner("scores", inputs or envs.spaces.observation)
+        segments = Segments.of(config, envs.spaces)
+        self.packer = Packer(segments, self.records) if segments else None
+        self._prepare_network(inputs or envs.spaces.observation)
         self._actions = envs.new_actions()
         self._last = torch.zeros(len(self.records), dtype=torch.bool, device=envs.device)
         self._key = torch.zeros(1, dtype=torch.int64, device=envs.device)  # of this frame's draws
@@ -67,10 +71,13 @@ class Rollout:
             config.first_seed, config.seed_count, start, identity.actors * envs.game_count
         )
 
+    def _prepare_network(self, inputs: Observation) -> None:
+        self.scores: Callable[[Tensor], Tensor] = self.weights.runner("scores", inputs)
+
     def prepare(self) -> None:
         """Compile, and capture a whole rollout as one CUDA graph."""
         self.envs.reset(self._seeds)
-        self._captured = captured(self.play, self.envs.device, self.capturable)
+        self._captured = captured(self._play_and_pack, self.envs.device, self.capturable)
         self.envs.reset(self._seeds)
 
     def receive(self, values: Tensor, version: int, progress: float) -> None:
@@ -84,7 +91,13 @@ class Rollout:
         self._key.fill_(derive(self._stream, self._sequence))
         self._captured()
         totals = self.envs.take_totals(self._totals_reader.swap)
-        return pack(Header(self.sender, self._sequence, self.version, totals), self.records)
+        sent = self.packer.packed if self.packer else self.records
+        return pack(Header(self.sender, self._sequence, self.version, totals), sent)
+
+    def _play_and_pack(self) -> None:
+        self.play()
+        if self.packer:
+            self.packer(self._last)
 
     def play(self) -> None:
         for step in range(self.steps):

@@ -8,12 +8,15 @@ import torch
 from raydqn.actors.replay.base import Replay
 from raydqn.actors.replay.prioritized import check_fits
 from raydqn.actors.rollout import Identity, Rollout
+from raydqn.actors.segments import Segments
 from raydqn.base.devices import card_index, device_type
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import Learner
+from raydqn.learner.memory.history import HistoryBatch, with_history
+from raydqn.learner.memory.policy import StatefulPolicy
 from raydqn.learner.policy import Policy
 
 if TYPE_CHECKING:  # the schema gathers every algorithm's settings, so it comes after them
@@ -35,11 +38,15 @@ class Algorithm:
     shardable = False  # whether several replays can each draw a part of every minibatch
     takes_choices = False  # whether an action may be several categorical choices
     takes_values = False  # whether it may have continuous values
+    takes_history = True  # whether it can learn from several steps as one observation
+    takes_memory = False  # whether it can train a recurrent network
     return_size: float | None = None  # calibration scales large returns to this, if it is given
 
     def __init__(self, config: "Config", spaces: Spaces) -> None:
         self.config = config
-        self.spaces = spaces
+        self.env_spaces = spaces
+        self.spaces = with_history(spaces, config.network.history)  # as the roles see them
+        self.segments = Segments.of(config.rollout, self.spaces)
 
     @classmethod
     def suits(cls, spaces: Spaces) -> bool:
@@ -60,7 +67,8 @@ class Algorithm:
                 f"and one frame of rollout.envs x rollout.steps ({self.config.frame_count})"
             )
         if local:
-            check_fits(replay, transition, self.device("replay"))
+            stored = self.segments.packed(transition) if self.segments else transition
+            check_fits(replay, stored, self.device("replay"))
 
     @classmethod
     def learning(cls, config: "Config") -> Any:
@@ -80,15 +88,18 @@ class Algorithm:
     @classmethod
     def new_policy(cls, config: "Config", spaces: Spaces) -> Policy:
         """One with fresh weights, of the kind that the learner trains."""
+        network = config.network
         with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
-            return cls._build_policy(config, spaces)
+            policy = cls._build_policy(config, with_history(spaces, network.history))
+        has_state = network.history or network.memory
+        return StatefulPolicy(policy, spaces, network) if has_state else policy
 
     @classmethod
     def _build_policy(cls, config: "Config", spaces: Spaces) -> Policy:
         return Policy(spaces, config.network)
 
     def policy(self) -> Policy:
-        return self.new_policy(self.config, self.spaces)
+        return self.new_policy(self.config, self.env_spaces)
 
     def learner(self) -> Learner:
         raise NotImplementedError
@@ -105,7 +116,8 @@ class Algorithm:
         card = card_index(self.config.device) or 0
         return torch.device("cuda", card) if device_type(name) == "cuda" else torch.device("cpu")
 
-    def envs(self) -> Batch:
+    def envs(self, role: str = "rollout") -> Batch:
         config = self.config
         games = config.rollout.envs // self.spaces.agents
-        return make_batch(config.env, config.options, games, self.device("rollout"))
+        envs = make_batch(config.env, config.options, games, self.device(role))
+        return HistoryBatch(envs, config.network.history) if config.network.history else envs

@@ -63,6 +63,8 @@ class NStepRollout(Rollout):
                 record.reward += record.discount * self.records[row].reward
                 record.discount *= self.records[row].discount
             copy_array(record.next_obs, self.records[row].next_obs)
+            if self.packer is not None:
+                self.packer.packed[step * lanes + lane].ahead = row // lanes - step + 1
             if self.envs.spaces.mask_bytes:
                 copy_array(record.next_mask, self.records[row].next_mask)
 
@@ -111,4 +113,6 @@ class OffPolicyAlgorithm(Algorithm):
         config, learning, device = self.config, self.learning(self.config), self.device("replay")
         shape = (config.frame_count, learning.batch_size, learning.burst)
         transition = n_step_transition(self.spaces)
-        return PrioritizedReplay(config.replay, self.spaces, device, *shape, key, transition)
+        return PrioritizedReplay(
+            config.replay, self.spaces, device, *shape, key, transition, self.segments
+        )

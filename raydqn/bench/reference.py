@@ -157,8 +157,10 @@ def gymnasium_return(policy: "Policy", episodes: int = 100) -> float:
     envs = gymnasium.make_vec("CartPole-v1", episodes)
     observations, _ = envs.reset(seed=0)
     playing, total = np.ones(episodes, bool), 0.0
+    state = policy.initial_state(episodes)
     while playing.any():
-        observations, rewards, terminated, truncated, _ = envs.step(policy.act(observations))
+        actions, state = policy.step(observations, state)
+        observations, rewards, terminated, truncated, _ = envs.step(actions)
         total += float(np.sum(rewards * playing))
         playing &= ~(terminated | truncated)
     return total / episodes

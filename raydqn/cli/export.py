@@ -23,4 +23,5 @@ def run(args: argparse.Namespace) -> None:
     with doing("exporting"):
         forms = export(args.policy, path, args.trust_code)
     inputs = ", ".join(f"{name} {form}" for name, form in forms.items())
-    print(f"Wrote {path}. It takes {inputs}, and gives action and scores.")
+    outputs = "action, scores and next_state" if "state" in forms else "action and scores"
+    print(f"Wrote {path}. It takes {inputs}, and gives {outputs}.")

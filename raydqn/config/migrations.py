@@ -27,6 +27,8 @@ def _to_format_2(settings: Settings) -> None:
         module, _, name = str(settings[key]).partition(":")
         if module in _MOVED_MODULES:
             settings[key] = f"{_MOVED_MODULES[module]}:{name}"
+    if is_whole(settings):
+        settings.setdefault("rollout.segments", False)  # as its stored replay has it
     if is_whole(settings) and str(settings.get("env")).startswith("gym:"):
         # It ran in Python, took a mask only from the info of `reset`, and saw Atari's raw screen.
         settings.setdefault("options.compile", False)

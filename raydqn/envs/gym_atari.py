@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import seeding
-from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
 from raydqn.base.extras import require
 
@@ -29,6 +29,15 @@ def make(spec: EnvSpec, arguments: dict[str, Any], preprocess: bool) -> gymnasiu
     env = SeededOnce(gymnasium.make(spec, disable_env_checker=True, **raw))
     skipping = AtariPreprocessing(env, frame_skip=arguments.get("frameskip", _FRAME_SKIP))
     return FrameStackObservation(skipping, _STACKED)
+
+
+def stacked_screens(env: gymnasium.Env[Any, Any]) -> int:
+    """How many an observation has, if it is as `make` prepares it, and else 1."""
+    while type(env) is TimeLimit:
+        env = env.env
+    if type(env) is FrameStackObservation and type(env.env) is AtariPreprocessing:
+        return env.stack_size if env.padding_type == "reset" else 1
+    return 1
 
 
 class SeededOnce(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces as gym_spaces
 
 from raydqn.base.errors import RaydqnError, unknown
+from raydqn.envs.gym_atari import stacked_screens
 from raydqn.kernels.actions import ActionPart, ActionSpace
 from raydqn.kernels.declarations import checked_size
 from raydqn.kernels.nests import Path
@@ -25,7 +26,7 @@ ARRAYS = _CODES | _NUMBERS
 def spaces_of(env: gymnasium.Env[Any, Any], leave_out: Sequence[str] = ()) -> Spaces:
     """Without masks, which only play can show."""
     observation, parts = observation_of(env, leave_out)
-    return Spaces.of(observation, action_of(env), parts=parts)
+    return Spaces.of(observation, action_of(env), parts=parts, stacked=stacked_screens(env))
 
 
 def action_of(env: gymnasium.Env[Any, Any]) -> ActionSpace:

@@ -42,6 +42,7 @@ class Episodes:
         self.totals: Any = torch.zeros((lanes, len(self.names)), dtype=torch.float64, device=device)
         self.returns: Any = self.totals.new_zeros(lanes)  # of the episodes under way
         self.places: Any = torch.zeros(lanes, dtype=torch.int64, device=device)  # in the seeds
+        self.begun: Any = torch.zeros_like(self.places)  # episodes so far; no reset clears it
         # On the device, so that new seeds need no new kernel or graph.
         self._schedule: Any = self.places.new_zeros(_LIMIT + 1)
 
@@ -79,6 +80,7 @@ class Episodes:
     def begin(self, lane: int) -> int:
         """Start the lane's next episode, and return its seed."""
         self.returns[lane] = 0
+        self.begun[lane] += 1
         return self.seed(lane)
 
     def seed(self, lane: int) -> int:

@@ -155,6 +155,7 @@ class Spaces:
     action_parts: tuple[ActionPart, ...] = ()  # of a compound action
     players: int = field(default=1, compare=False)  # who take turns in a lane
     agents: int = field(default=1, compare=False)  # who act at once, each in a lane
+    stacked: int = field(default=1, compare=False)  # steps that an observation shows, in turn
     action: ActionSpace = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -59,6 +59,13 @@ def checked_mask(spaces: Spaces, given: Any, count: int) -> Rows:
     return mask
 
 
+def checked_state(given: Any, count: int, size: int, dtype: str) -> Tensor:
+    state = _rows("state", [] if given is None else given, (size,))
+    if len(state) != count or not _is_finite(state):
+        raise RaydqnError("the state needs a row of finite numbers for each observation")
+    return torch.as_tensor(state, dtype=getattr(torch, dtype))
+
+
 def _rows(name: str, given: Any, shape: tuple[int, ...]) -> Rows:
     try:
         if isinstance(given, Tensor) or hasattr(given, "__cuda_array_interface__"):

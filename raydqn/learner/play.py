@@ -30,10 +30,11 @@ class Greedy:
             raise RaydqnError("the policy was trained on other observations or actions")
         self.envs = envs
         self.policy = policy.to(envs.device)
+        self._choose = self.policy.chooser(envs)
         self.actions = envs.new_actions()
 
     def __call__(self) -> Tensor:
-        self.policy.choose(self.envs, self.actions)
+        self._choose(self.actions)
         return self.actions
 
 

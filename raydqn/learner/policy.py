@@ -1,6 +1,6 @@
 """A trained policy, as users hold it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, Self
@@ -17,6 +17,7 @@ from raydqn.learner.chunks import in_chunks
 from raydqn.learner.config import SEARCH_WIDTH, NetworkConfig
 from raydqn.learner.heads import Head
 from raydqn.learner.inputs import Rows, checked_mask, checked_observations, mask_within
+from raydqn.learner.memory.cell import Recurrent
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.state import load_state
@@ -33,6 +34,7 @@ class Policy(nn.Module):
     """Greedy, in float32 and free of noise. `forward` is `act` for tensors, with no checks."""
 
     searches = False  # whether it simulates moves, which neither a CUDA graph nor ONNX can hold
+    state_size, state_dtype = 0, "float32"  # of what it remembers of each game
 
     def __init__(
         self,
@@ -46,7 +48,7 @@ class Policy(nn.Module):
         self.spaces = spaces
         self.head = head or Head(spaces.action)
         inputs, outputs = ends or (spaces.observation, self.head.outputs)
-        self.network = build_network(config, inputs, outputs)
+        self.network = (Recurrent if config.memory else build_network)(config, inputs, outputs)
         self.encoder = Encoder(inputs, self.network)
         self.eval().requires_grad_(False)
 
@@ -108,8 +110,14 @@ class Policy(nn.Module):
         """Write each lane's best legal action."""
         self.head.write_modes(envs.lanes, self.stored_scores(envs.obs), envs.mask, actions)
 
+    def chooser(self, envs: Batch) -> Callable[[Tensor], None]:
+        """`choose` for every step of these games, with whatever it must remember of them."""
+        return partial(self.choose, envs)
+
     def legal_scores(self, observations: Tensor, mask: Tensor | None = None) -> Tensor:
-        scores = self.raw_scores(observations)
+        return self._where_legal(self.raw_scores(observations), observations, mask)
+
+    def _where_legal(self, scores: Tensor, observations: Tensor, mask: Tensor | None) -> Tensor:
         if mask is None and self.spaces.observation_is_mask:
             mask = observations
         return scores if mask is None else self._masked(scores, mask != 0)
@@ -125,19 +133,35 @@ class Policy(nn.Module):
         Where the environment has illegal actions, `mask` says for each row which are legal.
         """
         rows = checked_observations(self.spaces, observations)
+        mask = self._required_mask(observations, rows, mask)
+        return self._best(self._masked_scores(rows, mask), observations)
+
+    def initial_state(self, rows: int) -> np.ndarray:
+        """What `step` takes at the start of so many games: a row of zeros for each."""
+        return np.zeros((rows, self.state_size), self.state_dtype)
+
+    def step(self, observations: Any, state: Any, mask: Any = None) -> tuple[Any, Any]:
+        """`act` for any policy, even one that remembers: the actions, and the next state."""
+        return self.act(observations, mask), state
+
+    def _required_mask(self, observations: Any, rows: Rows, mask: Any) -> Any:
         if mask is None:
             mask = mask_within(self.spaces, observations, rows)
         if mask is None and self.spaces.masked and not self.searches:
+            call = "step(observations, state" if self.state_size else "act(observations"
             raise RaydqnError(
                 "this policy was trained with a mask, and without one would choose illegal "
-                'actions; call act(observations, mask), as with info["action_mask"]'
+                f'actions; call {call}, mask), as with info["action_mask"]'
             )
-        scores, space = self._masked_scores(rows, mask), self.spaces.action
+        return mask
+
+    def _best(self, scores: Rows, observations: Any) -> Any:
+        space = self.spaces.action
         if space.is_single:
-            return _as_kind_of(observations, scores.argmax(1) + self.spaces.first_action)
+            return as_kind_of(observations, scores.argmax(1) + self.spaces.first_action)
         if (scores := torch.as_tensor(scores)).isnan().any():
             raise RaydqnError("the network gave a NaN for these observations")
-        return own_actions(space, self.head.modes(scores), partial(_as_kind_of, observations))
+        return own_actions(space, self.head.modes(scores), partial(as_kind_of, observations))
 
     def scores(self, observations: Any, mask: Any = None) -> Any:
         """Q-values or logits, for all that `act` takes. Those that `mask` rules out are -inf.
@@ -145,7 +169,7 @@ class Policy(nn.Module):
         A compound action has them for each option, and then each value's mean and spread.
         """
         rows = checked_observations(self.spaces, observations)
-        return _as_kind_of(observations, self._masked_scores(rows, mask))
+        return as_kind_of(observations, self._masked_scores(rows, mask))
 
     def _masked_scores(self, rows: Rows, mask: Any) -> Rows:
         legal = None if mask is None else checked_mask(self.spaces, mask, len(rows))
@@ -166,7 +190,7 @@ class Policy(nn.Module):
         return scores.where(legal, -torch.inf)
 
 
-def _as_kind_of(given: Any, result: Rows) -> Rows:
+def as_kind_of(given: Any, result: Rows) -> Rows:
     if isinstance(given, Tensor):
         return torch.as_tensor(result, device=given.device)
     return _on_host(result)

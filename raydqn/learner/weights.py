@@ -15,7 +15,7 @@ from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.build import SCALES
 from raydqn.learner.networks.mlp import NoisyLinear
 from raydqn.learner.networks.state import as_real, state_of
-from raydqn.learner.runners.base import Job, Runner
+from raydqn.learner.runners.base import Job
 from raydqn.learner.runners.choice import RUNNERS, FirstThatWorks
 
 ALIGNMENT = 64  # elements, so that a GPU loads in its widest words and a CPU updates whole runs
@@ -70,7 +70,7 @@ class Weights:
             for name, buffer in module.named_buffers(recurse=False)
             if id(buffer) in held and name not in SCALES
         ]
-        self._runners: list[FirstThatWorks] = []
+        self._runners: list[Any] = []
         self._copies: list[Any] = []
 
     def _lay_out(self, state: Mapping[str, Tensor]) -> None:
@@ -145,10 +145,10 @@ class Weights:
 
     def runner(
         self, name: str, observation: Observation, target: bool = False, branches: int = 1
-    ) -> Runner:
+    ) -> FirstThatWorks:
         """`branches` is how many forward passes will share the GPU, if the network is fused."""
         job = Job(
-            self.networks[target][name],
+            self.networks[target].get_submodule(name),
             observation,
             self.values[int(target)],
             self.gradient,
@@ -158,8 +158,12 @@ class Weights:
             self._copies,
         )
         runner = FirstThatWorks(job, list(RUNNERS) if self.config.fused else ["autograd"])
-        self._runners.append(runner)
+        self.report(runner)
         return runner
+
+    def report(self, runner: Any) -> None:
+        """Count anything with a `name` among those that run the networks."""
+        self._runners.append(runner)
 
     @property
     def runner_names(self) -> str:

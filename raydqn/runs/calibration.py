@@ -24,8 +24,10 @@ from raydqn.envs.random_play import RandomPlay, play_randomly
 from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.envs import BUILTIN, is_compiled
 from raydqn.kernels.spaces import Spaces, Values
+from raydqn.learner.memory.history import with_history
 from raydqn.learner.networks.convolution import ConvNet, is_image
 from raydqn.runs import gym_defaults
+from raydqn.runs.memory_defaults import check_memory, measured_time_limit, settings_for_memory
 from raydqn.runs.pairing import paired
 from raydqn.runs.sizing import check_first_layer, sizes_for_memory, sizes_for_pace
 
@@ -44,8 +46,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         given = gym_defaults.with_compiling_settled(given)
     asked = build(Config, given)
     options = build(Config, with_presets(given, device)).options
-    spaces = make_batch(asked.env, options, 1, "meta").spaces
-    given = paired(given, spaces)
+    envs = make_batch(asked.env, options, 1, "meta")
+    given = paired(given, spaces := envs.spaces)
     builtin = asked.env in BUILTIN and is_compiled(asked.options)
     in_python = stays_in_python(asked.env, asked.options)
     thrifty = in_python or (gym and gym_defaults.has_few_steps(given, device))
@@ -53,8 +55,12 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     kinds = ("players",) if spaces.players == 2 else ()
     settings = {**with_presets({**given, "env": preset}, device, kinds), "env": asked.env}
     config = build(Config, settings)
+    check_memory(config, spaces)
+    found = settings_for_memory(config, envs, given)
+    config = build(Config, {**settings, **found, **given})
+    seen = with_history(spaces, config.network.history)
     memory = _memory(device, local)
-    found = sizes_for_memory(config, spaces, memory, tuned=builtin)
+    found |= sizes_for_memory(config, seen, memory, tuned=builtin)
     if builtin:
         return {**found, **given}
     if not (in_python or gym):
@@ -63,7 +69,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     if is_image(spaces.observation) and not config.network.module:
         found["network.module"] = f"{ConvNet.__module__}:{ConvNet.__name__}"
     else:
-        check_first_layer(config, spaces, memory)
+        check_first_layer(config, seen, memory)
 
     algorithm = config.algorithm_class
     scale_key = f"{algorithm.sections[0]}.reward_scale"
@@ -82,6 +88,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
             found |= _inherited_ranges(config) or _ranges(sample, better)
         elif is_new_gym and isinstance(spaces.observation, Values):
             found |= _declared_ranges(config, spaces, sample)
+        if gym and config.rollout.segments:
+            found["rollout.time_limit"] = measured_time_limit(sample)
         if in_python and local and config.layout == "ray" and "actors" not in given:
             found["actors"] = actors = gym_defaults.actors_for(config, sample)
             found["rollout.envs"] = -(-found["rollout.envs"] // actors)  # as many in all

@@ -205,7 +205,7 @@ class Driver:
             "evaluation": score.figures,
             "returns_so_far": score.returns_so_far,
         }
-        spaces = self.algorithm.spaces.to_json()
+        spaces = self.algorithm.env_spaces.to_json()
         Checkpoint(tensors, self._stored_config, spaces, counters).save(self.run.checkpoint(name))
 
     def _save_replay(self, layout: Layout) -> None:

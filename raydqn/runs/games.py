@@ -85,7 +85,8 @@ def play_games(entrant: Entrant, fixture: Fixture) -> Played:
         log = GameLog(envs, fixture.episodes, fixture.warmup)
         evaluator = Evaluator(envs, entrant.policy or entrant.player(envs), log)
         figures = evaluator(fixture.seeds, fixture.episodes)
-        reported = envs.report(entrant.policy.act) if entrant.policy else {}
+        policy = entrant.policy  # a report asks about single positions, which have no past
+        reported = envs.report(policy.act) if policy and not policy.state_size else {}
         return Played(entrant.name, log.games(), figures | reported)
 
 

@@ -2,7 +2,7 @@
 
 from raydqn.base.errors import RaydqnError
 from raydqn.config.schema import Config
-from raydqn.config.settings import Settings
+from raydqn.config.settings import Settings, build
 from raydqn.kernels.spaces import Spaces
 
 _GENERAL = ("dqn", "sac", "ppo")  # in order of preference; the last takes any action
@@ -10,6 +10,8 @@ _GENERAL = ("dqn", "sac", "ppo")  # in order of preference; the last takes any a
 
 def paired(given: Settings, spaces: Spaces) -> Settings:
     """`given`, with an algorithm that suits the environment's actions. A wrong one is refused."""
+    if "algo" not in given and build(Config, given).network.memory:
+        return {**given, "algo": "ppo"}
     if "algo" not in given:
         return {**given, "algo": next(filter(lambda algo: _suits(algo, spaces), _GENERAL))}
     others = " or ".join(f"--algo {algo}" for algo in _GENERAL if _suits(algo, spaces))

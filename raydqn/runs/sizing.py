@@ -6,6 +6,7 @@ Presets count transitions, and assume small ones, a quick environment and a larg
 import math
 
 from raydqn.actors.records import transition_fields
+from raydqn.actors.segments import Segments
 from raydqn.base.devices import device_type
 from raydqn.base.errors import RaydqnError
 from raydqn.config.schema import Config
@@ -30,9 +31,11 @@ def sizes_for_memory(
     config: Config, spaces: Spaces, memory: dict[str, float], tuned: bool
 ) -> Settings:
     """`memory` has each device's bytes. `tuned`: the preset was made for this very environment."""
-    size = schema({**transition_fields(spaces), "mask": ("uint8", spaces.mask_bytes)}).itemsize
+    whole = schema({**transition_fields(spaces), "mask": ("uint8", spaces.mask_bytes)})
+    segments = Segments.of(config.rollout, spaces)
+    stored = segments.packed(whole) if segments else whole
 
-    def fitting(device: str, share: float, most: float) -> int:
+    def fitting(device: str, share: float, most: float, size: int = whole.itemsize) -> int:
         room = min(memory[device] * share, math.inf if tuned else most, 2**62)
         return max(int(room // size), 1)
 
@@ -40,7 +43,8 @@ def sizes_for_memory(
     replay = learner if config.replay.device == "auto" else config.replay.device
     frame = fitting(learner, _FRAME_SHARE, _MOST_FRAME)
     burst = fitting(learner, _BURST_SHARE, _MOST_BURST[learner])
-    capacity = min(config.replay.capacity, fitting(replay, _REPLAY_SHARE, _MOST_REPLAY[replay]))
+    kept = fitting(replay, _REPLAY_SHARE, _MOST_REPLAY[replay], stored.itemsize)
+    capacity = min(config.replay.capacity, kept)
     sizes = {
         "rollout.envs": min(config.rollout.envs, max(frame // config.rollout.steps, 1)),
         "replay.capacity": capacity,

@@ -14,6 +14,7 @@ from raydqn.base.extras import require
 from raydqn.base.files import atomic
 from raydqn.envs.parts import join, own_parts
 from raydqn.kernels.spaces import Categories, Flags, Observation, Part, Spaces, Values
+from raydqn.learner.memory.policy import StatefulPolicy
 from raydqn.learner.networks.encoder import origin_of
 from raydqn.learner.policy import Policy
 from raydqn.runs.policies import open_policy
@@ -26,13 +27,25 @@ class _Graph(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy
+        self.results = ["scores", "next_state"] if policy.state_size else ["scores"]
+
+    def examples(self, rows: int) -> dict[str, np.ndarray]:
+        inputs = example_inputs(self.policy.spaces, rows)
+        if self.policy.state_size:  # every other game is a step old
+            inputs["state"] = self.policy.initial_state(rows)
+            inputs["state"][::2] = self(list(map(torch.from_numpy, inputs.values())))[-1][::2]
+        return inputs
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        spaces = self.policy.spaces
-        mask = inputs[-1] if spaces.mask_bytes else None
+        policy, spaces = self.policy, self.policy.spaces
+        mask = inputs[max(len(spaces.parts), 1)] if spaces.mask_bytes else None
         observations = join(spaces, inputs[: len(spaces.parts)]) if spaces.parts else inputs[0]
-        scores = self.policy.legal_scores(observations, mask)
-        return *own_parts(spaces.action, self.policy.head.modes(scores)).values(), scores
+        results: tuple[Tensor, ...]
+        if isinstance(policy, StatefulPolicy):
+            results = policy.advance(observations, inputs[-1], mask)
+        else:
+            results = (policy.legal_scores(observations, mask),)
+        return *own_parts(spaces.action, policy.head.modes(results[0])).values(), *results
 
 
 def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str, str]:
@@ -41,7 +54,8 @@ def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str
     loaded, config = open_policy(policy, trust_code)
     if loaded.searches:
         raise RaydqnError(f"{policy} simulates moves to choose one, which ONNX cannot express")
-    graph, inputs = _Graph(loaded).eval(), example_inputs(loaded.spaces, _TRACED_ROWS)
+    graph = _Graph(loaded).eval()
+    inputs = graph.examples(_TRACED_ROWS)
     rows = {0: torch.export.Dim("batch")}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it reports what torchvision lacks
     try:
@@ -50,7 +64,7 @@ def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str
                 graph,
                 (list(map(torch.from_numpy, inputs.values())),),
                 input_names=list(inputs),
-                output_names=[*(part.name for part in loaded.spaces.action.parts), "scores"],
+                output_names=[*(part.name for part in loaded.spaces.action.parts), *graph.results],
                 dynamic_shapes=([rows] * len(inputs),),
                 opset_version=OPSET,
                 dynamo=True,
@@ -102,10 +116,10 @@ def _float_type(observation: Observation) -> type:
 def _verify(serialized: bytes, graph: _Graph) -> None:
     import onnxruntime
 
-    inputs = example_inputs(graph.policy.spaces, _TESTED_ROWS)
+    inputs = graph.examples(_TESTED_ROWS)
     session = onnxruntime.InferenceSession(serialized, providers=["CPUExecutionProvider"])
     scores = session.run(["scores"], inputs)[0]
-    wanted = graph(list(map(torch.from_numpy, inputs.values())))[-1].numpy()
+    wanted = graph(list(map(torch.from_numpy, inputs.values())))[-len(graph.results)].numpy()
     size = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
     if not np.allclose(scores, wanted, rtol=1e-3, atol=1e-4 * size):
         raise RaydqnError(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from raydqn.actors.config import ReplayConfig
 from raydqn.actors.records import FEEDBACK, insertion_of, is_absent, sample_of
 from raydqn.actors.replay.base import Replay, require_memory
 from raydqn.actors.replay.sum_tree import UNIT, SumTree, leaf_of
+from raydqn.actors.segments import Segments, Unpacker
 from raydqn.actors.transport.frames import Frame, Header, unpack
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.compiler import kernel
@@ -42,7 +44,12 @@ class PrioritizedReplay(Replay):
         burst: int,
         key: int,
         transition: np.dtype[Any],
+        segments: Segments | None = None,
     ) -> None:
+        sample = sample_of(transition)
+        if segments:  # a frame is overwritten whole, so that no record outlives its neighbours
+            config = replace(config, capacity=-(-config.capacity // frame_count) * frame_count)
+            transition = segments.packed(transition)
         check_fits(config, transition, device)
         super().__init__(insertion_of(transition), frame_count, spaces, device)
         self.config = config
@@ -50,7 +57,8 @@ class PrioritizedReplay(Replay):
         self.memory = Records.zeros(transition, config.capacity, device)
         self.tree = SumTree(config.capacity, device)
         self.inserted = 0  # ever, so ticket t lives in slot t % capacity until it is overwritten
-        self.batch = Records.zeros(sample_of(transition), batch_size * burst, device)
+        self.batch = Records.zeros(sample, batch_size * burst, device)
+        self._unpack = Unpacker(segments, self.batch) if segments else None
         self._feedback = Records.zeros(FEEDBACK, len(self.batch), device)
         self._batch_size = batch_size
         self._key = key
@@ -59,12 +67,12 @@ class PrioritizedReplay(Replay):
         self._stale = torch.zeros(_STALE_COUNTERS, dtype=torch.int64, device=device)
         self._stale_reader = LateReader(self._stale)
         self._words = self.memory.dtype.itemsize // WORD
-        # Empty launches compile the kernels ahead of the clock.
+        # These launches compile the kernels ahead of the clock.
         blank = Records.zeros(self.dtype, 1, device)
         self._rank(0, 0, blank)
         self._store(0, 0, blank)
         self.tree.refresh()
-        self._fetch(0)
+        self._fetch_batch()
         self._draw(0, 0, 0)
         self._update(0, 0)
 
@@ -89,10 +97,16 @@ class PrioritizedReplay(Replay):
         self._credit -= len(self.batch)
         self.tree.refresh()
         self._draw(len(self.batch), self.inserted, derive(self._key, self._batches))
-        self._fetch(len(self.batch) * self._words)
+        self._fetch_batch()
         self.totals["stale_priorities"] += int(sum(self._stale_reader.swap(self._stale)))
         self._stale.zero_()
         return self.batch
+
+    def _fetch_batch(self) -> None:
+        if self._unpack:
+            self._unpack(self.memory, self.batch.ticket % self.config.capacity)
+        else:
+            self._fetch(len(self.batch) * self._words)
 
     def update(self, frame: Frame) -> None:
         transfer(self._feedback.block, unpack(frame, FEEDBACK, len(self.batch))[1].block)
@@ -152,12 +166,16 @@ class PrioritizedReplay(Replay):
             "top": self._top,
             "inserted": torch.tensor([self.inserted]),
         }
+        if self._unpack:
+            tensors["frame"] = torch.tensor([self._unpack.steps, self._unpack.lanes])
         return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
 
     def load(self, stored: Mapping[str, np.ndarray]) -> None:
         self.inserted = int(stored["inserted"][0])
         if stored["records"].shape != (len(self), self.memory.dtype.itemsize):
-            raise RaydqnError("the stored replay does not match replay.capacity; delete its file")
+            raise RaydqnError("the stored replay does not match these settings; delete its file")
+        if self._unpack and stored["frame"].tolist() != [self._unpack.steps, self._unpack.lanes]:
+            raise RaydqnError("the stored replay has other rollout.steps or envs; delete its file")
         self.memory.block[: len(self)].copy_(as_tensor(stored["records"]))
         self.tree.load(as_tensor(stored["leaves"]))
         self._top.copy_(as_tensor(stored["top"]))

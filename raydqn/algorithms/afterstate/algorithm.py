@@ -33,6 +33,7 @@ class AfterstateAlgorithm(Algorithm):
         f"afterstate.{name}"
         for name in ("samples", "play_samples", "gamma", "reward_scale", "optimism")
     )
+    takes_history = False
     policy_simulates = True
     samples_replay = True
     return_size = 5.0

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from raydqn.algorithms.gail.demonstrations import read_demonstrations
+from raydqn.algorithms.gail.demonstrations import read_demonstrations, read_histories
 from raydqn.algorithms.gail.discriminator import Discriminator
 from raydqn.algorithms.gail.learner import GAIL
 from raydqn.algorithms.ppo.algorithm import PPOAlgorithm
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class GAILAlgorithm(PPOAlgorithm):
     sections = ("ppo", "gail")
-    has_self_play = takes_agents = False
+    has_self_play = takes_agents = takes_memory = False
     data_parallel = False
 
     def __init__(self, config: "Config", spaces: Spaces) -> None:
@@ -29,7 +29,9 @@ class GAILAlgorithm(PPOAlgorithm):
         self.fitted = self.demonstrations = None
         if gail.discriminator:
             self.fitted = Checkpoint.read(Path(gail.discriminator)).tensors
-        if config.demos:
+        if config.demos and config.network.history:
+            self.demonstrations = read_histories(config.demos, spaces, config.network.history)
+        elif config.demos:
             self.demonstrations = read_demonstrations(config.demos, spaces, gail.inputs == "pairs")
         elif not (gail.frozen and gail.discriminator):
             raise RaydqnError("GAIL needs --demos FILE.npz, which raydqn record can write")

@@ -9,8 +9,10 @@ from raydqn.base.archives import read_arrays
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.parts import action_rows
 from raydqn.kernels.actions import ActionPart, ActionSpace
+from raydqn.kernels.device import as_tensor
 from raydqn.kernels.nests import nest
 from raydqn.kernels.spaces import Categories, Flags, Spaces
+from raydqn.learner.memory.history import recorded_histories
 
 _LARGEST = 1e30
 
@@ -46,6 +48,20 @@ def read_demonstrations(path: str | Path, spaces: Spaces, with_actions: bool) ->
 
     actions = _actions(path, arrays, spaces.action, len(shown)) if with_actions else None
     return Demonstrations(stored, actions)
+
+
+def read_histories(path: str | Path, spaces: Spaces, length: int) -> Demonstrations:
+    """The same, as a network with `network.history` sees them."""
+    stored, actions = read_demonstrations(path, spaces, with_actions=True)
+    lengths, name = read_arrays(path, ["episode_lengths"])["episode_lengths"], "`episode_lengths`"
+    lengths = _checked(f"{name} in {path}", lengths.reshape(-1), "int64", 1, len(stored))
+    if lengths.sum() != len(stored):
+        raise RaydqnError(f"{name} in {path} must add up to its {len(stored)} observations")
+    space, played = spaces.action, np.array(actions)
+    if space.values:
+        played[:, space.choices :] = space.centre + space.radius * played[:, space.choices :]
+    tensors = map(as_tensor, (stored, played, lengths))
+    return Demonstrations(recorded_histories(spaces, length, *tensors).numpy(), actions)
 
 
 def _actions(

@@ -6,6 +6,8 @@ from raydqn.actors.replay.base import Replay
 from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.base import Algorithm
 from raydqn.algorithms.ppo.learner import PPO
+from raydqn.algorithms.ppo.records import state_share
+from raydqn.algorithms.ppo.recurrent import RecurrentPPO, RecurrentRollout
 from raydqn.algorithms.ppo.replay import FreshRollouts
 from raydqn.algorithms.ppo.rollout import PPORollout
 from raydqn.base.errors import RaydqnError
@@ -20,20 +22,27 @@ _LEAST_MINIBATCH = 64  # in a smaller one, updating the weights is most of the w
 class PPOAlgorithm(Algorithm):
     sections: tuple[str, ...] = ("ppo",)
     compares_passes = takes_choices = takes_values = True
-    has_self_play = takes_agents = True
+    has_self_play = takes_agents = takes_memory = True
     data_parallel = True
     return_size = 5.0
 
     @classmethod
     def for_smaller_frames(cls, config: "Config", transitions: int) -> dict[str, Any]:
-        if transitions == config.frame_count:
+        if transitions == config.frame_count and not config.network.memory:
             return {}
-        most = max(config.actors * transitions // _LEAST_MINIBATCH, 1)
+        least = config.rollout.steps if config.network.memory else _LEAST_MINIBATCH
+        most = max(config.actors * transitions // least, 1)
         return {"ppo.minibatches": min(config.ppo.minibatches, most)}
 
     def check(self, local: bool) -> None:
         if self.config.ppo.minibatches > self.config.actors * self.config.frame_count:
             raise RaydqnError("ppo.minibatches exceeds the steps in a batch of rollouts")
+        rollouts, _, lanes = self.batch_shape
+        if self.config.network.memory and self.config.ppo.minibatches > rollouts * lanes:
+            raise RaydqnError(
+                "with network.memory, a minibatch is whole games' sequences, "
+                "so ppo.minibatches may be actors x rollout.envs at most"
+            )
         config = self.config  # each learner would wait for a batch that needs the other's update
         if config.cluster.learners > 1 and config.replay.prefetch > config.ppo.max_lag + 1:
             raise RaydqnError(
@@ -46,14 +55,17 @@ class PPOAlgorithm(Algorithm):
 
     def learner(self) -> Learner:
         config = self.config
-        return PPO(config.ppo, config.network, self.spaces, self.device(), self.batch_shape)
+        kind = RecurrentPPO if config.network.memory else PPO
+        return kind(config.ppo, config.network, self.spaces, self.device(), self.batch_shape)
 
     def replay(self, key: int) -> Replay:
         config, ppo = self.config, self.config.ppo
         max_lag = ppo.max_lag * ppo.epochs * ppo.minibatches
-        device = self.device("replay")
-        return FreshRollouts(self.spaces, device, config.frame_count, config.actors, max_lag)
+        device, shape = self.device("replay"), (config.frame_count, config.actors, max_lag)
+        share = state_share(config.network, config.rollout.steps)
+        return FreshRollouts(self.spaces, device, *shape, share, self.segments)
 
     def rollout(self, identity: Identity) -> Rollout:
         config = self.config
-        return PPORollout(self.envs(), config.rollout, config.ppo, config.network, identity)
+        kind = RecurrentRollout if config.network.memory else PPORollout
+        return kind(self.envs(), config.rollout, config.ppo, config.network, identity)

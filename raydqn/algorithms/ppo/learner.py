@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from raydqn.actors.records import is_absent, masks_of
 from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.ppo.exploration import Widening
-from raydqn.algorithms.ppo.records import ppo_transition
+from raydqn.algorithms.ppo.records import ppo_transition, state_share
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import derive, shuffled
@@ -23,6 +23,7 @@ from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import Head
+from raydqn.learner.memory.cell import Recurrent
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
@@ -37,16 +38,26 @@ _FIGURES = ("kl", "clip_fraction", "entropy")
 
 
 def ppo_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) -> Weights:
-    towers = {}
-    for name, outputs, gain in (("scores", Head(spaces.action).outputs, 0.01), ("value", 1, 1.0)):
-        towers[name] = tower = build_network(network, spaces.observation, outputs)
-        if isinstance(tower, MLP):  # a small last layer makes the first policy nearly uniform
-            for layer in tower.layers:
-                assert isinstance(layer, nn.Linear)
-                nn.init.orthogonal_(layer.weight, gain if layer is tower.layers[-1] else 2**0.5)
-                nn.init.zeros_(layer.bias)
+    observation, scores = spaces.observation, Head(spaces.action).outputs
+    towers: dict[str, nn.Module] = {}
+    if network.memory:
+        towers["scores"] = recurrent = Recurrent(network, observation, scores)
+        _initialize(recurrent.trunk, 2**0.5)
+        _initialize(recurrent.tail, 0.01)
+    else:
+        for name, outputs, gain in (("scores", scores, 0.01), ("value", 1, 1.0)):
+            towers[name] = build_network(network, observation, outputs)
+            _initialize(towers[name], gain)
     # The ratio compares two passes over one sample, so only the weights may differ between them.
     return Weights(towers, network, device, steady=True)
+
+
+def _initialize(tower: nn.Module, last_gain: float) -> None:
+    """A small last layer makes the first policy nearly uniform."""
+    for layer in tower.layers if isinstance(tower, MLP) else ():
+        assert isinstance(layer, nn.Linear) and isinstance(tower, MLP)
+        nn.init.orthogonal_(layer.weight, last_gain if layer is tower.layers[-1] else 2**0.5)
+        nn.init.zeros_(layer.bias)
 
 
 class PPO(GradientLearner):
@@ -65,16 +76,14 @@ class PPO(GradientLearner):
         self.head = Head(spaces.action)
         self.rollouts, self.steps, self.lanes = shape
         self.weights = ppo_weights(network, spaces, device)
-        self.policy = self.weights.runner("scores", spaces.observation)
-        self.value = self.weights.runner("value", spaces.observation)
         self._encoder = Encoder(spaces.observation, self.weights.networks[0]["scores"])
         self._encoder.to(device)
-        self._side_by_side = self.weights.branches(2)
         self.optimizer = Adam(self.weights, config, config.epochs * config.minibatches)
 
-        count, size = math.prod(shape), math.prod(shape) // config.minibatches
+        count, size = math.prod(shape), self._minibatch_size()
         self.samples_per_burst = size * self.optimizer.burst
-        self.batch = Records.zeros(ppo_transition(spaces), count, device)
+        transition = ppo_transition(spaces, state_share(network, self.steps))
+        self.batch = Records.zeros(transition, count, device)
         if (masks := masks_of(self.batch, spaces)) is not None:
             masks.fill_(255)
         self.scales = RunningScales(self.weights, spaces, self.batch)
@@ -83,8 +92,7 @@ class PPO(GradientLearner):
         self.samples = Records.zeros(schema({**kept, **estimates}), count, device)
         self.minibatch = Records.zeros(self.samples.dtype, size, device)
         self._words = self.samples.dtype.itemsize // WORD
-        self._score_gradient = torch.zeros((size, self.head.outputs), device=device)
-        self._value_gradient = torch.zeros((size, 1), device=device)
+        self._prepare_networks()
         self._figures = torch.zeros((len(_FIGURES), size), device=device)
         self._advantages = torch.zeros(count, device=device)
         self._moments = torch.zeros(2, device=device)  # the advantages' deviation and mean
@@ -92,6 +100,17 @@ class PPO(GradientLearner):
         self._entropy_weight = self._setting()
         self._shuffle_key = torch.zeros(1, dtype=torch.int64, device=device)
         self._seed = int(torch.randint(2**53, ()))
+
+    def _minibatch_size(self) -> int:
+        return self.rollouts * self.steps * self.lanes // self.config.minibatches
+
+    def _prepare_networks(self) -> None:
+        device, size = self.weights.device, len(self.minibatch)
+        self.policy = self.weights.runner("scores", self.spaces.observation)
+        self.value = self.weights.runner("value", self.spaces.observation)
+        self._side_by_side = self.weights.branches(2)
+        self._score_gradient = torch.zeros((size, self.head.outputs), device=device)
+        self._value_gradient = torch.zeros((size, 1), device=device)
 
     def learn(self, batch: Records | None, progress: float) -> None:
         self.optimizer.plan(self.updates, progress)
@@ -105,10 +124,12 @@ class PPO(GradientLearner):
     def burst(self) -> None:
         self.estimate()
         for update in range(self.optimizer.burst):
-            epoch, part = divmod(update, self.config.minibatches)
-            self._gather(len(self.minibatch) * self._words, epoch, part)
-            self._side_by_side(self._differentiate_policy, self._differentiate_value)
+            self._differentiate(*divmod(update, self.config.minibatches))
             self.optimizer.step(update)
+
+    def _differentiate(self, epoch: int, part: int) -> None:
+        self._gather(len(self.minibatch) * self._words, epoch, part)
+        self._side_by_side(self._differentiate_policy, self._differentiate_value)
 
     def _differentiate_policy(self) -> None:
         scores, backward = self.policy.differentiate(self.minibatch.obs)
@@ -125,12 +146,16 @@ class PPO(GradientLearner):
         batch = self.batch
         if self.weights.has_statistics:
             self.weights.update_statistics(self._encoder(batch.obs[: len(self.minibatch)]))
-        self._gae(self.rollouts * self.lanes, self.value(batch.obs), self.value(batch.next_obs))
+        scores, values, next_values = self._judge_batch()
+        self._gae(self.rollouts * self.lanes, values, next_values)
         torch.stack(self._moments_of(self._advantages), out=self._moments)
         copy_rows(self.samples.obs, batch.obs)
-        self._apply_proximal_policy(
-            len(batch), masks_of(batch, self.spaces), self.policy(batch.obs)
-        )
+        self._apply_proximal_policy(len(batch), masks_of(batch, self.spaces), scores)
+
+    def _judge_batch(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The scores and the values of `obs`, and the values of `next_obs`."""
+        batch = self.batch
+        return self.policy(batch.obs), self.value(batch.obs), self.value(batch.next_obs)
 
     def _moments_of(self, advantages: Tensor) -> tuple[Tensor, Tensor]:
         """The deviation and the mean, without those of agents that have left."""

@@ -5,6 +5,7 @@ from collections import deque
 import torch
 
 from raydqn.actors.replay.base import Replay
+from raydqn.actors.segments import Segments, Unpacker
 from raydqn.actors.transport.frames import Header
 from raydqn.algorithms.ppo.records import ppo_transition
 from raydqn.kernels.records import Records
@@ -15,9 +16,23 @@ class FreshRollouts(Replay):
     """A batch is `rollouts` frames, none of them more than `max_lag` updates old at its use."""
 
     def __init__(
-        self, spaces: Spaces, device: torch.device, frame_count: int, rollouts: int, max_lag: int
+        self,
+        spaces: Spaces,
+        device: torch.device,
+        frame_count: int,
+        rollouts: int,
+        max_lag: int,
+        state_share: int = 0,
+        segments: Segments | None = None,
     ) -> None:
-        super().__init__(ppo_transition(spaces), frame_count, spaces, device)
+        transition = ppo_transition(spaces, state_share)
+        sent = segments.packed(transition) if segments else transition
+        super().__init__(sent, frame_count, spaces, device)
+        self._unpack = None
+        if segments:
+            self._rows = torch.arange(rollouts * frame_count, device=device)
+            self._unpack = Unpacker(segments, Records.zeros(transition, len(self._rows), device))
+            self._unpack(Records.zeros(sent, len(self._rows), device), self._rows)  # compiles
         self._rollouts = rollouts
         self._max_lag = max_lag
         self._queue: deque[tuple[int, torch.Tensor]] = deque()
@@ -49,4 +64,5 @@ class FreshRollouts(Replay):
     def draw(self) -> Records:
         versions, blocks = zip(*(self._queue.popleft() for _ in range(self._rollouts)), strict=True)
         self.totals.update(frames=len(versions), acting_versions=sum(versions))
-        return Records(self.dtype, torch.cat(blocks) if len(blocks) > 1 else blocks[0])
+        frames = Records(self.dtype, torch.cat(blocks) if len(blocks) > 1 else blocks[0])
+        return self._unpack(frames, self._rows) if self._unpack else frames

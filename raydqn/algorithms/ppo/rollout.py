@@ -9,7 +9,7 @@ from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.ppo.exploration import HeldNoise
 from raydqn.algorithms.ppo.learner import ppo_weights
-from raydqn.algorithms.ppo.records import ppo_transition
+from raydqn.algorithms.ppo.records import ppo_transition, state_share
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import copy_array
@@ -29,7 +29,8 @@ class PPORollout(Rollout):
         identity: Identity,
     ) -> None:
         weights = ppo_weights(network, envs.spaces, envs.device)
-        super().__init__(envs, weights, ppo_transition(envs.spaces), config, ppo, identity)
+        dtype = ppo_transition(envs.spaces, state_share(network, config.steps))
+        super().__init__(envs, weights, dtype, config, ppo, identity)
         self.head = Head(envs.spaces.action)
         self._noise = HeldNoise(ppo, envs.lanes, config.steps, envs.device)
 

@@ -4,7 +4,6 @@ from raydqn.algorithms.base import Algorithm
 from raydqn.algorithms.tabular.learner import Tabular
 from raydqn.algorithms.tabular.table import QTable
 from raydqn.base.errors import RaydqnError
-from raydqn.envs.lookup import make_batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.random import derive
 from raydqn.learner.base import Learner
@@ -24,7 +23,6 @@ class TabularAlgorithm(Algorithm):
 
     def learner(self) -> Learner:
         config, rollout = self.config, self.config.rollout
-        envs = make_batch(config.env, config.options, rollout.envs, self.device())
         key = derive(config.seed, 0)
         seeds = Seeds(rollout.first_seed, rollout.seed_count, derive(key, -1) % rollout.seed_count)
-        return Tabular(config.tabular, envs, rollout.steps, seeds, key)
+        return Tabular(config.tabular, self.envs("learner"), rollout.steps, seeds, key)

@@ -28,7 +28,7 @@ class Blueprint:
         bundles = bundles_of(flatten(to_dict(algorithm.config)))
         files = (file for bundle in bundles.values() for file in bundle.files)
         contents = {file.sha256: sources.read(Path(file.origin)) for file in files}
-        return Blueprint(algorithm.config, algorithm.spaces, bundles, contents)
+        return Blueprint(algorithm.config, algorithm.env_spaces, bundles, contents)
 
     def algorithm(self, seat: Seat) -> Algorithm:
         """The algorithm as that role sees it, in the process that calls this."""
