@@ -80,6 +80,7 @@ def test_every_command_parses_and_every_name_exists(page):
         "docs/comparing.md",
         "docs/memory.md",
         "docs/afterstates.md",
+        "docs/players.md",
     ],
 )
 def test_the_page_runs_from_top_to_bottom(name, tmp_path, monkeypatch):

@@ -64,7 +64,7 @@ class League:
             "return_ci95": estimate.high - estimate.mean,
             "length_mean": float(np.mean([side["length"] for side in result])),
         }
-        return RatedScore(figures, [], leads)
+        return RatedScore(figures | self._against_rival.cut | self._against_random.cut, [], leads)
 
     def state(self) -> dict[str, np.ndarray]:
         named = {f"{_PREFIX}{place}.": member for place, member in enumerate(self.members)}

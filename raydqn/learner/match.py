@@ -78,18 +78,21 @@ class Match(Evaluator):
         super().__init__(envs, self._choose, self.log)
         self.games = games
         self.opening = opening
+        self.cut: dict[str, float] = {}
         self._ours, self._theirs, self._random = ours, theirs, RandomMoves(envs)
         self._side = torch.zeros(1, dtype=torch.int64, device=envs.device)
         envs.reset(Seeds(), games)
         self._play = captured(self._steps, envs.device, capturable)
 
     def play(self, seeds: Seeds, seconds: float = math.inf) -> Result:
-        """A game that has not ended after about `seconds` counts as a draw."""
+        """A game that has not ended after about `seconds` counts as a draw, and `cut` says so."""
+        self.cut = {}
         return Result(*(self._play_as(side, seeds, seconds / 2) for side in (0, 1)))
 
     def _play_as(self, side: int, seeds: Seeds, seconds: float) -> Games:
         self._side.fill_(side)
-        self.score(seeds, self.games, seconds)
+        if (score := self.score(seeds, self.games, seconds)).is_cut:
+            self.cut["cut_after_steps"] = score.figures["cut_after_steps"]
         games = {name: figures.copy() for name, figures in self.log.games().items()}
         if side:
             games["return"] = 0 - games["return"]  # the batch counts for player 0

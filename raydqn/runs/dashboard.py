@@ -74,7 +74,7 @@ class _View:
             "policy lag": f"{latest['policy_lag']:.0f}",
             **({"runner": latest["runner"]} if "runner" in latest else {}),
         }
-        if "eval_cut_after_steps" in latest:
+        if "eval_cut_after_steps" in latest and "greedy return" in figures:
             figures["greedy return"] += f" in {latest['eval_cut_after_steps']:,} steps"
         if dropped := sum(count for name, count in latest.items() if name.startswith("dropped_")):
             figures["dropped frames"] = amount(dropped)

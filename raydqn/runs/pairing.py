@@ -13,6 +13,8 @@ def paired(given: Settings, spaces: Spaces) -> Settings:
     if "algo" not in given and build(Config, given).network.memory:
         return {**given, "algo": "ppo"}
     if "algo" not in given:
+        if spaces.agents > 1:  # a replay would hold how the other agents used to act
+            return {**given, "algo": "ppo"}
         return {**given, "algo": next(filter(lambda algo: _suits(algo, spaces), _GENERAL))}
     others = " or ".join(f"--algo {algo}" for algo in _GENERAL if _suits(algo, spaces))
     if not _suits(given["algo"], spaces):

@@ -69,7 +69,7 @@ def test_q_values_are_those_of_the_agents_that_are_present(device, tmp_path):
     dqn = {"gamma": 0.5, "reward_scale": 1, "greedy_returns": True, "ladder_alpha": 0}
     network = {"follow_rewards": False}
     settings = {**TINY, "device": device.type, "dqn": dqn, "network": network}
-    run = raydqn.train(Leavers, steps=steps, out=tmp_path / "run", **settings)
+    run = raydqn.train(Leavers, algo="dqn", steps=steps, out=tmp_path / "run", **settings)
     values = raydqn.load(run.checkpoint("latest")).scores(np.array([[0], [1]]))
     np.testing.assert_allclose(values, [[2, 0], [3, 4]], atol=0.1)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import TINY
-from two_players import LARGEST, Stones, move_values
+from two_players import LARGEST, Scripted, Stones, move_values
 
 import raydqn
 from raydqn.checkpoints import Checkpoint
@@ -73,3 +73,11 @@ def test_a_resume_that_forgets_keeps_the_best_checkpoint(tmp_path):
     run = raydqn.resume(run.path, steps=4096, dqn={"learning_rate": 0}, layout="inline", quiet=True)
     assert run.metrics[-1]["eval_rating"] < best.counters["evaluation"]["rating"] - 50
     assert Checkpoint.read(run.checkpoint("best")).counters == best.counters
+
+
+def test_games_that_run_out_of_time_are_draws_and_meet_no_target():
+    envs = CompiledBatch(Scripted(), 4, "cpu")
+    league = League(envs, lambda: Policy(envs.spaces, NetworkConfig(hidden=())), Seeds(), 4, 2)
+    score = league.score({"layers.0.weight": torch.ones(3, 2), "layers.0.bias": torch.ones(3)}, 0)
+    assert (score.figures["rating"], score.figures["cut_after_steps"]) == (0, 4)
+    assert not score.reaches(-1)
