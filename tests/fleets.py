@@ -85,3 +85,22 @@ class MaskedAimers(Aimers):
 
     def legal(self, agent, name, choice, option):
         return option != 1 - self.cues[agent]
+
+
+class Errands(Environment):
+    """Agent i is shown a cue at the start, and must repeat it in step i + 1, where it leaves."""
+
+    observation = Categories([3])
+    actions = 2
+    agents = 3
+    cues = state(int, 3)
+
+    def reset(self):
+        self.cues[:] = [self.randint(0, 1) for _ in range(3)]
+
+    def step(self, actions):
+        due = self.steps == 1 + np.arange(3)
+        return 1.0 * (due & (actions == self.cues)), due
+
+    def observe(self, agent, out):
+        out[0] = 2 if self.steps else self.cues[agent]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from fleets import Aimers, Leavers, Shifts
+from fleets import Aimers, Errands, Leavers, Shifts
 from helpers import TINY
 
 import raydqn
@@ -80,6 +80,13 @@ def test_agents_learn_compound_actions(algo, kind, tmp_path):
     run = raydqn.train(Aimers, algo=algo, steps=20_000, out=tmp_path / "run", **settings)
     assert run.config.rollout.envs == 64
     assert raydqn.evaluate(run.path, 64, device="cpu")["return_mean"] > -0.25  # blind: -0.5
+
+
+@pytest.mark.parametrize(("algo", "network"), [("ppo", {"memory": True}), ("dqn", {"history": 4})])
+def test_each_agent_remembers_for_itself(algo, network, tmp_path):
+    settings = {**TINY, "network": network, "rollout": {"envs": 96, "steps": 16}}
+    run = raydqn.train(Errands, algo=algo, steps=30_000, out=tmp_path / "run", **settings)
+    assert raydqn.evaluate(run.path, 64, device="cpu")["return_mean"] == pytest.approx(1)
 
 
 def test_an_algorithm_for_one_agent_is_refused(tmp_path):
