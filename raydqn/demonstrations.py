@@ -13,10 +13,11 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic, output_path
 from raydqn.base.seeds import TRAINING_SEEDS
 from raydqn.envs.parts import own_parts
+from raydqn.envs.shown import as_users_see
 from raydqn.kernels.environment import Act
 from raydqn.kernels.episodes import summarize
+from raydqn.kernels.spaces import Observation
 from raydqn.learner.play import play_out
-from raydqn.learner.rules import as_users_see
 from raydqn.runs.entrants import open_entrant
 
 MAX_EPISODES = 2**16
@@ -48,21 +49,29 @@ def record(
     envs = entrant.batch(episodes, "cpu")
     if envs.serves_agents:
         raise RaydqnError("a game with agents cannot be recorded, since GAIL cannot learn one")
+    space = envs.spaces.observation
+    row_bytes = sum(array.nbytes for array in _named(envs.obs[:1].numpy(), space).values())
     lanes, observations, actions, size = [], [], [], 0
     for playing, chosen in play_out(envs, entrant.player(envs), TRAINING_SEEDS[seed * episodes]):
         lanes.append(playing)
-        observations.append(as_users_see(envs.obs[playing].numpy(), envs.spaces.observation))
+        observations.append(envs.obs[playing].numpy())
         actions.append(chosen[playing])
-        if (size := size + observations[-1].nbytes + actions[-1].nbytes) > 0.99 * MAX_BYTES:
+        if (size := size + len(playing) * row_bytes + actions[-1].nbytes) > 0.99 * MAX_BYTES:
             raise RaydqnError("the games exceed the 4 GiB that a file may hold; record fewer")
     by_episode = torch.cat(lanes).argsort(stable=True).numpy()
     parts = own_parts(envs.spaces.action, torch.cat(actions))
     with atomic(path) as draft:
         write_arrays(
             draft,
-            observations=np.concatenate(observations)[by_episode],
+            **_named(np.concatenate(observations)[by_episode], space),
             **{array_name(part): array.numpy()[by_episode] for part, array in parts.items()},
             episode_returns=envs.episodes.total("return").numpy(),
             episode_lengths=envs.episodes.total("length").long().numpy(),
         )
     return summarize(envs.take_totals())
+
+
+def _named(stored: np.ndarray, space: Observation) -> dict[str, np.ndarray]:
+    if isinstance(shown := as_users_see(stored, space), dict):
+        return {f"observations.{name}": part for name, part in shown.items()}
+    return {"observations": shown}

@@ -10,17 +10,20 @@ from gymnasium import spaces as gym_spaces
 from raydqn.base.errors import RaydqnError, unknown
 from raydqn.base.seeds import ALL_SEEDS
 from raydqn.envs.parts import action_rows, are_playable
+from raydqn.envs.shown import as_users_see, select
 from raydqn.kernels import envs
 from raydqn.kernels.actions import ActionSpace, Slot
 from raydqn.kernels.driven import DrivenBatch
 from raydqn.kernels.nests import nest
-from raydqn.kernels.spaces import Categories, Flags, Observation
+from raydqn.kernels.spaces import Categories, Flags, Mixed, Observation
 
 RENDER_MODES = ["ansi"]
 
 
 def observation_space(observation: Observation) -> gymnasium.Space[Any]:
     """The range of `Values` is a scale and no limit, so their space is unbounded."""
+    if isinstance(observation, Mixed):
+        return gym_spaces.Dict([(p.name, observation_space(p.space)) for p in observation.pieces])
     if isinstance(observation, Flags):
         return gym_spaces.MultiBinary(observation.count)
     dtype = np.dtype(observation.dtype)
@@ -30,6 +33,12 @@ def observation_space(observation: Observation) -> gymnasium.Space[Any]:
     if dtype.kind == "u":  # which Gymnasium does not let be unbounded
         low, high = 0, np.iinfo(dtype).max
     return gym_spaces.Box(low, high, observation.shape, dtype.type)
+
+
+def in_types_of(space: Any, shown: Any) -> Any:
+    if isinstance(shown, dict):
+        return {name: part.astype(space[name].dtype) for name, part in shown.items()}
+    return shown.astype(space.dtype)
 
 
 def action_space(action: ActionSpace) -> gymnasium.Space[Any]:
@@ -78,7 +87,7 @@ class Env(gymnasium.Env[np.ndarray, Any]):
         self.action_space = action_space(batch.spaces.action)
         self._running = False
         # NumPy views of the batch's one lane, which are far quicker to index than tensors.
-        self._observation = batch.shown.numpy().reshape(batch.spaces.observation.shape)
+        self._observation = batch.shown.numpy()
         self._mask, self._state = batch.allowed.numpy()[0], batch.states()[0]
         self._action, self._reward = batch.actions.numpy(), batch.reward.numpy()
         self._terminated, self._truncated = batch.terminated.numpy(), batch.truncated.numpy()
@@ -98,7 +107,7 @@ class Env(gymnasium.Env[np.ndarray, Any]):
         batch.seeds.numpy()[0], batch.due.numpy()[0] = episode, True
         batch.start_due()
         self._running = True
-        return self._observation.astype(self.observation_space.dtype), self._info()
+        return self._observed(), self._info()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self._running:
@@ -114,7 +123,7 @@ class Env(gymnasium.Env[np.ndarray, Any]):
         self._batch.play()
         terminated, truncated = self._terminated.item(), self._truncated.item()
         self._running = not (terminated or truncated)
-        observation = self._observation.astype(self.observation_space.dtype)
+        observation = self._observed()
         return observation, self._reward.item(), terminated, truncated, self._info()
 
     def render(self) -> Any:
@@ -123,6 +132,13 @@ class Env(gymnasium.Env[np.ndarray, Any]):
     def action_masks(self) -> np.ndarray:
         """Which actions are legal now, as sb3-contrib asks for them."""
         return self._mask.astype(bool)
+
+    def _observed(self) -> Any:
+        if isinstance(space := self._batch.spaces.observation, Mixed):
+            shown = select(as_users_see(self._observation, space), 0)
+        else:
+            shown = self._observation.reshape(space.shape)
+        return in_types_of(self.observation_space, shown)
 
     def _info(self) -> dict[str, Any]:
         info = {"action_mask": self._mask.copy(), "illegal_action": self._refused.item()}

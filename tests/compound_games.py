@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raydqn import Categories, Environment, Values, state
+from raydqn import Categories, Environment, Flags, Values, set_flag, state
 
 
 class Aim(Environment):
@@ -77,3 +77,38 @@ class Shop(Environment):
 def shopkeeper(observations, mask):
     order = np.repeat(observations, 2, 1)
     return {"price": observations + 2.0, "order": order, "open": np.ones(len(order), int)}
+
+
+class Fetch(Environment):
+    """Each part of the action earns 1, and needs another part of the observation for it."""
+
+    observation = {
+        "clock": Values(2),
+        "grid": Flags(72, axes=(6, 6, 2)),
+        "order": Categories([3]),
+    }
+    actions = {"half": 2, "item": 3, "time": Values(1, 1000, 1100)}
+    max_steps = 4
+    cell, item, time = state(int), state(int), state(float)
+
+    def reset(self):
+        self.cell, self.item, self.time = self.choice(36), self.choice(3), self.uniform(1000, 1100)
+
+    def step(self, action):
+        reward = int(action["half"] == self.cell // 18) + (action["item"] == self.item)
+        reward += 1 - abs(action["time"][0] - self.time) / 50
+        self.reset()
+        return reward, False
+
+    def observe(self, out):
+        set_flag(out["grid"], 2 * self.cell + 1, True)
+        out["clock"][:] = self.time, self.steps
+        out["order"] = self.item
+
+
+def fetcher(observations, mask):
+    return {
+        "half": observations["grid"].argmax(1) // 36,
+        "item": observations["order"][:, 0],
+        "time": observations["clock"][:, :1],
+    }

@@ -13,6 +13,7 @@ from raydqn.envs.parts import shown_action
 from raydqn.envs.plain_play import advance, advance_agents, look
 from raydqn.envs.random_play import random_actions
 from raydqn.envs.repeatability import compared_elsewhere
+from raydqn.envs.shown import unpacked
 from raydqn.kernels import envs
 from raydqn.kernels.agents import batch_of
 from raydqn.kernels.compiler.values import ENDLESS
@@ -20,7 +21,7 @@ from raydqn.kernels.environment import Environment, play
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.fields import SEPARATOR, field_names, state_values
 from raydqn.kernels.parties import has_agents
-from raydqn.kernels.spaces import Categories, Flags
+from raydqn.kernels.spaces import Categories
 from raydqn.kernels.states import Viewer
 
 _MOST_ACTIONS_SHOWN = 40
@@ -97,9 +98,7 @@ class Audit:
         allowed = np.ones((batch.lanes, batch.spaces.actions), np.uint8)
         if mask is not None:
             allowed = np.unpackbits(mask.numpy(), 1, batch.spaces.actions, "little")
-        if isinstance(space, Flags):
-            return np.unpackbits(shown.numpy(), 1, space.count, "little"), allowed
-        return shown.numpy(), allowed
+        return unpacked(shown.numpy(), space), allowed
 
     def _inspect(self, games: np.ndarray, starting: bool) -> None:
         if not len(lanes := self._lanes[games].ravel()):

@@ -12,7 +12,7 @@ from raydqn.envs.gym_atari import stacked_screens
 from raydqn.kernels.actions import ActionPart, ActionSpace
 from raydqn.kernels.declarations import checked_size
 from raydqn.kernels.nests import Path
-from raydqn.kernels.spaces import Categories, Observation, Part, Spaces, Values
+from raydqn.kernels.spaces import Categories, Flags, Observation, Part, Piece, Spaces, Values
 
 _FEW_INTEGERS = 32  # in a Box of actions are choices, and more are rounded values
 _WIDEST_BOUNDS = 1e4  # wider ones stand for "unbounded", and say nothing about the scale
@@ -52,7 +52,16 @@ def observation_of(
             )
     if not parts:
         raise RaydqnError("the observations hold no numbers for a policy to read")
-    return _joined(parts), tuple(parts)
+    pieces: tuple[Piece, ...] = ()
+    if len(parts) > 1 and any(len(part.shape) > 1 for part in parts):  # which may be a grid
+        pieces = Piece.in_a_row({dotted(p.path): _alone(p, space) for p, space in parts.items()})
+    return _joined(parts, pieces), tuple(parts)
+
+
+def _alone(part: Part, space: Any) -> Any:
+    if isinstance(space, gym_spaces.MultiBinary):
+        return Flags(part.size, axes=part.shape)
+    return _joined({part: space})
 
 
 def declared(env: gymnasium.Env[Any, Any], name: str) -> Any:
@@ -113,7 +122,7 @@ def _action_part(path: Path, space: Any) -> ActionPart:
     return ActionPart(path, shape, dtype, (), (), (*low.tolist(),), (*high.tolist(),))
 
 
-def _joined(parts: Mapping[Part, Any]) -> Observation:
+def _joined(parts: Mapping[Part, Any], pieces: Sequence[Piece] = ()) -> Observation:
     features = sum(sum(part.counts) or part.size for part in parts)
     if features > _MOST_FEATURES:
         raise RaydqnError(
@@ -130,8 +139,8 @@ def _joined(parts: Mapping[Part, Any]) -> Observation:
         [(part, space)] = parts.items()
         shape, dtype = part.shape or shape, _NARROW.get(space.dtype.name, dtype)
     if not np.all(high <= low + _WIDEST_BOUNDS) or not np.isfinite(low).all():
-        return Values(shape, dtype=dtype)
+        return Values(shape, dtype=dtype, pieces=pieces)
     high = np.where(high > low, high, low + 1)
     if np.ptp(low) == np.ptp(high) == 0:
         low, high = low[0], high[0]
-    return Values(shape, low, high, dtype)
+    return Values(shape, low, high, dtype, pieces)

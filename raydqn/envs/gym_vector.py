@@ -20,6 +20,8 @@ from raydqn.envs.parts import action_rows, are_playable
 from raydqn.gym_env import RENDER_MODES, action_space, driven_batch, observation_space
 from raydqn.kernels.availability import choose_device
 from raydqn.kernels.driven import DrivenBatch
+from raydqn.kernels.records import Records
+from raydqn.kernels.spaces import Flags, Mixed, Observation
 
 Arrays = Literal["numpy", "torch", "cupy"]
 _MOST_ENVS = 2**24
@@ -115,8 +117,28 @@ class VectorEnv(vector.VectorEnv[Any, Any, Any]):
         return batch
 
     def _observation_reader(self, shown: Tensor) -> Callable[[], Any]:
-        shape = (self.num_envs, *self._batch.spaces.observation.shape)
-        return self._reader(shown.view(shape), self.single_observation_space.dtype)
+        space, own = self._batch.spaces.observation, self.single_observation_space
+        if not isinstance(space, Mixed):
+            return self._reader(shown.view(self.num_envs, *space.shape), own.dtype)
+        records = Records(space.record, shown.view(torch.uint8))
+        readers = {
+            p.name: self._part_reader(getattr(records, p.field), p.space, own[p.name].dtype)  # type: ignore[index]
+            for p in space.pieces
+        }
+        return lambda: {name: read() for name, read in readers.items()}
+
+    def _part_reader(self, stored: Tensor, space: Observation, dtype: Any) -> Callable[[], Any]:
+        if not isinstance(space, Flags):
+            return self._reader(stored.unflatten(1, space.shape), dtype)
+        flags = stored.new_empty((*stored.shape, 8))
+        places = torch.arange(8, dtype=torch.uint8, device=stored.device)
+        read = self._reader(flags.view(torch.int8).flatten(1)[:, : space.count], dtype)
+
+        def unpacked() -> Any:
+            torch.bitwise_and(stored[..., None] >> places, 1, out=flags)
+            return read()
+
+        return unpacked
 
     def _put(self, actions: Any) -> None:
         batch, space = self._batch, self._batch.spaces.action

@@ -12,14 +12,14 @@ from raydqn.base.errors import RaydqnError, unknown
 from raydqn.base.seeds import ALL_SEEDS
 from raydqn.envs.parts import MASK_KEY, action_rows, are_playable
 from raydqn.envs.plain_batch import PlainAgentBatch
-from raydqn.gym_env import RENDER_MODES, action_space, observation_space
+from raydqn.envs.shown import as_users_see, select
+from raydqn.gym_env import RENDER_MODES, action_space, in_types_of, observation_space
 from raydqn.kernels import envs
 from raydqn.kernels.actions import Slot
 from raydqn.kernels.agents import AgentBatch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.nests import nest
 from raydqn.kernels.parties import has_agents
-from raydqn.kernels.spaces import Flags
 
 ByAgent = dict[str, Any]
 
@@ -99,11 +99,9 @@ class AgentsEnv(ParallelEnv):
         return rows[0]
 
     def _observations(self, stored: torch.Tensor) -> ByAgent:
-        rows, space = stored.numpy(), self._batch.spaces.observation
-        if isinstance(space, Flags):
-            rows = np.unpackbits(rows, 1, space.count, "little")
-        rows = rows.reshape(len(rows), *space.shape).astype(self.observation_space("agent_0").dtype)
-        return {name: rows[self._lanes[name]] for name in self.agents}
+        shown = as_users_see(stored.numpy(), self._batch.spaces.observation)
+        rows = in_types_of(self.observation_space("agent_0"), shown)
+        return {name: select(rows, self._lanes[name]) for name in self.agents}
 
     def _infos(self, illegal: set[str]) -> ByAgent:
         spaces, legal = self._batch.spaces, self._batch.legal_actions().astype(np.int8)

@@ -13,7 +13,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.kernels.actions import ActionPart, ActionSpace
 from raydqn.kernels.nests import nest
 from raydqn.kernels.records import torch_dtype
-from raydqn.kernels.spaces import Categories, Part, Spaces
+from raydqn.kernels.spaces import Categories, Mixed, Part, Spaces
 
 MASK_KEY = "action_mask"
 
@@ -30,11 +30,12 @@ def pick(part: Part | ActionPart, observations: Any) -> Any:
 
 def join(spaces: Spaces, arrays: Sequence[Tensor]) -> Tensor:
     """One flat row for each observation. Beside numbers, codes become one-hot."""
-    columns = []
+    is_wide = isinstance(spaces.observation, Mixed) and spaces.observation.joined.dtype == "float64"
+    columns, wide = [], torch.float64 if is_wide else torch.float32
     for part, array in zip(spaces.parts, arrays, strict=True):
         rows = array.reshape(array.shape[0], part.size)
         if not part.counts:
-            columns.append(rows.float())
+            columns.append(rows.to(wide))
             continue
         codes = rows.long() - torch.tensor(part.starts, device=rows.device)
         if isinstance(spaces.observation, Categories):
@@ -42,7 +43,7 @@ def join(spaces: Spaces, arrays: Sequence[Tensor]) -> Tensor:
             continue
         for index, count in enumerate(part.counts):
             columns.append(
-                (codes[:, index, None] == torch.arange(count, device=rows.device)).float()
+                (codes[:, index, None] == torch.arange(count, device=rows.device)).to(wide)
             )
     return torch.cat(columns, 1)
 

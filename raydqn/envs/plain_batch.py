@@ -9,11 +9,12 @@ import torch
 
 from raydqn.base.errors import RaydqnError, describe
 from raydqn.envs.plain_play import advance, advance_agents, look
+from raydqn.envs.shown import as_stored
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act, Environment, blank, spaces_of
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.fields import members
-from raydqn.kernels.spaces import Flags
+from raydqn.kernels.spaces import Mixed
 
 _MOST_COPIED_BYTES = 2**20  # a larger array, such as a table of prices, is shared by all games
 
@@ -85,12 +86,9 @@ class PlainBatch(Batch):
         self._store(lane, *look(self.games[lane], self.spaces.action))
 
     def _store(self, lane: int, observation: np.ndarray, mask: np.ndarray) -> None:
-        if isinstance(self.spaces.observation, Flags):
-            observation = np.packbits(observation, bitorder="little")
-        stored = self.obs.numpy()[lane]
-        stored[:] = observation
-        if stored.dtype.kind != "f" and (stored != observation).any():
-            raise OverflowError(f"the observation does not fit {stored.dtype}")
+        if isinstance(self.spaces.observation, Mixed) and not np.isfinite(observation).all():
+            raise ValueError("the observation holds a NaN or an infinity")
+        self.obs.numpy()[lane] = as_stored(observation[None], self.spaces.observation)[0]
         if self.spaces.mask_bytes:
             self.mask.numpy()[lane] = np.packbits(mask, bitorder="little")
 

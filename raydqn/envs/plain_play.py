@@ -7,27 +7,46 @@ from typing import Any
 import numpy as np
 
 from raydqn.base.errors import RaydqnError
+from raydqn.envs.shown import joined
 from raydqn.kernels.actions import ActionSpace
-from raydqn.kernels.declarations import write_mask
+from raydqn.kernels.declarations import observation_space, write_mask
 from raydqn.kernels.environment import E, Environment, play, spaces_of
 from raydqn.kernels.parties import AgentView, has_agents, joint_action, share_of
-from raydqn.kernels.spaces import Flags
+from raydqn.kernels.spaces import Flags, Mixed, Observation
 
 _STEPS = 50
 _WRITE_IT = "write it into the array that observe is given, as in out[:] = ..."
 
 
+class _Parts(dict[str, np.ndarray]):
+    def __setitem__(self, name: str, value: Any) -> None:
+        self[name][:] = value
+
+
 def observation_of(game: Environment, agent: int | None = None) -> np.ndarray:
-    """Flat, with flags unpacked, and in 64 bits, so that it holds whatever was written."""
-    space, seen = game.observation, _seen_by(game, agent)
+    """Unpacked, and in 64 bits, so that it holds whatever was written."""
+    name, seen = type(game).__name__, _seen_by(game, agent)
+    if isinstance(space := observation_space(name, game.observation), Mixed):
+        returned = seen.observe(parts := _Parts({p.name: _blank(p.space) for p in space.pieces}))
+        row = joined(
+            {p.name: _unpacked(parts[p.name], p.space)[None] for p in space.pieces}, space
+        )[0]
+        is_unused = isinstance(returned, dict) and returned is not parts
+    else:
+        returned = seen.observe(out := _blank(space))
+        row, is_unused = _unpacked(out, space), not out.any() and bool(np.any(returned))
+    if is_unused:
+        raise RaydqnError(f"{name}.observe returns its observation; {_WRITE_IT}")
+    return row
+
+
+def _blank(space: Observation) -> np.ndarray:
+    return np.zeros(space.size, float if np.dtype(space.dtype).kind == "f" else int)
+
+
+def _unpacked(out: np.ndarray, space: Observation) -> np.ndarray:
     if isinstance(space, Flags):
-        packed = np.zeros(space.size, int)
-        seen.observe(packed)
-        return np.unpackbits(packed.astype(np.uint8), count=space.count, bitorder="little")
-    out = np.zeros(space.size, float if np.dtype(space.dtype).kind == "f" else int)
-    returned = seen.observe(out)
-    if returned is not None and not out.any() and np.any(returned):
-        raise RaydqnError(f"{type(game).__name__}.observe returns its observation; {_WRITE_IT}")
+        return np.unpackbits(out.astype(np.uint8), count=space.count, bitorder="little")
     return out
 
 

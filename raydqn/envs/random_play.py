@@ -9,8 +9,10 @@ import torch
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import TRAINING_SEEDS
+from raydqn.envs.shown import unpacked
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
+from raydqn.kernels.spaces import Mixed
 
 _STEPS = 1024
 
@@ -45,7 +47,7 @@ def play_randomly(envs: Batch, biased: bool = False, seconds: float = math.inf) 
     generator = np.random.default_rng(0)
     preferences = envs.spaces.action.likings(generator, envs.lanes) if biased else 1
     envs.reset(Seeds(TRAINING_SEEDS.start, len(TRAINING_SEEDS)))
-    low = high = mean = envs.obs.numpy().astype(float)
+    low = high = mean = _numbers(envs, envs.obs).astype(float)
     squares = np.zeros_like(mean)
     rewards, ended = np.zeros((_STEPS, envs.lanes)), np.zeros((_STEPS, envs.lanes), bool)
     deadline, durations = math.inf, []
@@ -54,7 +56,7 @@ def play_randomly(envs: Batch, biased: bool = False, seconds: float = math.inf) 
         envs.step(actions)
         durations.append(time.perf_counter() - began)
         rewards[step], ended[step] = envs.reward.numpy(), (envs.terminated | envs.truncated).numpy()
-        seen = envs.obs.numpy()
+        seen = _numbers(envs, envs.obs)
         if not all(np.isfinite(x).all() for x in (seen, envs.next_obs.numpy(), rewards[step])):
             raise RaydqnError("random play gave a NaN or an infinity; see raydqn check")
         low, high, change = np.minimum(low, seen), np.maximum(high, seen), seen - mean
@@ -65,3 +67,8 @@ def play_randomly(envs: Batch, biased: bool = False, seconds: float = math.inf) 
     played, speed = len(durations), envs.lanes / float(np.mean(durations[1:]))
     variance = squares / (played + 1)
     return RandomPlay(rewards[:played], ended[:played], low, high, mean, variance, speed)
+
+
+def _numbers(envs: Batch, stored: torch.Tensor) -> np.ndarray:
+    space = envs.spaces.observation
+    return unpacked(stored.numpy(), space) if isinstance(space, Mixed) else stored.numpy()

@@ -13,14 +13,13 @@ from raydqn.kernels.environment import Act, Environment, needs_clearing, spaces_
 from raydqn.kernels.episodes import Episodes, Seeds
 from raydqn.kernels.fields import own_state
 from raydqn.kernels.intrinsics import attributes
+from raydqn.kernels.mixed import MixedWriter, is_drafted
 from raydqn.kernels.named import Named
 from raydqn.kernels.parties import has_agents
 from raydqn.kernels.records import copy_array, torch_dtype
-from raydqn.kernels.spaces import Flags, Spaces, get_flag
+from raydqn.kernels.spaces import Mixed, Spaces, get_flag
 from raydqn.kernels.states import GameStates, Viewer
 from raydqn.kernels.turns import Turns
-
-_MOST_DRAFT = 128  # bytes
 
 
 class Batch:
@@ -129,9 +128,9 @@ class CompiledBatch(Batch):
                 raise unknown("state attribute in `tracked`:", name, known)
         self._tracked = tuple(env.tracked.values())
         self._clears = needs_clearing(env.observe)
-        # Setting a flag reads its byte first, which on a GPU is quick only in the thread's memory.
-        few_flags = isinstance(self.spaces.observation, Flags) and self.obs.shape[1] <= _MOST_DRAFT
-        self._drafts = few_flags and self.device.type == "cuda"
+        observation = self.spaces.observation
+        self._drafts = is_drafted(observation, self.device)
+        self._parts = MixedWriter(observation, self.obs) if isinstance(observation, Mixed) else None
         self._masks_apart = self.spaces.mask_bytes > 0
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
@@ -224,7 +223,9 @@ class CompiledBatch(Batch):
     def show(self, lane: int) -> None:
         """Write the lane's observation and mask."""
         game = self.seen_from(lane)
-        if self._drafts:
+        if self._parts is not None:
+            self._parts.write(game, lane)
+        elif self._drafts:
             draft: Any = np.zeros_like(self.obs[lane])
             game.observe(draft)
             self.obs[lane] = draft

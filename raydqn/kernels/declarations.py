@@ -1,6 +1,7 @@
-"""Reads and checks what an environment declares as its `actions`, and asks its `legal`."""
+"""Reads and checks what an environment declares as its spaces, and asks its `legal`."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,15 +10,35 @@ import numpy as np
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.actions import ActionPart, ActionSpace, Slot
 from raydqn.kernels.nests import Path
-from raydqn.kernels.spaces import Categories, Values, set_flag
+from raydqn.kernels.spaces import Categories, Flags, Mixed, Observation, Values, set_flag
 
 MOST_OPTIONS, MOST_IN_A_ROW = 2**20, 2**12
+
+
+def observation_space(owner: str, declared: Any) -> Observation:
+    if isinstance(declared, Observation):
+        return declared
+    kinds = "a Values, a Categories or a Flags"
+    if not _has_names(declared):
+        raise RaydqnError(
+            f"{owner}.observation must be {kinds}, or a dictionary from names to these"
+        )
+    for name, part in declared.items():
+        if not isinstance(part, Values | Categories | Flags):
+            raise RaydqnError(f"{owner}.observation[{name!r}] must be {kinds}")
+        if isinstance(part, Flags) and math.prod(part.axes or [part.count]) != part.count:
+            raise RaydqnError(f"{owner}.observation[{name!r}] has axes that do not hold its flags")
+    return Mixed.of(declared)
+
+
+def _has_names(declared: Any) -> bool:
+    return isinstance(declared, Mapping) and {type(key) for key in declared} == {str}
 
 
 def action_space(owner: str, declared: Any) -> ActionSpace:
     if isinstance(declared, ActionSpace):
         return declared
-    if isinstance(declared, Mapping) and declared and all(isinstance(k, str) for k in declared):
+    if _has_names(declared):
         named = {(key,): item for key, item in declared.items()}
     else:
         named = {(): declared}

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from raydqn.base.errors import RaydqnError
-from raydqn.kernels.declarations import action_space, check_legal
+from raydqn.kernels.declarations import action_space, check_legal, observation_space
 from raydqn.kernels.fields import SEPARATOR, state, state_values
 from raydqn.kernels.parties import agents_of, has_agents, players_of
 from raydqn.kernels.plain import Mould
 from raydqn.kernels.random import uniform
-from raydqn.kernels.spaces import Flags, Observation, Spaces
+from raydqn.kernels.spaces import Flags, Mixed, Spaces
 
 Act = Callable[..., np.ndarray]  # `Policy.act`
 _MOST_OBSERVED, _MOST_STEPS, _MOST_ITEMS = 2**24, 2**62, 2**15
@@ -26,7 +26,7 @@ class Environment:
     only attributes declared with `state`, in the class body or in `__init__`.
     """
 
-    observation: Observation
+    observation: Any  # `Values`, `Categories` or `Flags`, or a dictionary of these
     actions: Any  # how many there are, or `Values`, `Categories`, or a dictionary of these
     max_steps: int = 1000  # the step that is truncated, unless it ends the game
     observation_is_mask = False  # for `Flags` with one for each action; `legal` is then unused
@@ -49,7 +49,10 @@ class Environment:
         raise NotImplementedError("an environment needs a step method")
 
     def observe(self, out: Any) -> None:
-        """Write the observation into the flat array `out`, which starts at zero."""
+        """Write the observation into the flat array `out`, which starts at zero.
+
+        For a dictionary, `out[name]` is such an array.
+        """
         raise NotImplementedError("an environment needs an observe method")
 
     def legal(self, *action: Any, **_: Any) -> bool:
@@ -181,9 +184,8 @@ def _weighted(draw: float, count: int, chances: Any) -> int:
 
 def spaces_of(env: Environment) -> Spaces:
     name = type(env).__name__
-    if not isinstance(getattr(env, "observation", None), Observation):
-        raise RaydqnError(f"{name}.observation must be a Values, a Categories or a Flags")
-    if env.observation.features > _MOST_OBSERVED:
+    observation = observation_space(name, getattr(env, "observation", None))
+    if observation.features > _MOST_OBSERVED:
         raise RaydqnError(f"{name}.observation has more than {_MOST_OBSERVED:,} values")
     for setting, least, most in (
         ("max_steps", 1, _MOST_STEPS),
@@ -193,7 +195,7 @@ def spaces_of(env: Environment) -> Spaces:
         if not (isinstance(given, int | np.integer) and least <= given <= most):
             raise RaydqnError(f"{name}.{setting} must be a whole number from {least} to {most:,}")
     action = action_space(name, getattr(env, "actions", None))
-    if env.observation_is_mask and env.observation != Flags(action.options):
+    if env.observation_is_mask and observation != Flags(action.options):
         raise RaydqnError(
             f"{name}.observation must be Flags({action.options}) to serve as the mask"
         )
@@ -201,7 +203,10 @@ def spaces_of(env: Environment) -> Spaces:
     parties = {"players": players_of(env), "agents": agents_of(env)}
     if masked and not env.observation_is_mask:
         check_legal(name, env.legal, action, ["agent"] if has_agents(env) else [])
-    return Spaces.of(env.observation, action, masked, env.observation_is_mask, **parties)
+    parts = (
+        tuple(piece.part for piece in observation.pieces) if isinstance(observation, Mixed) else ()
+    )
+    return Spaces.of(observation, action, masked, env.observation_is_mask, parts, **parties)
 
 
 def needs_clearing(observe: Callable[..., None]) -> bool:

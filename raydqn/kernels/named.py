@@ -17,7 +17,7 @@ class Named(Dict):
         return _found(self.pairs, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise TypeError('its keys are fixed; write into a part, as in out["name"][:] = ...')
+        self[key][:] = value
 
     def __contains__(self, key: Any) -> bool:
         return key in self.keys()

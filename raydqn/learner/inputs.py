@@ -12,13 +12,13 @@ from torch import Tensor
 
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.parts import MASK_KEY, flat_mask, join, pick
-from raydqn.kernels.spaces import Categories, Flags, Part, Spaces
+from raydqn.kernels.spaces import Categories, Flags, Mixed, Part, Spaces
 
 Rows = Any  # an array or a tensor, with a row for each observation
 
 
 def checked_observations(spaces: Spaces, given: Any) -> Rows:
-    """As the policy's encoder takes them: the parts of a Gymnasium observation are joined."""
+    """As the policy's encoder takes them: the parts of an observation are joined."""
     space = spaces.observation
     if not spaces.parts:
         rows = _rows("observations", given, space.shape)
@@ -31,6 +31,11 @@ def checked_observations(spaces: Spaces, given: Any) -> Rows:
         for part, array in zip(spaces.parts, arrays, strict=True):
             if part.counts:
                 _check_codes(array.reshape(len(array), part.size), part.starts, part.counts)
+        for piece, array in zip(
+            space.pieces if isinstance(space, Mixed) else (), arrays, strict=False
+        ):
+            if isinstance(piece.space, Flags):
+                _check_boolean(piece.part.name, array)
         rows = _joined(spaces, arrays)
     if isinstance(space, Flags):
         _check_boolean("an observation of flags", rows)

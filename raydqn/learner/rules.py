@@ -8,9 +8,9 @@ import torch
 from raydqn.base.errors import RaydqnError, describe
 from raydqn.envs.parts import action_rows, are_playable, shown_action
 from raydqn.envs.random_play import random_actions
+from raydqn.envs.shown import as_users_see, select
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act
-from raydqn.kernels.spaces import Flags, Observation
 from raydqn.learner.play import Player
 
 
@@ -30,7 +30,7 @@ class RulePlayer:
         envs, spaces = self.envs, self.envs.spaces
         playing, legal = envs.playing().numpy(), envs.legal_actions()
         legal[~spaces.action.can_move(legal)] = True  # as a lane that has finished may not
-        shown = as_users_see(envs.obs.numpy().copy(), spaces.observation)
+        shown = as_users_see(envs.obs.numpy(), spaces.observation)
         try:
             actions = self.rule(shown, legal.copy())
         except Exception as error:
@@ -46,12 +46,7 @@ class RulePlayer:
         wrong = playing[~are_playable(spaces.action, rows.numpy(), legal)[playing]]
         if wrong.size:
             chosen = shown_action(spaces.action, rows[wrong[0]])
-            seen = np.array2string(shown[wrong[0]], threshold=16)
+            with np.printoptions(threshold=16):
+                seen = str(select(shown, wrong[0]))
             raise RaydqnError(f"{self.name} chose {chosen}, which is not legal for {seen}")
         return rows
-
-
-def as_users_see(stored: np.ndarray, space: Observation) -> np.ndarray:
-    if isinstance(space, Flags):
-        return np.unpackbits(stored, 1, space.count, "little")
-    return stored.reshape(len(stored), *space.shape)

@@ -18,7 +18,8 @@ from torch import Tensor
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
-from raydqn.kernels.spaces import Spaces
+from raydqn.kernels.spaces import Spaces, Values, pieces_of
+from raydqn.learner.networks.convolution import image_shape
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.weights import Weights
 
@@ -88,6 +89,10 @@ class _Observations:
         self._copies = [t for t in held if t is not None and t.shape == self._scales.shape]
         self._rows = batch.obs[_spread_over(len(batch), _SAMPLED_ROWS)]
         self._rate: Any = rate
+        self._follows = torch.ones_like(self._scales[0], dtype=torch.bool)
+        for piece in pieces_of(spaces.observation):  # cells, flags and codes keep their scale
+            is_numbers = isinstance(piece.space, Values) and not image_shape(piece.space)
+            self._follows[piece.columns] = is_numbers
         # Each element's mean, its deviation, and the farthest that it has lately strayed.
         self.averages: Any = rate.new_zeros((3, self._scales.shape[1]))
 
@@ -113,7 +118,7 @@ class _Observations:
             deviation += rate * (math.sqrt(variance + (seen - mean) ** 2) - deviation)
             farthest = _peak(farthest, max(most - mean, mean - least), rate)
         self.averages[0, i], self.averages[1, i], self.averages[2, i] = mean, deviation, farthest
-        if rate > 0:
+        if rate > 0 and self._follows[i]:
             wanted = max(_DEVIATIONS * deviation, farthest / _LARGEST)
             reach = min(max(reach, wanted / _SLACK_FACTOR), wanted * _SLACK_FACTOR)
             centre = min(max(centre, mean - _SLACK_SHARE * wanted), mean + _SLACK_SHARE * wanted)

@@ -23,12 +23,14 @@ from raydqn.envs.lookup import make_batch, stays_in_python
 from raydqn.envs.random_play import RandomPlay, play_randomly
 from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.envs import BUILTIN, is_compiled
-from raydqn.kernels.spaces import Spaces, Values
+from raydqn.kernels.spaces import Spaces, Values, flat, pieces_of
 from raydqn.learner.memory.history import with_history
 from raydqn.learner.networks.convolution import ConvNet, is_image
+from raydqn.learner.networks.parts import PartsNet, has_grid
 from raydqn.runs import gym_defaults
 from raydqn.runs.memory_defaults import check_memory, measured_time_limit, settings_for_memory
 from raydqn.runs.pairing import paired
+from raydqn.runs.part_ranges import part_ranges
 from raydqn.runs.sizing import check_first_layer, sizes_for_memory, sizes_for_pace
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
@@ -68,6 +70,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
             try_briefly(asked.env, config.options)
     if is_image(spaces.observation) and not config.network.module:
         found["network.module"] = f"{ConvNet.__module__}:{ConvNet.__name__}"
+    elif has_grid(spaces.observation) and not config.network.module:
+        found["network.module"] = f"{PartsNet.__module__}:{PartsNet.__name__}"
     else:
         check_first_layer(config, seen, memory)
 
@@ -75,7 +79,15 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     scale_key = f"{algorithm.sections[0]}.reward_scale"
     needs_range = isinstance(spaces.observation, Values) and not spaces.observation.has_range
     is_new_gym = gym and not is_whole(given)
-    is_wanted = needs_range or is_new_gym or not {scale_key, "rollout.envs"} <= given.keys()
+    is_new_in_parts = bool(pieces_of(spaces.observation)) and not (
+        is_whole(given) or _RANGE_KEYS[0] in given
+    )
+    is_wanted = (
+        needs_range
+        or is_new_in_parts
+        or is_new_gym
+        or not {scale_key, "rollout.envs"} <= given.keys()
+    )
     sample = None
     if algorithm.return_size and is_wanted:
         sample = _sample(config)
@@ -84,7 +96,10 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         better = returns.mean(0) >= np.quantile(returns.mean(0), 0.75)
         scored = returns[:, better] if returns[:, better].any() else returns
         found[scale_key] = _reward_scale(scored, algorithm.return_size)
-        if needs_range:
+        if is_new_in_parts:
+            ends = part_ranges(spaces, sample, lambda own: _ranges(own, better).values(), gym)
+            found |= _inherited_ranges(config) or dict(zip(_RANGE_KEYS, ends, strict=True))
+        elif needs_range:
             found |= _inherited_ranges(config) or _ranges(sample, better)
         elif is_new_gym and isinstance(spaces.observation, Values):
             found |= _declared_ranges(config, spaces, sample)
@@ -164,6 +179,6 @@ def _inherited_ranges(config: Config) -> Settings:
     if not (checkpoint.spaces and _RANGE_KEYS[0] in migrated(checkpoint.config)):
         return {}
     # Its spaces hold only numbers, while a stranger's options may name code.
-    seen = Spaces.from_json(checkpoint.spaces).observation
+    seen = flat(Spaces.from_json(checkpoint.spaces).observation)
     ends = (list(seen.low), list(seen.high)) if isinstance(seen, Values) else ()
     return dict(zip(_RANGE_KEYS, ends, strict=False))

@@ -17,7 +17,7 @@ from raydqn.config.settings import Settings, build, flatten, read_toml
 from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import make_batch
 from raydqn.kernels.batch import Batch
-from raydqn.kernels.spaces import Spaces, Values
+from raydqn.kernels.spaces import Spaces, Values, described, flat
 from raydqn.learner.policy import Policy
 from raydqn.runs.game_data import tell_of_changed_data
 from raydqn.runs.keeping import differences
@@ -97,7 +97,10 @@ def _policy(checkpoint: Checkpoint, config: Config, spaces: Spaces) -> Policy:
 def _scaled_as_trained(config: Config, spaces: Spaces) -> Config:
     """Whatever range another game declares, the policy sees its numbers as it learned to."""
     options = {name: v for name, v in config.options.items() if name not in Values.OPTIONS}
-    ours, theirs = spaces.observation, make_batch(config.env, options, 1, "meta").spaces.observation
+    ours, theirs = (
+        flat(spaces.observation),
+        flat(make_batch(config.env, options, 1, "meta").spaces.observation),
+    )
     if isinstance(ours, Values) and isinstance(theirs, Values) and ours.shape == theirs.shape:
         options |= dict(zip(Values.OPTIONS, (list(ours.low), list(ours.high)), strict=True))
     return replace(config, options=options)
@@ -125,5 +128,5 @@ def _tell_of_edited_config(reference: str | Path, checkpoint: Checkpoint) -> Non
 
 
 def _shown(spaces: Spaces) -> str:
-    kind, mask = type(spaces.observation).__name__, " with a mask" if spaces.masked else ""
-    return f"{kind} of shape {spaces.observation.shape} and {spaces.action.describe()}{mask}"
+    mask = " with a mask" if spaces.masked else ""
+    return f"{described(spaces.observation)} and {spaces.action.describe()}{mask}"

@@ -19,7 +19,7 @@ from raydqn.kernels.compiler import cuda
 from raydqn.kernels.compiler.launch import recorded_cuda_sources
 from raydqn.kernels.episodes import summarize
 from raydqn.kernels.searchable import Searchable
-from raydqn.kernels.spaces import Spaces, Values
+from raydqn.kernels.spaces import Spaces, Values, described
 
 Finding = tuple[Literal["ok", "warning"], str]
 _LANES, _GYM_LANES = 128, 2
@@ -70,10 +70,9 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
 
 def _summary(spaces: Spaces) -> str:
     observation, masked = spaces.observation, ", masked" if spaces.masked else ""
-    shape = " x ".join(map(str, observation.shape))
     parties = f"{spaces.agents} agents, each with " if spaces.agents > 1 else ""
     parties = "2 players in turns, each with " if spaces.players == 2 else parties
-    return f"{parties}{shape} {type(observation).__name__}, {spaces.action.describe()}{masked}"
+    return f"{parties}{described(observation)}, {spaces.action.describe()}{masked}"
 
 
 def _compile_for_gpu(sources: set[str]) -> Finding:

@@ -13,7 +13,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
 from raydqn.base.files import atomic
 from raydqn.envs.parts import join, own_parts
-from raydqn.kernels.spaces import Categories, Flags, Observation, Part, Spaces, Values
+from raydqn.kernels.spaces import Categories, Flags, Observation, Part, Spaces, Values, flat
 from raydqn.learner.memory.policy import StatefulPolicy
 from raydqn.learner.networks.encoder import origin_of
 from raydqn.learner.policy import Policy
@@ -89,7 +89,7 @@ def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str
 
 def example_inputs(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
     """Random but valid inputs, by name: float32 numbers and flags, int64 codes and a bool mask."""
-    generator, observation = np.random.default_rng(0), spaces.observation
+    generator, observation = np.random.default_rng(0), flat(spaces.observation)
     counts = observation.counts if isinstance(observation, Categories) else ()
     inputs: dict[str, Any] = {}
     for part in spaces.parts or [Part((), observation.shape, (0,) * len(counts), counts)]:

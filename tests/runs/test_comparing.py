@@ -68,7 +68,7 @@ def test_a_network_s_games_are_kept_one_by_one(device, tmp_path, monkeypatch):
     [
         (walk, r"walk chose 0, which is not legal for \[0. 0.\]"),
         (lambda seen, mask: np.full(len(seen), 3), "chose 3, which is not legal"),
-        (lambda seen, mask: 1, r"one integer action for each observation, with the shape \(4,\)"),
+        (lambda seen, mask: 1, r"one action for each observation: .* integers of shape \(4,\)"),
         (lambda seen: 1, r"\(observations, mask\) failed"),
         (lambda seen, mask: seen[9], r"test_comparing.py:\d+: IndexError"),
     ],

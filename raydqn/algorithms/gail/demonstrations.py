@@ -8,10 +8,11 @@ import numpy as np
 from raydqn.base.archives import read_arrays
 from raydqn.base.errors import RaydqnError
 from raydqn.envs.parts import action_rows
+from raydqn.envs.shown import as_stored, joined
 from raydqn.kernels.actions import ActionPart, ActionSpace
 from raydqn.kernels.device import as_tensor
 from raydqn.kernels.nests import nest
-from raydqn.kernels.spaces import Categories, Flags, Spaces
+from raydqn.kernels.spaces import Categories, Flags, Mixed, Observation, Spaces
 from raydqn.learner.memory.history import recorded_histories
 
 _LARGEST = 1e30
@@ -28,26 +29,33 @@ def array_name(part: ActionPart) -> str:
 
 
 def read_demonstrations(path: str | Path, spaces: Spaces, with_actions: bool) -> Demonstrations:
-    wanted_actions = map(array_name, spaces.action.parts if with_actions else ())
-    arrays = read_arrays(path, ["observations", *wanted_actions])
-    shown, space = arrays["observations"], spaces.observation
+    space, names = spaces.observation, dict[str, Observation]()
+    if isinstance(space, Mixed):
+        names |= {f"observations.{piece.name}": piece.space for piece in space.pieces}
+    names = names or {"observations": space}
+    action_names = map(array_name, spaces.action.parts if with_actions else ())
+    arrays = read_arrays(path, [*names, *action_names])
+    parts = [_observations(f"`{name}` in {path}", arrays[name], names[name]) for name in names]
+    if len(set(map(len, parts))) > 1:
+        raise RaydqnError(f"the parts of the observations in {path} differ in their number of rows")
+    rows = parts[0]
+    if isinstance(space, Mixed):
+        rows = joined({p.name: x for p, x in zip(space.pieces, parts, strict=True)}, space)
+    actions = _actions(path, arrays, spaces.action, len(rows)) if with_actions else None
+    return Demonstrations(as_stored(rows, space), actions)
+
+
+def _observations(name: str, shown: np.ndarray, space: Observation) -> np.ndarray:
     if shown.ndim == 0 or shown.shape[1:] != space.shape or not len(shown):
         wanted = ", ".join(map(str, ("N", *space.shape)))
-        raise RaydqnError(
-            f"`observations` in {path} must have shape ({wanted}) with N > 0, not {shown.shape}"
-        )
+        raise RaydqnError(f"{name} must have shape ({wanted}) with N > 0, not {shown.shape}")
     rows = shown.reshape(len(shown), -1)
-    name = f"`observations` in {path}"
     if isinstance(space, Flags):
-        stored = np.packbits(_checked(name, rows, "uint8", 0, 1), 1, bitorder="little")
-    elif isinstance(space, Categories):
-        stored = _checked(name, rows, space.dtype, 0, np.array(space.counts) - 1)
-    else:
-        limits: Any = (np.finfo if np.dtype(space.dtype).kind == "f" else np.iinfo)(space.dtype)
-        stored = _checked(name, rows, space.dtype, limits.min, limits.max)
-
-    actions = _actions(path, arrays, spaces.action, len(shown)) if with_actions else None
-    return Demonstrations(stored, actions)
+        return _checked(name, rows, "uint8", 0, 1)
+    if isinstance(space, Categories):
+        return _checked(name, rows, space.dtype, 0, np.array(space.counts) - 1)
+    limits: Any = (np.finfo if np.dtype(space.dtype).kind == "f" else np.iinfo)(space.dtype)
+    return _checked(name, rows, space.dtype, limits.min, limits.max)
 
 
 def read_histories(path: str | Path, spaces: Spaces, length: int) -> Demonstrations:

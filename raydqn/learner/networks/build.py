@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from raydqn.base.errors import RaydqnError
 from raydqn.base.imports import import_object
 from raydqn.base.sources import is_ours
-from raydqn.kernels.spaces import Observation, Values
+from raydqn.kernels.spaces import Observation, Values, flat
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.encoder import Encoder, example_features
 from raydqn.learner.networks.mlp import MLP
@@ -25,7 +25,7 @@ def build_network(config: NetworkConfig, observation: Observation, outputs: int)
     else:
         network = MLP(config, observation.features, outputs)
     # learner/scales.py moves these. As buffers, they go wherever the weights do.
-    if config.follow_observations and isinstance(observation, Values):
+    if config.follow_observations and isinstance(flat(observation), Values):
         network.register_buffer("observation_scales", Encoder(observation).scales)
     if config.follow_rewards:
         network.register_buffer("reward_scales", torch.tensor((0.0, 1.0)))  # centre and size

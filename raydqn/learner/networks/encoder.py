@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.spaces import Categories, Flags, Observation, Values
+from raydqn.kernels.records import torch_dtype
+from raydqn.kernels.spaces import Categories, Flags, Mixed, Observation, Values, flat
 
 _FAR = 2**12  # widths of a range; beyond this, float32 has too few digits left for what varies
 
@@ -26,6 +27,10 @@ class Encoder(nn.Module):
     def __init__(self, observation: Observation, network: nn.Module | None = None) -> None:
         super().__init__()
         self.observation = observation
+        self.flat = observation = flat(observation)
+        if isinstance(self.observation, Mixed):
+            self.parts = nn.ModuleList(Encoder(piece.space) for piece in self.observation.pieces)
+            self._places = [place[:2] for place in (self.observation.record.fields or {}).values()]
         self._networks = [network]  # in a list, so that it does not become a part of this module
         buffers: dict[str, Tensor | None]
         if isinstance(observation, Values):
@@ -55,7 +60,23 @@ class Encoder(nn.Module):
     def forward(self, stored: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         if isinstance(self.observation, Flags):
             return self._unpack(stored, dtype).flatten(1)[:, : self.observation.count]
-        return self.raw(stored, dtype)
+        return self.raw(self.joined(stored), dtype)
+
+    def joined(self, stored: Tensor) -> Tensor:
+        """A dictionary's parts end to end, and not yet scaled. Any other observation as it is."""
+        if not isinstance(self.observation, Mixed):
+            return stored
+        shape, dtype = (len(stored), self.flat.features), torch_dtype(self.flat.dtype)
+        rows, row_bytes = stored.new_empty(shape, dtype=dtype), stored.view(torch.uint8)
+        narrow = torch.bfloat16 if stored.is_cuda else torch.uint8  # holds zeros and ones
+        for piece, encoder, (field, start) in zip(
+            self.observation.pieces, self.parts, self._places, strict=True
+        ):
+            part = row_bytes[:, start : start + field.itemsize].view(torch_dtype(field.base))
+            rows[:, piece.columns] = (
+                part if isinstance(piece.space, Values) else encoder(part, narrow)
+            )
+        return rows
 
     def _unpack(self, stored: Tensor, dtype: torch.dtype) -> Tensor:
         if torch.compiler.is_compiling() or stored.is_meta:
@@ -77,7 +98,7 @@ class Encoder(nn.Module):
 
     def raw(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """From observations as users see them, in which flags are not packed."""
-        if isinstance(self.observation, Values):
+        if isinstance(self.flat, Values):
             scale, shift = self.scales
             values = self.from_origin(observations.flatten(1)).float()
             return torch.addcmul(shift, values, scale).to(dtype)
@@ -98,7 +119,7 @@ def origin_of(space: Values) -> Tensor | None:
 def example_features(observation: Observation, rows: int) -> Tensor:
     """Inputs that a network could be given. They are the same at every call."""
     draws = torch.rand((rows, *observation.shape), generator=torch.Generator().manual_seed(0))
-    if isinstance(observation, Values):
+    if isinstance(observation, Values | Mixed):
         return 2 * draws.flatten(1) - 1
     counts = torch.tensor(observation.counts if isinstance(observation, Categories) else 2)
     return Encoder(observation).raw((draws * counts).long())

@@ -19,12 +19,14 @@ class FewRows:
     """It reads the network's own memory on the CPU, and so follows any change to the weights."""
 
     def __init__(self, network: nn.Module, encoder: Encoder) -> None:
-        self._space = encoder.observation
+        self._space = encoder.flat
         self._stack = trace(network, self._space.features, list(network.parameters()))
         if self._stack.ending or any(layer.spread for layer in self._stack.layers):
             raise Unfit("it is more than a chain of its own matrices")
         self._layers = [_numpy_layer(layer) for layer in self._stack.layers]
-        self._encoding = {name: _view(buffer) for name, buffer in encoder.named_buffers()}
+        self._encoding = {
+            name: _view(buffer) for name, buffer in encoder.named_buffers(recurse=False)
+        }
         if isinstance(self._space, Values):
             self._encoding["scale"], self._encoding["shift"] = _view(encoder.scales)
 

@@ -1,5 +1,7 @@
 """Finds a module's layers by watching it run, so that its `forward` is its only description."""
 
+import copy
+import itertools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -9,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from raydqn.learner.runners.branches import side_by_side
 from raydqn.learner.runners.layers import LEAK, ActivationName, Layer, Norm, Spread, Stack, Unfit
 from raydqn.learner.runners.recording import Call, Ending, record, tensors_in
 
@@ -69,8 +72,7 @@ def _watch(network: nn.Module, features: int, parameters: list[nn.Parameter]) ->
         raise Unfit("it has no linear layer")
     # The heads are the last linear layer, and any others that read the same tensor.
     first = next(i for i in linear if calls[i][0].args[0] is calls[linear[-1]][0].args[0])
-    for call, result in calls[:first]:
-        chain.follow(call, result)
+    chain = _followed(chain, calls[:first])
     heads = [(call, result) for call, result in calls[first:] if call.name == "linear"]
     chain.end([call for call, _ in heads])
 
@@ -87,6 +89,27 @@ def _watch(network: nn.Module, features: int, parameters: list[nn.Parameter]) ->
     skipped = tuple(result.shape[1:] for _, result in calls[:first])
     units = tuple(result.shape[1] for _, result in heads)
     return replace(chain.stack, ending=Ending(network, features, skipped, units))
+
+
+def _followed(chain: "_Chain", calls: list[tuple[Call, Any]]) -> "_Chain":
+    """The chain that leads to the last result. It may fork, if `cat` joins its branches again."""
+    chains = {id(chain.latest): chain}
+    for call, result in calls:
+        sources = [chains.get(id(tensor)) for tensor in tensors_in(call.args[0])]
+        if not isinstance(result, Tensor) or not sources or None in sources:
+            raise Unfit(f"{call.name} is outside its chain of layers")
+        chain = copy.copy(chains[id(next(tensors_in(call.args[0])))])
+        if call.name == "cat":
+            chain.join([source for source in sources if source], result)
+        else:
+            chain.follow(call, result)
+        if result is call.args[0] and call.name not in (*_REARRANGEMENTS, "float", "dropout"):
+            memory = result.untyped_storage().data_ptr()  # other views of it have changed too
+            chains = {
+                k: c for k, c in chains.items() if c.latest.untyped_storage().data_ptr() != memory
+            }
+        chains[id(result)] = chain
+    return chain
 
 
 class _Chain:
@@ -111,6 +134,19 @@ class _Chain:
         self.latest = result
         if name in ("linear", "conv2d"):
             self.order = _counted(result)
+
+    def join(self, branches: list["_Chain"], result: Tensor) -> None:
+        if result.ndim != 2 or len(result) != _ROWS or len(branches[0].latest) != _ROWS:
+            raise Unfit("it joins branches other than side by side")
+        sources = [branch._sources() for branch in branches]
+        if any(branch.stack is not self.stack for branch in branches):
+            if not self.stack.layers:
+                raise Unfit("its branches differ in their layers")
+            self.stack = side_by_side([branch.stack for branch in branches])
+            starts = [0, *itertools.accumulate(width for _, width in sources)]
+            sources = [(units + starts[i], starts[-1]) for i, (units, _) in enumerate(sources)]
+        row = torch.cat([units for units, _ in sources])
+        self.order, self.latest = row + sources[0][1] * torch.arange(_ROWS)[:, None], result
 
     def end(self, heads: list[Call]) -> None:
         """Several heads become one layer, whose parameters lie apart in one flat tensor."""

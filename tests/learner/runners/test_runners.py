@@ -9,12 +9,14 @@ from torch import nn
 
 from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.dqn.learner import DQN
+from raydqn.envs.shown import as_stored, joined
 from raydqn.kernels.records import Records
-from raydqn.kernels.spaces import Categories, Flags, Spaces, Values
+from raydqn.kernels.spaces import Categories, Flags, Mixed, Spaces, Values
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.convolution import ConvNet
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
+from raydqn.learner.networks.parts import PartsNet
 from raydqn.learner.runners import layerwise, sparse
 from raydqn.learner.runners.modules import Autograd, Compiled
 from raydqn.learner.weights import Weights
@@ -89,7 +91,10 @@ def image_case(seed):
 
 def observations(space, rows, device):
     """With a stride and an odd start, as inside records."""
-    if isinstance(space, Categories):
+    if isinstance(space, Mixed):
+        parts = {p.name: torch.randint(2, (rows, *p.space.shape)).numpy() for p in space.pieces}
+        values = torch.from_numpy(as_stored(joined(parts, space), space))
+    elif isinstance(space, Categories):
         values = torch.rand(rows, space.size) * torch.tensor(space.counts)
     else:
         values = torch.rand(rows, space.size) * (256 if isinstance(space, Flags) else 9)
@@ -177,6 +182,14 @@ def test_input_gradients_match_autograd_and_leave_the_weights_alone(monkeypatch,
 def test_generated_convolutions_match_autograd(device, seed):
     rows, space, network = image_case(seed)
     compare(generated(device, seed), rows * (100 if device == GPU else 1), space, network, device)
+
+
+def test_a_network_with_a_branch_for_each_part_is_one_chain(device):
+    torch.manual_seed(0)
+    grids = {"map": Flags(50, axes=(5, 5, 2)), "view": Values((5, 9), -1, 2, "uint8")}
+    space = Mixed.of({"clock": Values(3, 0, 2), **grids, "mode": Categories([2, 3])})
+    network = PartsNet(space, 4, NetworkConfig((40,)))
+    compare(generated(device, 1), 7000 if device == GPU else 40, space, network, device)
 
 
 @pytest.mark.parametrize("heads", [(4,), (3, 1)])

@@ -7,10 +7,11 @@ can lose the address of a product's operand.
 import copy
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raydqn.kernels.spaces import Categories, Observation, Values
+from raydqn.kernels.spaces import Categories, Mixed, Observation, Values
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.runners.base import Backward, Job
 from raydqn.learner.runners.generated.steps import Purpose
@@ -66,6 +67,14 @@ def _compare(what: str, got: Tensor, wanted: Tensor, floor: float) -> None:
 
 
 def _random(space: Observation, rows: int, draws: torch.Generator) -> Tensor:
+    if isinstance(space, Mixed):
+        records = np.zeros((rows, 1), space.record)
+        for piece in space.pieces:
+            low, high = (end[piece.columns] for end in (space.joined.low, space.joined.high))
+            own = piece.space
+            own = Values(own.shape, low, high, own.dtype) if isinstance(own, Values) else own
+            records[piece.field][:, 0] = _random(own, rows, draws).numpy()
+        return torch.from_numpy(records.view(space.dtype))
     shares = torch.rand((rows, space.size), generator=draws)
     if isinstance(space, Values):
         low, high = torch.tensor((space.low, space.high), dtype=torch.float64)

@@ -47,7 +47,7 @@ class Generated:
         self._encoder = Encoder(job.observation, job.network).to(job.device)
         self._packed = Packed(stack, widths, job.values, job.dtype, self._running_scales())
         self._tables = self._scaling(widths[0])
-        source: Source = "values" if isinstance(job.observation, Values) else "flags"
+        source: Source = "values" if isinstance(self._encoder.flat, Values) else "flags"
         self._steps = passes.forward_steps(stack, self._packed.offsets, source)
         self._ending = duel if stack.dueling and not self._steps[-1].dueling else stack.ending
         self._plans: dict[Any, Plan] = {}
@@ -62,7 +62,7 @@ class Generated:
         if self._running_scales() is not None:  # they change, and so are packed with the weights
             return self._packed.exact[self._packed.scales :]
         tables = self.job.values.new_zeros(2 * width + passes.WIDEST_HELD)  # chunks may overhang
-        if isinstance(self.job.observation, Values):
+        if isinstance(self._encoder.flat, Values):
             scales = self._encoder.scales
             tables[: 2 * width].view(2, -1)[:, : scales.shape[1]] = scales
         return tables
@@ -99,8 +99,8 @@ class Generated:
         packed, height = self._packed, _height(stored)
         if isinstance(self.job.observation, Categories):
             stored = self._encoder.as_flags(stored)
-        elif isinstance(self.job.observation, Values):
-            stored = self._encoder.from_origin(stored)
+        elif isinstance(self._encoder.flat, Values):
+            stored = self._encoder.from_origin(self._encoder.joined(stored))
         stored = stored if stored.stride(1) == 1 else stored.contiguous()
         return Memory(
             stored=stored,
