@@ -141,7 +141,9 @@ def flat_mask(space: ActionSpace, mask: Any, axis: int = 0) -> Any:
         mask = tuple(given.get(p, np.ones((*rows, sum(p.counts)), bool)) for p in found)
     if isinstance(mask, tuple | list) and space.is_single:
         return mask
-    if isinstance(mask, tuple) or (isinstance(mask, list) and not axis):
+    if isinstance(mask, list) and axis:  # one mask for each row
+        return [flat_mask(space, row) for row in mask]
+    if isinstance(mask, tuple | list):
         pieces = [flat_mask(space, piece, axis) for piece in mask]
         return np.concatenate([np.reshape(x, (*np.shape(x)[:axis], -1)) for x in pieces], axis)
     return mask

@@ -32,7 +32,7 @@ class AgentBatch(CompiledBatch):
         game, agents = self.games[index], self.spaces.agents
         rewards, endings = game.step(self.joint(index, actions))
         game.steps += 1
-        is_late, is_over = game._is_out_of_time(game.steps), True
+        is_late, is_over, total = game._is_out_of_time(game.steps), True, 0.0
         for agent in range(agents):
             lane, reward, terminated = index * agents + agent, 0.0, True
             if not self.absent[lane]:
@@ -42,11 +42,12 @@ class AgentBatch(CompiledBatch):
             self.reward[lane] = reward
             self.terminated[lane] = self.gone[lane] = terminated
             self.truncated[lane] = is_late and not terminated
-            self.episodes.returns[index] += reward / agents
+            total += reward
             is_over &= terminated
             if terminated and self.mask is not None:  # so that a policy still finds an action
                 for option in range(self.spaces.actions):
                     set_flag(self.mask[lane], option, True)
+        self.episodes.returns[index] += total / agents
         if is_over or is_late:
             self.finish(index)
             if self.episodes.remain(index):

@@ -1,5 +1,6 @@
 """A person plays a game for two against a policy, in the terminal."""
 
+import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,11 +11,15 @@ from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.play import Player, until_played
 
+_LONGEST_LIST = 400  # characters
+
 
 def duel(envs: Batch, policy: Player, side: int, seeds: Seeds) -> Iterator[str]:
     """What to print. The person is player `side`, and is asked for moves on standard input."""
     if envs.spaces.players != 2:
         raise RaydqnError("--play needs a game with players = 2")
+    if not (space := envs.spaces.action).is_single:
+        raise RaydqnError(f"--play asks for one number, and a move here is {space.describe()}")
     for _ in until_played(envs, seeds, 1):
         if envs.turns.mover[0] != side:
             actions = policy()
@@ -35,9 +40,10 @@ def duel(envs: Batch, policy: Player, side: int, seeds: Seeds) -> Iterator[str]:
 def _asked(legal: list[int]) -> int | None:
     """None if the person has had enough."""
     answers = {str(action): action for action in legal}
+    listed = textwrap.shorten(" ".join(answers), _LONGEST_LIST, placeholder=" ...")
     while True:
         try:
-            answer = input(f"Your move ({' '.join(answers)}, or q to quit): ").strip().lower()
+            answer = input(f"Your move ({listed}, or q to quit): ").strip().lower()
         except EOFError:
             return None
         if answer in answers or answer in ("q", "quit"):

@@ -9,6 +9,8 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import raydqn
 from raydqn import RaydqnError, cli
+from raydqn.kernels.environment import spaces_of
+from raydqn.learner.config import NetworkConfig
 from raydqn.tools.check import check
 
 
@@ -36,6 +38,15 @@ def test_agents_leave_one_by_one_and_the_last_is_truncated():
             assert (terminated[name], truncated[name]) == (step == 1 + 2 * agent, step == 4)
             assert infos[name]["illegal_action"] == ((agent + step) % 3 == 0)
     assert env.agents == [] and "steps: 5" in env.render()
+
+
+def test_a_policy_takes_the_agents_observations_and_masks_as_they_come():
+    env = raydqn.parallel_env(MaskedAimers)
+    seen, infos = env.reset(seed=1)
+    policy = raydqn.Policy(spaces_of(MaskedAimers()), NetworkConfig(hidden=(4,)))
+    masks = [info["action_mask"] for info in infos.values()]
+    chosen = policy.act(list(seen.values()), masks)["choices"]
+    assert chosen[:, 1].tolist() == [cue.item() for cue in seen.values()]
 
 
 def test_a_wrong_use_is_named():
