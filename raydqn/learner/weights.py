@@ -172,8 +172,8 @@ class Weights:
 
     @property
     def fused(self) -> bool:
-        """Whether generated kernels run the networks, with no library's help."""
-        return self.runner_names == "generated"
+        """Whether our own kernels run the networks forward, with no library's help."""
+        return self.runner_names in ("generated", "generated, fused cell")
 
     def branches(self, count: int) -> Branches:
         """For so many passes side by side. Plain autograd takes them in turn."""

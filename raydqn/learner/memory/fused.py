@@ -1,42 +1,67 @@
 # mypy: disable-error-code="no-untyped-def, assignment"
-"""The cell's recurrence in Triton. Gates and candidates are made on the chip, where they are used.
+"""The cell over whole sequences, in Triton and bf16.
 
-A program takes a tile of lanes and of pairs through all the steps, with its state in registers.
+A program takes a tile of lanes and of pairs through all the steps, with its state in registers. It
+makes gates and candidates on the chip, where they are used. A row of `joined` has a state and then
+the features, and a row of `by_sums` has the gradient by the writer's sums and then by the reader's.
 """
 
-from collections.abc import Callable
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from raydqn.learner.memory.cell import Cell
+from raydqn.learner.memory.plain import Pass
+from raydqn.learner.runners.generated.pieces import tanh
 
-_PAIRS = 32  # in a tile
+_PAIRS = 32  # in a tile of a scan
 _MANY_LANES = 2048  # with fewer, tall tiles would leave most of a card idle
+_ROWS = 128  # in a tile of the other kernels
 
 
-class FusedScan:
+class FusedCell:
+    """As `PlainCell`."""
+
     name = "fused cell"
 
-    def __init__(self, cell: Cell) -> None:
-        self._cell = cell
+    def __init__(self, cell: Cell, narrow: torch.dtype = torch.bfloat16) -> None:
+        self._cell: Any = cell
+        self._narrow = narrow
 
+    @torch.no_grad()
     def __call__(
-        self, joined: Tensor, first: Tensor, starts: Tensor, last: Tensor | None
-    ) -> Callable[[Tensor], Tensor]:
-        self._launch(_forward, len(first), joined, starts, first, last, first.stride(0))
+        self, features: Tensor, first: Tensor, starts: Tensor, last: Tensor | None
+    ) -> Pass:
+        cell, rows, lanes = self._cell, len(features), len(first)
+        reader, writer, tiles = cell.reader, cell.writer, (triton.cdiv(rows, _ROWS),)
+        joined = features.new_empty((rows, cell.size + cell.width), dtype=self._narrow)
+        recalled = joined.new_empty((rows, cell.width))
+        states, x = joined.split([cell.size, cell.width], 1)
+        given = (features, first, last, features.stride(0), first.stride(0))
+        self._scan(_forward, lanes, joined, starts, *given)
+        matrix = reader.weight.to(self._narrow)
+        _read[tiles](joined, matrix, reader.bias, recalled, rows, cell.pairs, cell.width, _ROWS)
 
-        def backward(by_read: Tensor) -> Tensor:
-            cell, by_written = self._cell, joined.new_empty((len(joined), 3 * self._cell.pairs))
-            more = (cell.reader.weight, by_read, by_written, cell.writer.bias.grad)
-            self._launch(_backward, len(first), joined, starts, *more)
-            return by_written
+        @torch.no_grad()
+        def backward(gradient: Tensor) -> Tensor:
+            by_sums = joined.new_empty((rows, 3 * cell.pairs + cell.width))
+            by_features = features.new_empty(recalled.shape)
+            sizes = (rows, cell.pairs, cell.width, _ROWS)
+            _unread[tiles](gradient.contiguous(), recalled, by_sums, reader.bias.grad, *sizes)
+            self._scan(_backward, lanes, joined, starts, matrix, by_sums, writer.bias.grad)
+            both = torch.cat((writer.weight.to(self._narrow), matrix[:, cell.size :]))
+            _to_features[tiles](by_sums, both, joined, by_features, *sizes)
+            by_written, by_read = by_sums.split([3 * cell.pairs, cell.width], 1)
+            writer.weight.grad += by_written.T @ x
+            reader.weight.grad += by_read.T @ joined
+            return by_features
 
-        return backward
+        return Pass(recalled, states, backward)
 
-    def _launch(self, kernel: Any, lanes: int, joined: Tensor, *more: Any) -> None:
+    def _scan(self, kernel: Any, lanes: int, joined: Tensor, *more: Any) -> None:
         cell = self._cell
         tall, warps = (64, 4) if lanes >= _MANY_LANES else (16, 2)
         kernel[triton.cdiv(lanes, tall) * (cell.pairs // _PAIRS),](
@@ -79,18 +104,22 @@ def _halves(places, inside, PAIRS: tl.constexpr):
 
 @triton.jit
 def _forward(
-    matrix, bias, turns, lanes, steps, joined, starts, first, last, STRIDE: tl.constexpr,
-    PAIRS: tl.constexpr, WIDTH: tl.constexpr, TALL: tl.constexpr, WIDE: tl.constexpr,
+    matrix, bias, turns, lanes, steps, joined, starts, features, first, last,
+    FEATURES_STRIDE: tl.constexpr, FIRST_STRIDE: tl.constexpr, PAIRS: tl.constexpr,
+    WIDTH: tl.constexpr, TALL: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
     lane, pair, inside = _tile(lanes, PAIRS, TALL, WIDE)
     layers = _writers(matrix, bias, pair, joined.dtype.element_ty, PAIRS, WIDTH)
     cos, sin = tl.load(turns + pair), tl.load(turns + PAIRS + pair)
     gain = tl.load(turns + 2 * PAIRS + pair)
-    real, imaginary = _halves(first + lane * STRIDE + pair, inside, PAIRS)
+    real, imaginary = _halves(first + lane * FIRST_STRIDE + pair, inside, PAIRS)
     for step in range(steps):
-        row = step * lanes + lane
+        row, feature = step * lanes + lane, tl.arange(0, WIDTH)[None, :]
         places = joined + row * (2 * PAIRS + WIDTH)
-        x = tl.load(places + 2 * PAIRS + tl.arange(0, WIDTH)[None, :], inside, 0.0)
+        x = tanh(tl.load(features + row * FEATURES_STRIDE + feature, inside, 0.0))
+        x = x.to(joined.dtype.element_ty)
+        if tl.program_id(0) % (PAIRS // WIDE) == 0:
+            tl.store(places + 2 * PAIRS + feature, x, inside)
         gate, new_real, new_imaginary = _written(x, layers)
         kept = tl.where(tl.load(starts + row, inside, 0), 0.0, 1 - gate)
         real, imaginary = (
@@ -106,10 +135,10 @@ def _forward(
 
 @triton.jit
 def _backward(
-    matrix, bias, turns, lanes, steps, joined, starts, reader, by_read, by_written, by_bias,
+    matrix, bias, turns, lanes, steps, joined, starts, reader, by_sums, by_bias,
     PAIRS: tl.constexpr, WIDTH: tl.constexpr, TALL: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
-    """As `PlainScan`, but it makes gates and candidates again, which is quicker than reading."""
+    """It makes gates and candidates again, which is quicker than reading."""
     narrow: tl.constexpr = joined.dtype.element_ty
     ROW: tl.constexpr = 2 * PAIRS + WIDTH
     lane, pair, inside = _tile(lanes, PAIRS, TALL, WIDE)
@@ -123,7 +152,8 @@ def _backward(
     for done in range(steps):
         step = steps - 1 - done
         row, feature = step * lanes + lane, tl.arange(0, WIDTH)[None, :]
-        upstream = tl.load(by_read + row * WIDTH + feature, inside, 0.0)
+        places = by_sums + row * (3 * PAIRS + WIDTH)
+        upstream = tl.load(places + 3 * PAIRS + feature, inside, 0.0)
         by_real = tl.dot(upstream, read_real, by_real)
         by_imaginary = tl.dot(upstream, read_imaginary, by_imaginary)
         x = tl.load(joined + row * ROW + 2 * PAIRS + feature, inside, 0.0)
@@ -133,7 +163,7 @@ def _backward(
         by_gate += by_imaginary * (gain * new_imaginary - imaginary)
         parts = (gate * by_gate, gain * gate * by_real, gain * gate * by_imaginary)
         for part in tl.static_range(3):
-            tl.store(by_written + (3 * row + part) * PAIRS + pair, parts[part], inside)
+            tl.store(places + part * PAIRS + pair, parts[part], inside)
         totals = (totals[0] + parts[0], totals[1] + parts[1], totals[2] + parts[2])
         kept = tl.where(tl.load(starts + row, inside, 0), 0.0, 1 - gate)
         by_real, by_imaginary = (
@@ -143,3 +173,55 @@ def _backward(
     for part in tl.static_range(3):
         total = tl.sum(totals[part], 0, keep_dims=True)
         tl.atomic_add(by_bias + part * PAIRS + pair, total, sem="relaxed")
+
+
+@triton.jit
+def _rows(count, WIDTH: tl.constexpr, TALL: tl.constexpr):
+    row = tl.program_id(0).to(tl.int64) * TALL + tl.arange(0, TALL)[:, None]
+    return row, tl.arange(0, WIDTH)[None, :], row < count
+
+
+@triton.jit
+def _product(rows, inside, columns, STRIDE: tl.constexpr, LENGTH: tl.constexpr):
+    """From pointers to the starts of rows, and of columns whose elements lie `STRIDE` apart."""
+    chunk: tl.constexpr = 32 if LENGTH % 64 else 64
+    sums, inner = tl.zeros((rows.shape[0], columns.shape[1]), tl.float32), tl.arange(0, chunk)
+    for start in range(0, LENGTH, chunk):
+        left = tl.load(rows + start + inner[None, :], inside, 0.0)
+        sums = tl.dot(left, tl.load(columns + (start + inner[:, None]) * STRIDE), sums)
+    return sums
+
+
+@triton.jit
+def _read(
+    joined, matrix, bias, recalled, count, PAIRS: tl.constexpr, WIDTH: tl.constexpr,
+    TALL: tl.constexpr,
+):  # fmt: skip
+    ROW: tl.constexpr = 2 * PAIRS + WIDTH
+    row, unit, inside = _rows(count, WIDTH, TALL)
+    sums = _product(joined + row * ROW, inside, matrix + unit * ROW, 1, ROW)
+    tl.store(recalled + row * WIDTH + unit, tanh(sums + tl.load(bias + unit)), inside)
+
+
+@triton.jit
+def _unread(
+    gradient, recalled, by_sums, by_bias, count, PAIRS: tl.constexpr, WIDTH: tl.constexpr,
+    TALL: tl.constexpr,
+):  # fmt: skip
+    row, unit, inside = _rows(count, WIDTH, TALL)
+    y = tl.load(recalled + row * WIDTH + unit, inside, 0.0).to(tl.float32)
+    by_read = tl.load(gradient + row * WIDTH + unit, inside, 0.0).to(tl.float32) * (1 - y * y)
+    tl.store(by_sums + row * (3 * PAIRS + WIDTH) + 3 * PAIRS + unit, by_read, inside)
+    tl.atomic_add(by_bias + unit, tl.sum(by_read, 0, keep_dims=True), sem="relaxed")
+
+
+@triton.jit
+def _to_features(
+    by_sums, matrix, joined, by_features, count, PAIRS: tl.constexpr, WIDTH: tl.constexpr,
+    TALL: tl.constexpr,
+):  # fmt: skip
+    SUMS: tl.constexpr = 3 * PAIRS + WIDTH
+    row, unit, inside = _rows(count, WIDTH, TALL)
+    by_x = _product(by_sums + row * SUMS, inside, matrix + unit, WIDTH, SUMS)
+    x = tl.load(joined + row * (2 * PAIRS + WIDTH) + 2 * PAIRS + unit, inside, 0.0).to(tl.float32)
+    tl.store(by_features + row * WIDTH + unit, by_x * (1 - x * x), inside)

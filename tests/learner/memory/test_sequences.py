@@ -8,7 +8,7 @@ import torch
 from raydqn import Values
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.memory.cell import Recurrent
-from raydqn.learner.memory.fused import FusedScan
+from raydqn.learner.memory.fused import FusedCell
 from raydqn.learner.memory.sequences import Sequences
 from raydqn.learner.weights import Weights
 
@@ -32,7 +32,7 @@ def check(device, lanes, steps, fuse=False, **settings):
     weights = Weights({"scores": network}, config, device, steady=True)
     sequences = Sequences(weights, Values(5))
     if fuse:
-        sequences._scan = FusedScan(network.cell)
+        sequences._recall = FusedCell(network.cell, torch.float32)
     observations, first = torch.randn(steps * lanes, 5), torch.randn(lanes, network.cell.size)
     starts, upstream = torch.rand(steps * lanes) < 0.2, torch.randn(steps * lanes, 4) + 0.5
     wanted, wanted_last = step_by_step(twin, observations, first, starts)

@@ -41,7 +41,7 @@ _TANH_CHAIN = tl.constexpr("""{
 
 
 @triton.jit
-def _tanh(x):
+def tanh(x):
     if _HAS_PTX:
         return tl.inline_asm_elementwise(
             "tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1
@@ -52,7 +52,7 @@ def _tanh(x):
 
 @triton.jit
 def _sigmoid(x):
-    return 0.5 + 0.5 * _tanh(0.5 * x)
+    return 0.5 + 0.5 * tanh(0.5 * x)
 
 
 @triton.jit
@@ -77,7 +77,7 @@ def activate(x, STEP: tl.constexpr, NARROW: tl.constexpr):
     elif name == "relu":
         x = tl.maximum(x, 0.0)
     elif name == "tanh":
-        x = _tanh(x)
+        x = tanh(x)
     elif name == "leaky_relu":
         x = tl.maximum(x, x * _LEAK)
     elif name == "elu":
@@ -102,7 +102,7 @@ def through_input(gradient, x, STEP: tl.constexpr):
     elif name == "elu":
         gradient *= tl.exp(tl.minimum(x, 0.0))
     elif name == "tanh":
-        y = _tanh(x)
+        y = tanh(x)
         gradient *= 1 - y * y
     elif name == "swish":
         gate = _sigmoid(x)
