@@ -1,5 +1,7 @@
 """Games whose observations say exactly where they come from, and the roles that play them."""
 
+import inspect
+
 from raydqn import Categories, Environment, Flags, Values, set_flag
 from raydqn.actors.rollout import Identity
 from raydqn.config.schema import Config, algorithm_for
@@ -62,7 +64,7 @@ class Steered(Environment):
 
 def algorithm_of(env, device, **changes):
     settings = {
-        "env": f"{__file__}:{env.__name__}",
+        "env": f"{inspect.getfile(env)}:{env.__name__}",
         "device": device.type,
         "network.hidden": (8,),
         "network.precision": "float32",

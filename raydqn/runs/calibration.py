@@ -68,9 +68,9 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     if not (in_python or gym):
         with doing("checking the environment"):
             try_briefly(asked.env, config.options)
-    if is_image(spaces.observation) and not config.network.module:
+    if is_image(spaces.observation) and not config.network.history and not config.network.module:
         found["network.module"] = f"{ConvNet.__module__}:{ConvNet.__name__}"
-    elif has_grid(spaces.observation) and not config.network.module:
+    elif has_grid(seen.observation) and not config.network.module:
         found["network.module"] = f"{PartsNet.__module__}:{PartsNet.__name__}"
     else:
         check_first_layer(config, seen, memory)

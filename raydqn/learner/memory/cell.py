@@ -88,7 +88,9 @@ class Recurrent(nn.Module):
         self.tail = MLP(replace(last, dueling=False, attention=False), width, scores + 1)
 
     def __getattr__(self, name: str) -> Tensor | nn.Module:
-        return getattr(self.trunk, name) if name in SCALES else super().__getattr__(name)
+        """The trunk has what running scales look for."""
+        is_trunks = name in (*SCALES, "input_layer")
+        return getattr(self.trunk, name) if is_trunks else super().__getattr__(name)
 
     def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The scores, and the next state."""

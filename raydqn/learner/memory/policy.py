@@ -12,7 +12,7 @@ from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.inputs import checked_mask, checked_observations, checked_state
 from raydqn.learner.memory.cell import Recurrent
-from raydqn.learner.memory.history import slots_of
+from raydqn.learner.memory.slots import slots_of
 from raydqn.learner.policy import Policy, as_kind_of
 
 
@@ -34,7 +34,7 @@ class StatefulPolicy(Policy):
         if self.slots:
             older = (self.history - 1) * sum(self.slots.widths)
             self.state_size += older + self.slots.widths[1] + 1
-            if self.history > 1 and self.encoder.observation.dtype == "float64":
+            if self.history > 1 and self.encoder.flat.dtype == "float64":
                 self.state_dtype = "float64"
         self.eval()
 

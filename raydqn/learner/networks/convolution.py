@@ -1,6 +1,5 @@
 """The default network for images."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +9,6 @@ from torch import Tensor, nn
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.spaces import Flags, Observation, Values
 from raydqn.learner.config import NetworkConfig
-from raydqn.learner.memory.history import Window
 from raydqn.learner.networks.mlp import MLP
 
 _LEAST_SIDE = 5
@@ -66,31 +64,15 @@ class ConvNet(nn.Module):
 
     def __init__(self, observation: Observation, outputs: int, config: NetworkConfig) -> None:
         super().__init__()
-        self.steps = actions = 0  # of a history, whose images lie on one another as channels
-        if isinstance(observation, Window):
-            self.steps, size, observation = (
-                observation.shape[0],
-                observation.size,
-                observation.shown,
-            )
-            actions = size - self.steps * observation.size
         if not (isinstance(observation, Values) and is_image(observation)):
             raise RaydqnError("ConvNet needs Values with the shape of an image, 5 x 5 or larger")
         self.shape = observation.shape
-        channels, *sides = channels_first(self.shape)
-        self.convolutions, _, features = convolutions((channels * max(self.steps, 1), *sides))
-        self.head = MLP(replace(config, attention=False), features + actions, outputs)
+        self.convolutions, _, features = convolutions(channels_first(self.shape))
+        self.head = MLP(replace(config, attention=False), features, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.steps:
-            return self.head(self.convolutions(self._planes(x)))
-        images, actions = x.unflatten(1, (self.steps, -1)).tensor_split([math.prod(self.shape)], 2)
-        planes = self._planes(images.flatten(0, 1)).unflatten(0, (-1, self.steps)).flatten(1, 2)
-        return self.head(torch.cat((self.convolutions(planes), actions.flatten(1)), 1))
-
-    def _planes(self, x: Tensor) -> Tensor:
         # From -1..1 to 0..1, so that a dark background looks like the padding and adds nothing.
-        return as_planes(0.5 * x + 0.5, self.shape)
+        return self.head(self.convolutions(as_planes(0.5 * x + 0.5, self.shape)))
 
 
 def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:

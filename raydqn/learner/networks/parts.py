@@ -1,6 +1,7 @@
 """The default network for observations in parts, of which some are grids."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,15 +27,18 @@ class PartsNet(nn.Module):
     def __init__(self, observation: Observation, outputs: int, config: NetworkConfig) -> None:
         super().__init__()
         pieces = pieces_of(observation)
-        self.grids = [(p.columns, shape) for p in pieces if (shape := image_shape(p.space))]
+        grids: dict[str, Any] = {}
+        for piece in pieces:
+            if shape := image_shape(piece.space):  # a history names its steps `grid@0`, `grid@1`...
+                grids.setdefault(piece.name.partition("@")[0], ([], shape))[0].append(piece.columns)
+        self.grids = list(grids.values())
         self.others = [piece.columns for piece in pieces if not image_shape(piece.space)]
-        depth = max(
-            (convolutions(channels_first(shape)).depth for _, shape in self.grids), default=0
-        )
-        stacks = [convolutions(channels_first(shape), depth) for _, shape in self.grids]
+        planes = [_stacked(channels_first(shape), len(steps)) for steps, shape in self.grids]
+        depth = max((convolutions(shape).depth for shape in planes), default=0)
+        stacks = [convolutions(shape, depth) for shape in planes]
         self.convolutions = nn.ModuleList(stack.layers for stack in stacks)
         self.dense = nn.Sequential()
-        width = observation.features - sum(span.stop - span.start for span, _ in self.grids)
+        width = sum(span.stop - span.start for span in self.others)
         for _ in range(depth if width else 0):
             self.dense.extend([nn.Linear(width, width := max(width, _WIDTH)), nn.ReLU()])
         features = width + sum(stack.features for stack in stacks)
@@ -44,9 +48,18 @@ class PartsNet(nn.Module):
         if not self.grids:
             return self.head(x)
         branches = [
-            layers(as_planes(x[:, columns], shape))
-            for layers, (columns, shape) in zip(self.convolutions, self.grids, strict=True)
+            layers(_channels(x, steps, shape))
+            for layers, (steps, shape) in zip(self.convolutions, self.grids, strict=True)
         ]
         if self.others:
             branches.append(self.dense(torch.cat([x[:, columns] for columns in self.others], 1)))
         return self.head(torch.cat(branches, 1))
+
+
+def _stacked(planes: tuple[int, ...], steps: int) -> tuple[int, ...]:
+    return (steps * planes[0], *planes[1:])
+
+
+def _channels(x: Tensor, steps: list[slice], shape: tuple[int, ...]) -> Tensor:
+    images = [as_planes(x[:, columns], shape) for columns in steps]
+    return torch.cat(images, 1) if len(images) > 1 else images[0]

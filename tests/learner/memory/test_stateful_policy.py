@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from compound_games import Fetch
 from memory_games import (
     Numbered,
     NumberedCodes,
@@ -14,12 +15,12 @@ from memory_games import (
 
 from raydqn import RaydqnError
 from raydqn.envs.parts import action_rows
+from raydqn.envs.shown import as_users_see
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.memory.history import recorded_histories
 from raydqn.learner.play import Greedy
-from raydqn.learner.rules import as_users_see
 
-CONVOLUTIONS = "raydqn.learner.networks.convolution:ConvNet"
+CONVOLUTIONS = "raydqn.learner.networks.parts:PartsNet"
 
 
 @pytest.mark.parametrize(
@@ -30,11 +31,12 @@ CONVOLUTIONS = "raydqn.learner.networks.convolution:ConvNet"
         (NumberedFlags, 4, True),
         (NumberedImage, 2, False),
         (Steered, 2, True),
+        (Fetch, 3, True),
     ],
 )
 def test_actors_evaluation_and_users_agree(device, env, history, memory):
     network = {"network.history": history, "network.memory": memory, "network.memory_size": 64}
-    network["network.module"] = CONVOLUTIONS if env is NumberedImage else ""
+    network["network.module"] = CONVOLUTIONS if env in (NumberedImage, Fetch) else ""
     algorithm = algorithm_of(env, device, algo="ppo", **network)
     envs, policy = algorithm.envs(), algorithm.policy().to(device)
     games, greedy, seen = envs.inner, Greedy(envs.inner, policy), []
