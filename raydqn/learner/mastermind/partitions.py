@@ -6,8 +6,10 @@ batch. Shapes stay fixed, as a CUDA graph needs: a thread with nothing to do ret
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from raydqn.kernels.compiler import Table, kernel
 from raydqn.kernels.intrinsics import atomic_add
@@ -34,8 +36,11 @@ class Partitions(Table):
         self._layout = (codes, len(salts), flags.device)
         self.lanes = codes if flags.is_cuda else 1  # threads that share a row
         self.threads = len(flags) * self.lanes
+        if flags.is_cuda:  # the table is symmetric, and so neighbouring threads read neighbours
+            answers = answers.T
 
-        _list_members(len(flags), self, (flags != 0).contiguous())
+        words = functional.pad(flags != 0, (0, -codes % 8)).contiguous().view(torch.int64)
+        _list_members(len(flags), self, words)
         keys, order = self.key.sort()
         self.first = order[torch.searchsorted(keys, self.key)]
         self.size *= self.first == torch.arange(len(flags), device=flags.device)
@@ -63,12 +68,14 @@ class _Lookup(torch.autograd.Function):
 
 
 @kernel
-def _list_members(row: int, sets: Partitions, flags: Tensor) -> None:
+def _list_members(row: int, sets: Partitions, words: Tensor) -> None:
+    """Each word holds eight flags, one in each byte."""
     size, key = 0, 0
-    for code, flag in enumerate(flags[row]):
-        if flag:
-            sets[row].members[size] = code
-            size, key = size + 1, key ^ mix(code + 1)
+    for index, word in enumerate(words[row]):
+        for byte in range(8 if word else 0):
+            if word >> 8 * byte & 1:
+                sets[row].members[size] = code = 8 * index + byte
+                size, key = size + 1, key ^ mix(code + 1)
     sets[row].size, sets[row].key = size, key
 
 
@@ -77,13 +84,12 @@ def _count(thread: int, sets: Partitions, answers: Tensor, salts: Tensor) -> Non
     own, lane = sets[thread // sets.lanes], thread % sets.lanes
     size = own.size
     for place in range(lane, size, sets.lanes):
-        answer_to, counts, colour = answers[own.members[place]], own.counts[place], 0
-        counts[:] = 0
+        answer_to, counts, colour = answers[own.members[place]], np.zeros_like(own.counts[0]), 0
         for other in range(size):
             counts[answer_to[own.members[other]]] += 1
         for given, count in enumerate(counts):
             colour += salts[given] * count
-        own.colour[place] = colour % SLOTS
+        own.counts[place], own.colour[place] = counts, colour % SLOTS
 
 
 @kernel
