@@ -181,13 +181,13 @@ class Weights:
         return Branches(count if on_gpu and "autograd" not in self.runner_names else 0)
 
     def changed(self) -> None:
-        """Call after writing to `values`: generated kernels read a packed copy."""
+        """Call after writing to `values`: some runners read a copy of their own."""
         for module, name, buffer in self._buffers:
             # `self.mean = ...` in a forward pass puts a new tensor in the place of our view.
             if (latest := getattr(module, name)) is not buffer and latest.shape == buffer.shape:
                 setattr(module, name, buffer.copy_(latest.detach()))
-        if self._copies:
-            self._copies[0].refresh(self._copies)
+        for kind in dict.fromkeys(map(type, self._copies)):
+            kind.refresh([each for each in self._copies if type(each) is kind])
 
 
 def _can_be_averaged(tensor: Tensor) -> bool:

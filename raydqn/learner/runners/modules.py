@@ -9,6 +9,7 @@ from raydqn.learner.chunks import in_chunks
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.runners.base import Backward, Job, in_this_thread
 from raydqn.learner.runners.layers import Unfit
+from raydqn.learner.runners.rounded import Rounded
 
 _MOST_GPU_FEATURES, _MOST_CPU_ROWS = 2**27, 2048  # at a time
 _MOST_LAYOUTS = 4  # of a batch, for each network; a search calls with ever new numbers of rows
@@ -43,7 +44,7 @@ class Autograd:
     def _forward(self, stored: Tensor) -> Tensor:
         if self._dtype == torch.float32:
             return self.network(self.encoder(stored)).float()
-        with torch.autocast("cuda", self._dtype, cache_enabled=False):
+        with torch.autocast(stored.device.type, self._dtype, cache_enabled=False):
             return self.network(self.encoder(stored, self._dtype)).float()
 
 
@@ -56,13 +57,21 @@ class Compiled(Autograd):
         if not all(getattr(module, "compiles", True) for module in job.network.modules()):
             raise Unfit("it asks not to be compiled")
         super().__init__(job)
+        self._rounded = Rounded(job)
         # With dynamic shapes, a later call could change what an earlier one runs, even in a graph.
         self._compiled = torch.compile(super()._forward, fullgraph=True, dynamic=False)
         self._layouts: set[Any] = set()
 
     def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
         outputs, backward = super().differentiate(stored, by_inputs)
-        return outputs, _fastest_convolutions()(backward)
+
+        def backward_to_exact(gradient: Tensor) -> Any:
+            with _fastest_convolutions():
+                by_stored = backward(gradient)
+            self._rounded.add_gradients()
+            return by_stored
+
+        return outputs, backward_to_exact
 
     def _forward(self, stored: Tensor) -> Tensor:
         layout = (stored.shape, stored.stride(), stored.requires_grad, torch.is_grad_enabled())
@@ -70,7 +79,11 @@ class Compiled(Autograd):
             self._layouts.add(layout)
         if layout not in self._layouts:
             return super()._forward(stored)
-        with torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS), _fastest_convolutions():
+        with (
+            torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS),
+            _fastest_convolutions(),
+            self._rounded.standing_in(),
+        ):
             return self._compiled(stored)
 
 

@@ -52,7 +52,7 @@ class Generated:
         self._ending = duel if stack.dueling and not self._steps[-1].dueling else stack.ending
         self._plans: dict[Any, Plan] = {}
         self._checked: set[Any] = set()
-        self._packed.refresh([*job.copies, self._packed])
+        Packed.refresh([*(c for c in job.copies if type(c) is Packed), self._packed])
         job.copies.append(self._packed)
 
     def _running_scales(self) -> Tensor | None:
