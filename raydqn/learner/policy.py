@@ -27,13 +27,13 @@ from raydqn.learner.runners.few_rows import MOST_ROWS, FewRows
 from raydqn.learner.runners.layers import Unfit
 
 _CPU_ROWS = 2048  # at a time; the page faults of larger activations cost more than the products
-_CACHED = ("few_rows", "runner")
 
 
 class Policy(nn.Module):
     """Greedy, in float32 and free of noise. `forward` is `act` for tensors, with no checks."""
 
     searches = False  # whether it simulates moves, which neither a CUDA graph nor ONNX can hold
+    _cached: tuple[str, ...] = ("few_rows", "runner")  # these point at the weights' memory
     state_size, state_dtype = 0, "float32"  # of what it remembers of each game
 
     def __init__(
@@ -78,12 +78,13 @@ class Policy(nn.Module):
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
         """`to` and its like give the weights other memory."""
-        for name in _CACHED:
+        for name in self._cached:
             vars(self).pop(name, None)
         return super()._apply(*arguments, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: item for name, item in super().__getstate__().items() if name not in _CACHED}
+        state = super().__getstate__()
+        return {name: item for name, item in state.items() if name not in self._cached}
 
     def look_ahead(self, depth: int, width: int) -> Self:
         """Search `depth` moves ahead, following the `width` likeliest actions."""

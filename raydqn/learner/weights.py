@@ -186,8 +186,8 @@ class Weights:
             # `self.mean = ...` in a forward pass puts a new tensor in the place of our view.
             if (latest := getattr(module, name)) is not buffer and latest.shape == buffer.shape:
                 setattr(module, name, buffer.copy_(latest.detach()))
-        for kind in dict.fromkeys(map(type, self._copies)):
-            kind.refresh([each for each in self._copies if type(each) is kind])
+        for kind, one in {type(each): each for each in self._copies}.items():
+            one.refresh([each for each in self._copies if type(each) is kind])
 
 
 def _can_be_averaged(tensor: Tensor) -> bool:

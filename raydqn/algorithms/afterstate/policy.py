@@ -1,6 +1,9 @@
 """A policy that searches with a learned afterstate value."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
+from itertools import count
 from typing import Self
 
 import torch
@@ -11,6 +14,7 @@ from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.search import Search
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.batch import Batch, CompiledBatch
+from raydqn.kernels.device import captured
 from raydqn.kernels.environment import spaces_of
 from raydqn.kernels.records import torch_dtype
 from raydqn.kernels.searchable import Searchable, afterstate_of
@@ -20,12 +24,14 @@ from raydqn.learner.config import NetworkConfig
 from raydqn.learner.policy import Policy
 
 MAX_DEPTH = 6
+_MOST_CAPTURED = 2**16  # leaves; a larger search is not bound by its launches
 
 
 class SearchPolicy(Policy):
     """Its scores are the search's action values. On a GPU, it keeps the precision of training."""
 
     searches = True
+    _cached = (*Policy._cached, "_graphs")
 
     def __init__(self, env: Searchable, network: NetworkConfig, config: AfterstateConfig) -> None:
         super().__init__(spaces_of(env), network, (afterstate_of(env), 1))
@@ -41,6 +47,7 @@ class SearchPolicy(Policy):
         config = self._config
         samples = config.play_samples if depth == 1 and config.play_samples else config.samples
         self.search = Search(self._env, self._outputs, replace(config, samples=samples))
+        self._graphs.clear()
         return self
 
     def raw_scores(self, observations: Tensor) -> Tensor:
@@ -51,11 +58,44 @@ class SearchPolicy(Policy):
         return self.stored_scores(rows.to(torch_dtype(space.dtype)).contiguous())
 
     def stored_scores(self, stored: Tensor) -> Tensor:
-        def action_values(rows: Tensor) -> Tensor:
-            positions, _ = self.search.recall(rows)
-            return self.search.action_values(positions, self.depth, self.width)
+        rows = next(size for size in (8**power for power in count()) if size >= len(stored))
+        leaves = rows * self.search.most_leaves(self.depth, self.width)
+        if not (stored.is_cuda and len(stored) and leaves <= _MOST_CAPTURED):
+            at_once = self.search.positions_at_once(stored.device)
+            return in_chunks(self._action_values, at_once, stored)
+        filled = stored[torch.arange(rows, device=stored.device) % len(stored)]
+        if rows not in self._graphs:
+            self._graphs[rows] = self._capture(filled.clone())
+        return self._graphs[rows](filled)[: len(stored)]
 
-        return in_chunks(action_values, self.search.positions_at_once(stored.device), stored)
+    def _action_values(self, stored: Tensor) -> Tensor:
+        positions, _ = self.search.recall(stored)
+        return self.search.action_values(positions, self.depth, self.width)
+
+    @cached_property
+    def _graphs(self) -> dict[int, Callable[[Tensor], Tensor]]:
+        """By their number of rows."""
+        return {}
+
+    def _capture(self, given: Tensor) -> Callable[[Tensor], Tensor]:
+        """A padded search of so many positions, as one CUDA graph."""
+        values = given.new_empty((len(given), self._env.actions), dtype=torch.float64)
+
+        def work() -> None:
+            values.copy_(self._action_values(given))
+
+        self.search.padded = True
+        try:
+            replay = captured(work, given.device)
+        finally:
+            self.search.padded = False
+
+        def search(stored: Tensor) -> Tensor:
+            given.copy_(stored)
+            replay()
+            return values.clone()
+
+        return search
 
     def claim(self, envs: Batch) -> None:
         assert isinstance(envs, CompiledBatch) and isinstance(envs.env, Searchable)

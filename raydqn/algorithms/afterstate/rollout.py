@@ -20,6 +20,7 @@ from raydqn.kernels.states import GameStates
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import best_action, epsilon_greedy
 
+_MOST_PADDED = 2**17  # leaves of one step's search
 # What became of the afterstate that a lane last reached.
 _UNKNOWN, _GOES_ON, _ENDED_BY_DEAL = range(3)
 
@@ -32,8 +33,6 @@ class AfterstateRollout(Rollout):
     playing the move before on a copy of the game. Where `simulate` cannot repeat the game's luck,
     it reads the afterstate from the position, which a deal must then leave as it is.
     """
-
-    capturable = False
 
     def __init__(
         self,
@@ -51,6 +50,11 @@ class AfterstateRollout(Rollout):
         super().__init__(envs, weights, dtype, config, afterstate, identity, space)
         self.afterstate = afterstate
         self.search = Search(envs.env, weights.runner("scores", space, target=True), afterstate)
+        # A small search is bound by its launches, and with one sample little of it is padding.
+        cheap = (
+            envs.lanes * self.search.most_leaves(1, 1) <= _MOST_PADDED or afterstate.samples == 1
+        )
+        self.search.padded = self.capturable = cheap and envs.device.type == "cuda"
         self._replays = simulate_repeats_step(envs.env)
         self._copies = GameStates(self.search.env, envs.lanes, envs.device)
         self._afterstates = torch.zeros_like(self.records.obs[: envs.lanes]).contiguous()

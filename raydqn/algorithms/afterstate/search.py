@@ -27,13 +27,15 @@ _NETWORK_ROWS = {"cpu": (1, 256), "cuda": (1024, 65536)}  # a multiple of this, 
 class Search:
     """`network` maps stored afterstates to their values, less `config.baseline`.
 
-    A move is a position's row times the number of actions, plus an action. The sizes of the levels
-    are read from the device, so a search cannot be part of a CUDA graph.
+    A move is a position's row times the number of actions, plus an action. The size of each level
+    is read from the device. A `padded` search instead makes every level as large as it could be,
+    so that it can be part of a CUDA graph.
     """
 
     def __init__(
         self, env: Searchable, network: Callable[[Tensor], Tensor], config: AfterstateConfig
     ) -> None:
+        self.padded = False
         self.env = copy.copy(env)
         self.env.brief = False  # an afterstate may be made by `observe`
         self.network = network
@@ -49,7 +51,7 @@ class Search:
         """Positions from stored observations, and the afterstates that they were dealt from."""
         positions = GameStates(self.env, len(observations), observations.device)
         self._recall(len(positions), observations, positions)
-        afterstates = self._observe(positions)
+        afterstates = self._observe(positions, None)
         self._seed(len(positions), afterstates, positions)
         return positions, afterstates
 
@@ -66,16 +68,15 @@ class Search:
         if over is not None:
             moves.masked_fill_(over.repeat_interleave(actions), _NO_MOVE)
         counts = self._sample_counts(positions, moves, deeper=False)
-        values = self._back_up(positions, counts, self._leaf_value, deeper=False)
+        values = self._back_up(positions, counts, actions, self._leaf_value, deeper=False)
         if depth == 1:
             return values
-        least = values.topk(min(width, actions)).values[:, -1:]
+        best = values.argsort(dim=1, descending=True, stable=True)[:, :width]
+        followed = torch.zeros_like(values, dtype=torch.bool).scatter_(1, best, True).flatten()
         if self._deals_in_step:
             counts = self._sample_counts(positions, moves, deeper=True)
         over_deals = partial(self._expected_value, depth=depth - 1, width=width)
-        return self._back_up(
-            positions, counts * (values >= least).flatten(), over_deals, deeper=True
-        )
+        return self._back_up(positions, counts * followed, best.shape[1], over_deals, deeper=True)
 
     def value(self, afterstates: Tensor) -> Tensor:
         if afterstates.is_cuda:
@@ -99,6 +100,11 @@ class Search:
             return torch.empty(0, device=afterstates.device)
         return in_chunks(padded, most, afterstates)
 
+    def most_leaves(self, depth: int, width: int) -> int:
+        """Below one position."""
+        each_level = min(width, self.env.actions) * self.config.samples * self.env.deals
+        return int(each_level ** (depth - 1) * self.env.actions * self.config.samples)
+
     def positions_at_once(self, device: torch.device) -> int:
         return max(_LEVEL_BYTES[device.type] // self._position_bytes, 1)
 
@@ -111,14 +117,18 @@ class Search:
         self,
         positions: GameStates,
         counts: Tensor,
+        width: int,  # the most moves of one position that have outcomes
         value_of: Callable[[GameStates, Tensor], Tensor],
         deeper: bool,
     ) -> Tensor:
         """For each move, the mean over `counts` outcomes of its reward and what follows."""
-        starts = counts.cumsum(0) - counts
-        moves = torch.repeat_interleave(counts)
-        samples = torch.arange(len(moves), device=moves.device) - starts[moves]
-        outcomes, rewards, ended, _ = self._simulate(positions, moves, samples, deeper)
+        ends = counts.cumsum(0)
+        starts = ends - counts
+        most = len(positions) * width * self.config.samples
+        rows = torch.arange(most if self.padded else int(counts.sum()), device=counts.device)
+        moves = torch.bucketize(rows, ends, right=True)
+        moves.masked_fill_(moves == len(counts), _NO_MOVE)
+        outcomes, rewards, ended, _ = self._simulate(positions, moves, rows - starts[moves], deeper)
         ahead = value_of(outcomes, ended).masked_fill_(ended, 0)
         returns = self.config.reward_scale * rewards + ahead
         means = returns.new_empty(len(counts))
@@ -126,7 +136,7 @@ class Search:
         return means.view(-1, self.env.actions)
 
     def _leaf_value(self, outcomes: GameStates, ended: Tensor) -> Tensor:
-        return self.config.gamma * self.value(self._observe(outcomes)).double()
+        return self.config.gamma * self.value(self._observe(outcomes, ended)).double()
 
     def _expected_value(
         self, outcomes: GameStates, ended: Tensor, depth: int, width: int
@@ -135,17 +145,25 @@ class Search:
         device = outcomes._words.device
         values = torch.zeros(len(outcomes), dtype=torch.float64, device=device)
         most = max(self.positions_at_once(device) // self.env.deals, 1)
-        for rows in (~ended).nonzero()[:, 0].split(most):
+        for rows in self._rows_of(~ended).split(most):
             if len(rows):
-                values[rows] = self._over_deals(outcomes, rows, depth, width)
+                values[rows] = self._over_deals(outcomes, ended, rows, depth, width)
         return values
 
-    def _over_deals(self, outcomes: GameStates, rows: Tensor, depth: int, width: int) -> Tensor:
-        chances = rows.new_empty((len(rows), self.env.deals), dtype=torch.float64)
-        self._chances(len(rows), outcomes, rows, chances)
-        possible = chances.flatten().nonzero()[:, 0]
+    def _rows_of(self, wanted: Tensor) -> Tensor:
+        """Padded, that is all of them, and the kernels pass over the rest."""
+        if self.padded:
+            return torch.arange(len(wanted), device=wanted.device)
+        return wanted.nonzero()[:, 0]
+
+    def _over_deals(
+        self, outcomes: GameStates, over: Tensor, rows: Tensor, depth: int, width: int
+    ) -> Tensor:
+        chances = rows.new_zeros((len(rows), self.env.deals), dtype=torch.float64)
+        self._chances(len(rows), outcomes, over, rows, chances)
+        possible = self._rows_of(chances.flatten())
         dealt = GameStates(self.env, len(possible), rows.device)
-        rewards, ended = chances.new_empty(len(dealt)), torch.empty_like(possible, dtype=torch.bool)
+        rewards, ended = chances.new_zeros(len(dealt)), chances.flatten()[possible] == 0
         self._deal(len(dealt), outcomes, rows, possible, dealt, rewards, ended)
         best = self.action_values(dealt, depth, width, ended).amax(1)
         best.masked_fill_(best.isneginf(), 0)  # no legal action is an ending too
@@ -163,9 +181,9 @@ class Search:
         self._play(len(moves), positions, moves, samples, deeper, outcomes, rewards, ended, needed)
         return outcomes, rewards, ended, needed
 
-    def _observe(self, games: GameStates) -> Tensor:
+    def _observe(self, games: GameStates, ended: Tensor | None) -> Tensor:
         afterstates = games._words.new_zeros((len(games), self.space.size), dtype=self._dtype)
-        self._write_afterstate(len(games), games, afterstates)
+        self._write_afterstate(len(games), games, ended, afterstates)
         return afterstates
 
     @kernel
@@ -181,8 +199,11 @@ class Search:
         positions[row].seed = derive(key, 0)
 
     @kernel
-    def _write_afterstate(self, row: int, games: GameStates, afterstates: Tensor) -> None:
-        games[row].observe_afterstate(afterstates[row])
+    def _write_afterstate(
+        self, row: int, games: GameStates, ended: Tensor | None, afterstates: Tensor
+    ) -> None:
+        if ended is None or not ended[row]:
+            games[row].observe_afterstate(afterstates[row])
 
     @kernel
     def _play(
@@ -198,6 +219,7 @@ class Search:
         needed: Tensor,
     ) -> None:
         if moves[row] == _NO_MOVE:
+            ended[row] = True
             return
         game = outcomes[row]
         parent, action = divmod(moves[row], game.actions)
@@ -214,7 +236,11 @@ class Search:
             needed[row] = self.config.samples if game._draws else 1
 
     @kernel
-    def _chances(self, place: int, outcomes: GameStates, rows: Tensor, chances: Tensor) -> None:
+    def _chances(
+        self, place: int, outcomes: GameStates, over: Tensor, rows: Tensor, chances: Tensor
+    ) -> None:
+        if over[rows[place]]:
+            return
         game, total = outcomes[rows[place]], 0.0
         game.steps -= 1  # a deal is a part of the step
         for deal in range(game.deals):
@@ -237,6 +263,8 @@ class Search:
         rewards: Tensor,
         ended: Tensor,
     ) -> None:
+        if ended[row]:
+            return
         game = dealt[row]
         place, deal = divmod(possible[row], game.deals)
         copy_array(game._words, outcomes[rows[place]]._words)

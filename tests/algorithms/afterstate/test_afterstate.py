@@ -14,6 +14,7 @@ from raydqn.actors.rollout import Identity
 from raydqn.algorithms.afterstate import search
 from raydqn.algorithms.afterstate.audit import audit_searchable
 from raydqn.algorithms.afterstate.config import AfterstateConfig
+from raydqn.algorithms.afterstate.policy import SearchPolicy
 from raydqn.algorithms.afterstate.rollout import AfterstateRollout
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.learner.config import NetworkConfig
@@ -104,9 +105,24 @@ def observations(device="cpu"):
 def test_the_search_is_expectimax(device, depth, width, monkeypatch):
     monkeypatch.setitem(search._LEVEL_BYTES, device.type, 60_000)  # so that levels come in parts
     searcher = search.Search(Race(), lambda stored: guess(stored.float()), CONFIG)
-    values = searcher.action_values(searcher.recall(observations(device))[0], depth, width)
     wanted = [exact(*position, depth, width) for position in POSITIONS]
-    np.testing.assert_allclose(values.cpu(), wanted, rtol=1e-6)
+    for searcher.padded in (False, True):
+        values = searcher.action_values(searcher.recall(observations(device))[0], depth, width)
+        np.testing.assert_allclose(values.cpu(), wanted, rtol=1e-6)
+
+
+@pytest.mark.gpu
+def test_a_few_games_are_searched_in_a_graph_with_the_same_values():
+    torch.manual_seed(0)
+    policy = SearchPolicy(Race(), NetworkConfig(precision="float32"), CONFIG)
+    for depth, rows in [(1, 1), (2, 1), (2, 5), (2, 3)]:
+        positions = observations()[rows : 2 * rows]
+        wanted = policy.cpu().look_ahead(depth, 2).stored_scores(positions)
+        policy.cuda().stored_scores(observations("cuda")[:rows])
+        assert len(policy._graphs) == 1
+        torch.testing.assert_close(
+            policy.stored_scores(positions.cuda()).cpu(), wanted, atol=1e-4, rtol=0
+        )
 
 
 class Unrepeatable(Race):

@@ -112,7 +112,10 @@ def searched(env, positions, depth, device, samples=4):
     config = AfterstateConfig(samples=samples, gamma=GAMMA)
     search = Search(env, lambda stored: leaf(stored.float()), config)
     stored = torch.arange(positions, dtype=torch.uint8, device=device)[:, None]
-    return search.action_values(search.recall(stored)[0], depth, width=2).cpu().numpy()
+    values = search.action_values(search.recall(stored)[0], depth, width=2)
+    search.padded = depth < 4
+    assert search.action_values(search.recall(stored)[0], depth, width=2).equal(values)
+    return values.cpu().numpy()
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3, 4])
