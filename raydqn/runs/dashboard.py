@@ -72,7 +72,7 @@ class _View:
             **{label: f"{latest[k]:.5g}" if k in latest else "-" for label, k in scores.items()},
             "replay ratio": f"{latest['replay_ratio']:.2f}",
             "policy lag": f"{latest['policy_lag']:.0f}",
-            **({"runner": latest["runner"]} if "runner" in latest else {}),
+            **({"runner": latest["runner"]} if latest.get("runner") else {}),
         }
         if "eval_cut_after_steps" in latest and "greedy return" in figures:
             figures["greedy return"] += f" in {latest['eval_cut_after_steps']:,} steps"

@@ -45,6 +45,7 @@ class Driver:
         run: Run,
         algorithm: Algorithm,
         books: Bookkeeping,
+        show: Callback,
         callbacks: Sequence[Callback],
         stop: Stop,
     ) -> None:
@@ -52,6 +53,7 @@ class Driver:
         self.algorithm = algorithm
         self.config = algorithm.config
         self.callbacks = callbacks
+        self.show = show
         self.stop = stop
         self.meter = Meter(self.config, books.latest.get("totals", {}))
         self.starts = books.latest.get("starts", 0) + 1
@@ -126,6 +128,7 @@ class Driver:
             elif due:
                 next_evaluation = now + _SLICE_SECONDS
             self.run.append_metrics(record)
+            self.show({**record, "runner": meter.runner})
             for callback in self.callbacks:
                 callback(record)
 
@@ -216,5 +219,6 @@ class Driver:
             Checkpoint(tensors, counters=counters).save(self.run.checkpoint("replay"))
 
     def _summarize(self, **outcome: str) -> None:
-        self.run.write_summary({**outcome, **self.meter.overall(), "best": self.best.figures})
+        figures = {**self.meter.overall(), "runner": self.meter.runner, "best": self.best.figures}
+        self.run.write_summary({**outcome, **figures})
         self.run.publish(wait=outcome["status"] != "running")

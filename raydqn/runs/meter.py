@@ -27,7 +27,7 @@ class Meter:
         self.totals: Counter[str] = Counter(totals)
         self.seconds = float(self.totals["train_seconds"])
         self._arrivals = deque([(self.seconds, self.totals["env_steps"])])
-        self._runner: dict[str, str] = {}
+        self.runner = ""  # not a part of a record, since loggers take only numbers
         self._told_of: set[str] = set()
 
     @property
@@ -39,7 +39,7 @@ class Meter:
         recent = Counter(report.totals)
         recent.subtract(self.totals)
         self.totals, self.seconds = Counter(report.totals), now
-        self._runner = {"runner": report.runner} if report.runner else {}
+        self.runner = report.runner
         self._tell_of_drops(recent)
         episodes = {k.removeprefix("episode_"): v for k, v in recent.items() if "episode_" in k}
         record = {**self.overall(), "progress": self.progress, "steps_per_s": self._speed()}
@@ -56,7 +56,6 @@ class Meter:
             "replay_ratio": totals["learner_samples"] / (totals["env_steps"] or 1),
             "policy_lag": totals["lag"] / (totals["frames"] or 1),
             "stale_priority_share": totals["stale_priorities"] / (totals["priorities"] or 1),
-            **self._runner,
             **{name: n for name, n in totals.items() if name.startswith(("dropped_", "restarts_"))},
             **{
                 name: n / (self.seconds or 1)

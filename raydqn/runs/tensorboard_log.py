@@ -20,7 +20,6 @@ def tensorboard_log(run: Run) -> Iterator[Callable[[dict[str, Any]], None]]:
 
         def write(record: dict[str, Any]) -> None:
             for name, value in record.items():
-                if isinstance(value, int | float):
-                    writer.add_scalar(name, value, record["env_steps"])
+                writer.add_scalar(name, value, record["env_steps"])
 
         yield write

@@ -182,10 +182,10 @@ def _drive(
         _log.warning("%s will go when this job does; give --out a URI or a full path", run.path)
     with interruptible() as stop, ExitStack() as stack:
         shown = dashboard(run, algorithm.config, quiet, rated=algorithm.spaces.players == 2)
-        sinks = [stack.enter_context(shown), *callbacks]
+        show, sinks = stack.enter_context(shown), list(callbacks)
         if algorithm.config.tensorboard:
             sinks.append(stack.enter_context(tensorboard_log(run)))
-        Driver(run, algorithm, books, sinks, stop).drive(_layout(algorithm, start), on_ready)
+        Driver(run, algorithm, books, show, sinks, stop).drive(_layout(algorithm, start), on_ready)
     return run
 
 

@@ -58,6 +58,8 @@ def test_on_ready_comes_once_and_before_any_training(tmp_path):
     run = raydqn.train("arcade", out=tmp_path / "run", steps=8192, **hooks, **TINY)
     assert seen[0] == "ready"
     assert len(seen) == 1 + len(run.metrics)
+    # MLflow refuses a whole record for one value that is not a number.
+    assert all(isinstance(value, int | float) for record in seen[1:] for value in record.values())
 
 
 @pytest.fixture
