@@ -75,6 +75,7 @@ def test_every_command_parses_and_every_name_exists(page):
     [
         "README.md",
         "docs/environments.md",
+        "docs/actions.md",
         "docs/gymnasium.md",
         "docs/tools.md",
         "docs/comparing.md",

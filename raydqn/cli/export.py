@@ -21,7 +21,6 @@ def run(args: argparse.Namespace) -> None:
     from raydqn.tools.export import export
 
     with doing("exporting"):
-        forms = export(args.policy, path, args.trust_code)
+        forms, outputs = export(args.policy, path, args.trust_code)
     inputs = ", ".join(f"{name} {form}" for name, form in forms.items())
-    outputs = "action, scores and next_state" if "state" in forms else "action and scores"
-    print(f"Wrote {path}. It takes {inputs}, and gives {outputs}.")
+    print(f"Wrote {path}. It takes {inputs}, and gives {', '.join(outputs)}.")

@@ -48,14 +48,20 @@ class _Graph(nn.Module):
         return *own_parts(spaces.action, policy.head.modes(results[0])).values(), *results
 
 
-def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str, str]:
-    """Write the file, once onnxruntime has agreed with the policy. Returns each input's type."""
+def export(
+    policy: str | Path, path: Path, trust_code: bool = False
+) -> tuple[dict[str, str], list[str]]:
+    """Write the file, once onnxruntime has agreed with the policy.
+
+    It returns each input's type, and the names of the outputs.
+    """
     require("onnx", "raydqn export")
     loaded, config = open_policy(policy, trust_code)
     if loaded.searches:
         raise RaydqnError(f"{policy} simulates moves to choose one, which ONNX cannot express")
     graph = _Graph(loaded).eval()
     inputs = graph.examples(_TRACED_ROWS)
+    outputs = [*(part.name for part in loaded.spaces.action.parts), *graph.results]
     rows = {0: torch.export.Dim("batch")}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it reports what torchvision lacks
     try:
@@ -64,7 +70,7 @@ def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str
                 graph,
                 (list(map(torch.from_numpy, inputs.values())),),
                 input_names=list(inputs),
-                output_names=[*(part.name for part in loaded.spaces.action.parts), *graph.results],
+                output_names=outputs,
                 dynamic_shapes=([rows] * len(inputs),),
                 opset_version=OPSET,
                 dynamo=True,
@@ -82,9 +88,10 @@ def export(policy: str | Path, path: Path, trust_code: bool = False) -> dict[str
     _verify(serialized, graph)
     with atomic(path) as draft:
         draft.write_bytes(serialized)
-    return {
+    forms = {
         name: f"{a.dtype}{['batch', *a.shape[1:]]}".replace("'", "") for name, a in inputs.items()
     }
+    return forms, outputs
 
 
 def example_inputs(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:

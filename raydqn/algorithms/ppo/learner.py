@@ -27,6 +27,7 @@ from raydqn.learner.memory.cell import Recurrent
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
+from raydqn.learner.networks.parts import PartsNet
 from raydqn.learner.optimizer import Adam, anneal
 from raydqn.learner.scales import RunningScales
 from raydqn.learner.weights import Weights
@@ -54,6 +55,7 @@ def ppo_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) ->
 
 def _initialize(tower: nn.Module, last_gain: float) -> None:
     """A small last layer makes the first policy nearly uniform."""
+    tower = tower.head if isinstance(tower, PartsNet) else tower
     for layer in tower.layers if isinstance(tower, MLP) else ():
         assert isinstance(layer, nn.Linear) and isinstance(tower, MLP)
         nn.init.orthogonal_(layer.weight, last_gain if layer is tower.layers[-1] else 2**0.5)

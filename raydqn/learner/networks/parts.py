@@ -41,6 +41,10 @@ class PartsNet(nn.Module):
         width = sum(span.stop - span.start for span in self.others)
         for _ in range(depth if width else 0):
             self.dense.extend([nn.Linear(width, width := max(width, _WIDTH)), nn.ReLU()])
+        for layer in (*self.convolutions.modules(), *self.dense):
+            if isinstance(layer, nn.Conv2d | nn.Linear):  # torch's default fades a sparse grid out
+                nn.init.kaiming_normal_(layer.weight)
+                nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
         features = width + sum(stack.features for stack in stacks)
         self.head = MLP(replace(config, attention=False), features, outputs)
 
