@@ -48,13 +48,14 @@ class GymBatch(Batch):
 
     def step(self, actions: torch.Tensor) -> None:
         episodes, playing = self._episodes, self.episodes.playing().tolist()
-        chosen, space = actions.tolist(), self.spaces.action
+        space, rows = self.spaces.action, actions.numpy()
+        if rows.reshape(self.lanes, -1)[playing, : space.choices].min(initial=0) < 0:
+            raise RaydqnError(f"the {MASK_KEY} left no legal action before the episode's end")
+        chosen = rows.tolist()
         rewards, terminations = self.reward.numpy(), self.terminated.numpy()
         truncations = self.truncated.numpy()
         ended = []
         for lane in playing:
-            if not space.exists(chosen[lane]):
-                raise RaydqnError(f"the {MASK_KEY} left no legal action before the episode's end")
             result = self.envs[lane].step(own_action(space, chosen[lane]))
             observation, reward, terminated, truncated, info = stepped(result)
             self._take(lane, observation, info, terminated)

@@ -70,7 +70,7 @@ class AgentsEnv(ParallelEnv):
         for name in self.agents:
             row, lane = self._row(name, actions), self._lanes[name]
             codes = row.view(-1)
-            for choice, span in enumerate(batch.spaces.action.spans()):
+            for choice, span in enumerate(batch.spaces.action.spans):
                 if not legal[lane, span][int(codes[choice])]:
                     codes[choice] = int(legal[lane, span].argmax())
                     illegal.add(name)

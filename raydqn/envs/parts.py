@@ -97,7 +97,7 @@ def are_playable(space: ActionSpace, rows: np.ndarray, legal: Any = None) -> np.
     playable = np.isfinite(rows).all(1) & ((codes >= 0) & (codes < space.counts)).all(1)
     if legal is None:
         return playable
-    flags = np.where(playable[:, None], codes, 0) + [span.start for span in space.spans()]
+    flags = np.where(playable[:, None], codes, 0) + [span.start for span in space.spans]
     return playable & np.take_along_axis(legal, flags.astype(int), 1).all(1)
 
 

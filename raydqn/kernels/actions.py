@@ -7,9 +7,10 @@ bounds. A mask has a flag for each option of each choice, in the same order.
 
 import itertools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,9 @@ class ActionPart:
         if not self.shape and self.counts:
             return f"{self.counts[0]} actions"
         if not self.counts:
-            return f"{self.size} continuous value{'s' * (self.size > 1)}"
+            low, high = min(self.low), max(self.high)
+            bounds = f" from {low:g} to {high:g}" if high - low <= _WIDEST else ""
+            return f"{self.size} continuous value{'s' * (self.size > 1)}{bounds}"
         least, most = min(self.counts), max(self.counts)
         options = least if least == most else f"{least} to {most}"
         return f"{self.size} choice{'s' * (self.size > 1)} of {options}"
@@ -89,7 +92,9 @@ class Slot:
                 raise ValueError("an action holds a NaN or an infinity")
             item = min(max(item, self.low[index]), self.high[index])
             items[index] = round(item) if self.is_rounded else item
-        return items.reshape(self.part.shape) if self.part.shape else items[0]
+        return (
+            items[0] if self.has_codes and not self.part.shape else items.reshape(self.part.shape)
+        )
 
 
 class ActionSpace:
@@ -107,6 +112,9 @@ class ActionSpace:
         self.slots = tuple(self._laid_out())
         self._nest = nest({slot.part.path: slot for slot in self.slots})
         self._flags = np.cumsum((0, *self.counts))
+        self.spans = [
+            slice(*ends) for ends in itertools.pairwise(self._flags.tolist())
+        ]  # in a mask
         self._are_alike = len(set(self.counts)) == 1
 
         with np.errstate(over="ignore"):
@@ -137,16 +145,10 @@ class ActionSpace:
         same_ends = np.allclose([self.low, self.high], [other.low, other.high], rtol=1e-6, atol=0)
         return same_ends and places[0] == places[1]
 
-    def spans(self) -> list[slice]:
-        """Each choice's columns in a mask."""
-        return [slice(*ends) for ends in itertools.pairwise(self._flags.tolist())]
-
     def can_move(self, legal: Any) -> Any:
         """For each row of flags, whether every choice has a legal option."""
-        able = legal[:, :0].sum(1) == 0
-        for span in self.spans():
-            able &= legal[:, span].any(1) != 0
-        return able
+        able = [legal[:, span].any(1) != 0 for span in self.spans]
+        return reduce(operator.and_, able) if able else np.ones(len(legal), bool)
 
     def likings(self, generator: np.random.Generator, rows: int) -> np.ndarray:
         """Random biases for `sample`: one for each option, then one for each end of each value."""
@@ -161,7 +163,7 @@ class ActionSpace:
         likings = np.broadcast_to(likings, (len(legal), self.options + 2 * self.values))
         waits = generator.exponential(size=legal.shape) / likings[:, : self.options]
         waits = np.where(legal, waits, np.inf)
-        codes = [np.where(legal[:, s].any(1), waits[:, s].argmin(1), -1) for s in self.spans()]
+        codes = [np.where(legal[:, s].any(1), waits[:, s].argmin(1), -1) for s in self.spans]
         if self.is_single:
             return codes[0]
         shares = generator.beta(*np.split(likings[:, self.options :], 2, 1))

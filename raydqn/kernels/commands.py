@@ -82,6 +82,11 @@ class CommandBatch:
 class _CommandedBatch(CompiledBatch):
     def __init__(self, env: Environment, lanes: int, device: str, seed: int) -> None:
         super().__init__(env, lanes, device)
+        if not self.spaces.action.is_single:
+            raise RaydqnError(
+                f"a command holds one integer, and this environment's action is "
+                f"{self.spaces.action.describe()}; use raydqn.make"
+            )
         self.reset(Seeds(start=seed))
         self._commands = self._zeros("uint8", COMMAND.itemsize)
         self._running = self._zeros("bool")

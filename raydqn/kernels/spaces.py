@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -175,7 +176,7 @@ class Mixed:
         dtype = np.result_type(np.float32, *(space.dtype for space in spaces.values()))
         return Mixed(pieces, Values(ends.shape[1], ends[0], ends[1], dtype, pieces))
 
-    @property
+    @cached_property
     def record(self) -> np.dtype[Any]:
         formats = [np.dtype((piece.space.dtype, (piece.space.size,))) for piece in self.pieces]
         *offsets, size = itertools.accumulate((-(-f.itemsize // 8) * 8 for f in formats), initial=0)

@@ -32,7 +32,7 @@ class Head:
         space = self.space
         if space.is_single:
             return scores.argmax(1)
-        columns = [scores[:, span].argmax(1, keepdim=True) for span in space.spans()]
+        columns = [scores[:, span].argmax(1, keepdim=True) for span in space.spans]
         if not space.values:
             return torch.cat(columns, 1)
         means = scores[:, space.options : space.options + space.values]

@@ -100,6 +100,7 @@ class Mixer(gymnasium.Env):
     action_space = spaces.Dict(
         gear=spaces.Discrete(3, start=-1),
         keys=spaces.MultiBinary(2),
+        lever=spaces.Box(1, 2, ()),
         pedals=spaces.Tuple([spaces.Box(0.1, 0.7, (2, 1)), spaces.Box(-2, 2, (1,), np.int32)]),
     )
 
@@ -111,7 +112,7 @@ class Mixer(gymnasium.Env):
 
     def step(self, action):
         gas, notch = action["pedals"]
-        reward = int(action["gear"] in (-1, 1)) + int(action["keys"].max() <= 1)
+        reward = int(action["gear"] in (-1, 1)) + int(action["keys"].max() <= action["lever"])
         reward += int(gas[1, 0] >= np.float32(0.1)) + int(-2 <= notch[0] <= 2)
         return self.look(), reward, False, False, {"action_mask": {"gear": np.array([1, 0, 1])}}
 
@@ -120,7 +121,7 @@ class Mixer(gymnasium.Env):
 def test_a_gymnasium_class_gets_actions_of_its_own_space(compiled):
     name = f"{__file__}:Mixer"
     batch = make_batch(name, gym_choices(name, {"compile": compiled}), 16, "cpu")
-    assert batch.spaces.action.counts == (3, 2, 2, 5) and batch.spaces.action.values == 2
+    assert batch.spaces.action.counts == (3, 2, 2, 5) and batch.spaces.action.values == 3
     assert [piece.name for piece in batch.spaces.observation.pieces] == ["image", "speed"]
     batch.reset(Seeds())
     for seed in range(3):

@@ -38,7 +38,7 @@ class Trial:
 
     def softmaxes(self):
         logits = self.leaf[:, : self.space.options].masked_fill(~self.legal, -1e30)
-        return [distributions.Categorical(logits=logits[:, span]) for span in self.space.spans()]
+        return [distributions.Categorical(logits=logits[:, span]) for span in self.space.spans]
 
     def normal(self):
         first, count = self.space.options, self.space.values
@@ -128,7 +128,7 @@ def test_branches_explore_legally_and_average_their_values(device):
     trial = Trial(QHead, Categories([3, 9, 5]), device)
     trial.explore(ROWS)
     codes, q = trial.taken()[0], 0
-    for span, softmax, column in zip(trial.space.spans(), trial.softmaxes(), codes.T, strict=True):
+    for span, softmax, column in zip(trial.space.spans, trial.softmaxes(), codes.T, strict=True):
         legal = trial.legal[span]
         wanted = 0.5 * legal / legal.sum() + 0.5 * (softmax.probs[0] == softmax.probs[0].max())
         close(shares(column, len(legal)), wanted, 0.012)

@@ -176,9 +176,9 @@ def test_sac_finds_the_best_actions_and_its_run_goes_on(tmp_path, device):
 @pytest.mark.parametrize(
     ("env", "chosen", "wrong", "refusal"),
     [
-        (Aim, "sac", "dqn", "2 continuous values; use --algo sac or --algo ppo$"),
+        (Aim, "sac", "dqn", "2 continuous values from -5 to 15; use --algo sac or --algo ppo$"),
         (Copy, "dqn", "sac", "3 choices of 3 to 11; use --algo dqn or --algo ppo$"),
-        (Shop, "ppo", "sac", r"action.price \(1 continuous value\).*; use --algo ppo$"),
+        (Shop, "ppo", "sac", r"action.price \(1 continuous value from 0 to 9\).*; use --algo ppo$"),
     ],
 )
 def test_an_algorithm_is_chosen_to_suit_the_actions(env, chosen, wrong, refusal):
