@@ -6,7 +6,7 @@ every layer, and the page faults take a third of its time.
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,10 +77,11 @@ class _Saved(NamedTuple):
     inputs: Tensor
     sums: Tensor  # before the norm and the activation, unless these overwrote them
     outputs: Tensor
+    moments: Sequence[Tensor] = ()  # what a layer norm measured
 
 
 class _Dense:
-    """Its norm, and an activation that cannot work in place, are left to autograd."""
+    """An RMS norm, and an activation that cannot work in place, are left to autograd."""
 
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
@@ -88,10 +89,19 @@ class _Dense:
         self.bias = (
             self.weight.new_zeros(layer.units) if layer.bias is None else layer.bias.detach()
         )
-        self._in_place = layer.norm is None and layer.activation in _IN_PLACE
+        norm = layer.norm
+        affine = (norm.gain, norm.shift) if norm else ()
+        self._affine = [tensor.detach() for tensor in affine if tensor is not None]
+        is_usual = norm is None or (norm.centred and len(self._affine) == 2)
+        self._in_place = is_usual and layer.activation in _IN_PLACE
 
     def forward(self, x: Tensor, out: Tensor | None, learns: bool) -> _Saved:
         """Bytes are packed flags, of which few are set."""
+        if self._in_place and (norm := self.layer.norm):
+            sums = self._product(x, out, "none")
+            gain, shift = (tensor.to(sums.dtype) for tensor in self._affine)
+            y, *moments = torch.native_layer_norm(sums, gain.shape, gain, shift, norm.epsilon)
+            return _Saved(x, sums, _IN_PLACE[self.layer.activation](y), moments)
         if self._in_place:
             y = self._product(x, out, self.layer.activation)
             return _Saved(x, y, y)
@@ -130,9 +140,23 @@ class _Dense:
             _aten.tanh_backward.grad_input(gradient, saved.outputs, grad_input=gradient)
         elif self.layer.activation == "relu":
             _aten.threshold_backward.grad_input(gradient, saved.outputs, 0, grad_input=gradient)
+        if saved.moments:
+            gradient = self._through_norm(saved, gradient, frozen)
         if not frozen:
             self._add_gradients(saved.inputs, gradient)
         return gradient
+
+    def _through_norm(self, saved: _Saved, gradient: Tensor, frozen: bool) -> Tensor:
+        norm: Any = self.layer.norm
+        gain, shift = (tensor.to(gradient.dtype) for tensor in self._affine)
+        wanted = (True, not frozen, not frozen)
+        by_sums, by_gain, by_shift = _aten.native_layer_norm_backward.default(
+            gradient, saved.sums, gain.shape, *saved.moments, gain, shift, wanted
+        )
+        if not frozen:
+            norm.gain.grad.add_(by_gain)
+            norm.shift.grad.add_(by_shift)
+        return by_sums
 
     def _add_gradients(self, x: Tensor, gradient: Tensor) -> None:
         by_weight: Any = self.layer.weight.grad
