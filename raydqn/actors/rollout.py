@@ -49,7 +49,7 @@ class Rollout:
         self.envs = envs
         self.weights = weights
         self.learning = learning
-        self.steps = config.steps
+        self.steps, self._worst_reward = config.steps, config.worst_reward
         self.sender = f"{identity.index}:{identity.key:x}"
         self.version = 0
         self.records = Records.zeros(dtype, config.steps * envs.lanes, envs.device)
@@ -84,6 +84,8 @@ class Rollout:
         transfer(self.weights.values, values)
         self.weights.changed()
         self.version = version
+        if self._worst_reward is not None:
+            self.envs.episodes.worst_reward.fill_(loosened(self._worst_reward, progress))
 
     def collect(self) -> Frame:
         """Start a rollout. On a GPU, the block is complete once the queued work is."""
@@ -150,3 +152,8 @@ class Rollout:
 
     def complete(self, lane: int, row: int) -> None:
         raise NotImplementedError
+
+
+def loosened(worst_reward: float, progress: float) -> float:
+    """It holds for a quarter of the budget, and then falls a thousandfold in each quarter."""
+    return worst_reward - abs(worst_reward) * (1000 ** max(4 * progress - 1, 0) - 1)

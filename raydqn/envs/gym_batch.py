@@ -58,6 +58,7 @@ class GymBatch(Batch):
         for lane in playing:
             result = self.envs[lane].step(own_action(space, chosen[lane]))
             observation, reward, terminated, truncated, info = stepped(result)
+            truncated = truncated or episodes.runs_away(reward)
             self._take(lane, observation, info, terminated)
             rewards[lane], terminations[lane] = reward, terminated
             truncations[lane] = truncated and not terminated

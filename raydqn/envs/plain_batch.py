@@ -43,7 +43,8 @@ class PlainBatch(Batch):
                     raise ValueError("no action is legal, but the game has not ended")
                 reward, terminated = advance(game, self.spaces.action.given(chosen[lane]))
                 self._show(lane)
-                truncated = not terminated and game.steps >= game.max_steps
+                is_cut = game.steps >= game.max_steps or self._episodes.runs_away(reward)
+                truncated = not terminated and is_cut
                 self.reward.numpy()[lane], self.terminated.numpy()[lane] = reward, terminated
                 self.truncated.numpy()[lane] = truncated
                 if self.turns is not None:

@@ -188,7 +188,8 @@ class CompiledBatch(Batch):
         game.steps += 1
         self.reward[lane] = reward
         self.terminated[lane] = bool(terminated)
-        self.truncated[lane] = not terminated and game._is_out_of_time(game.steps)
+        is_cut = game._is_out_of_time(game.steps) or self.episodes.runs_away(reward)
+        self.truncated[lane] = not terminated and is_cut
         if self.turns is not None:
             reward = self.turns.advance(lane, game, reward, terminated)
         self.episodes.returns[lane] += reward

@@ -1,6 +1,7 @@
 """Which episode each lane of a batch plays, and the sums over those that have ended."""
 
 import copy
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class Episodes:
         self.begun: Any = torch.zeros_like(self.places)  # episodes so far; no reset clears it
         # On the device, so that new seeds need no new kernel or graph.
         self._schedule: Any = self.places.new_zeros(_LIMIT + 1)
+        self.worst_reward: Any = self.totals.new_full((1,), -math.inf)  # a lower one truncates
 
     def schedule(self, seeds: Seeds, limit: int | None = None) -> None:
         """Go back to the first of `seeds`. Given a `limit`, only that many episodes are played."""
@@ -76,6 +78,9 @@ class Episodes:
 
     def remain(self, lane: int) -> bool:
         return self.places[lane] < self._schedule[_LIMIT]
+
+    def runs_away(self, reward: Any) -> bool:
+        return reward < self.worst_reward[0]
 
     def begin(self, lane: int) -> int:
         """Start the lane's next episode, and return its seed."""

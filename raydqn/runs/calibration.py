@@ -31,6 +31,7 @@ from raydqn.runs import gym_defaults
 from raydqn.runs.memory_defaults import check_memory, measured_time_limit, settings_for_memory
 from raydqn.runs.pairing import paired
 from raydqn.runs.part_ranges import part_ranges
+from raydqn.runs.runaway import worst_reward
 from raydqn.runs.sizing import check_first_layer, sizes_for_memory, sizes_for_pace
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
@@ -91,6 +92,9 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     sample = None
     if algorithm.return_size and is_wanted:
         sample = _sample(config)
+        if spaces.action.values and (worst := worst_reward(sample)) is not None:
+            found["rollout.worst_reward"] = worst = given.get("rollout.worst_reward", worst)
+            sample = _sample(config, float(worst))
         returns = _discounted_returns(sample, algorithm.learning(config).gamma)
         # Bad play can run far from where a policy will be, so only the better lanes count.
         better = returns.mean(0) >= np.quantile(returns.mean(0), 0.75)
@@ -125,11 +129,12 @@ def _memory(device: str, local: bool) -> dict[str, float]:
     return memory
 
 
-def _sample(config: Config) -> RandomPlay:
+def _sample(config: Config, worst: float = -math.inf) -> RandomPlay:
     lanes = _GYM_LANES if stays_in_python(config.env, config.options) else _COMPILED_LANES
     share = _TIME_SHARE * (config.seconds or math.inf)
     with doing("measuring the environment"), calls_limited(config.cluster.hang_seconds):
         envs = make_batch(config.env, config.options, lanes, "cpu")
+        envs.episodes.worst_reward.fill_(worst)
         return play_randomly(envs, True, min(max(share, _LEAST_SECONDS), _MOST_SECONDS))
 
 
