@@ -1,43 +1,19 @@
 """How PPO explores continuous values early in a run.
 
-Fresh noise at every step averages out, and never takes a car up a hill. And where moving costs
-something, a policy narrows to standing still long before any game has met a distant reward. So for
-the first `ppo.exploration` of the budget, some games keep their noise for several steps, and
-Gaussians are kept wide. Both bias the gradient, and so both fade out.
+Where moving costs something, a policy narrows to standing still long before any game has met a
+distant reward. So for the first `ppo.exploration` of the budget, Gaussians are kept wide, and some
+games hold their noise (`actors/held_noise.py`). Both bias the gradient, and so both fade out.
 """
 
 from typing import Any
 
 import torch
 
+from raydqn.actors.held_noise import exploration_left
 from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.kernels.intrinsics import float32
-from raydqn.kernels.random import derive
 from raydqn.learner.distributions import FIRST_LOG_DEVIATION, LEAST_LOG_DEVIATION
 from raydqn.learner.heads import Head
-
-_RUNGS = torch.tensor([0, 0, 0, 0, 0.25, 0.5, 0.75, 1])  # powers of the longest hold, by lane
-
-
-def _left(config: PPOConfig, progress: float) -> float:
-    return max(1 - progress / config.exploration, 0) if config.exploration else 0.0
-
-
-class HeldNoise:
-    def __init__(self, config: PPOConfig, lanes: int, steps: int, device: torch.device) -> None:
-        self._config, self._steps = config, steps
-        self._rungs = _RUNGS[torch.arange(lanes) % len(_RUNGS)].to(device)
-        self._holds: Any = torch.ones(lanes, dtype=torch.int64, device=device)
-        self.plan(0.0)
-
-    def plan(self, progress: float) -> None:
-        longest = self._steps ** _left(self._config, progress)
-        self._holds.copy_((longest**self._rungs).round())
-
-    def key(self, frame_key: int, lane: int, row: int) -> int:
-        """That of the row at which the lane's present hold began. This runs inside a kernel."""
-        lanes = len(self._holds)
-        return derive(frame_key, row - row // lanes % self._holds[lane] * lanes)
 
 
 class Widening:
@@ -47,7 +23,8 @@ class Widening:
 
     def plan(self, progress: float) -> None:
         reach = FIRST_LOG_DEVIATION - LEAST_LOG_DEVIATION
-        self._floor.fill_(LEAST_LOG_DEVIATION + reach * _left(self._config, progress) ** 0.5)
+        left = exploration_left(self._config.exploration, progress)
+        self._floor.fill_(LEAST_LOG_DEVIATION + reach * left**0.5)
 
     @float32
     def add_gradient(self, scores: Any, row: int, share: float, out: Any) -> None:

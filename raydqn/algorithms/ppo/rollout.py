@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from raydqn.actors.config import RolloutConfig
+from raydqn.actors.held_noise import HeldNoise
 from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.ppo.config import PPOConfig
-from raydqn.algorithms.ppo.exploration import HeldNoise
 from raydqn.algorithms.ppo.learner import ppo_weights
 from raydqn.algorithms.ppo.records import ppo_transition, state_share
 from raydqn.kernels.batch import Batch
@@ -32,7 +32,7 @@ class PPORollout(Rollout):
         dtype = ppo_transition(envs.spaces, state_share(network, config.steps))
         super().__init__(envs, weights, dtype, config, ppo, identity)
         self.head = Head(envs.spaces.action)
-        self._noise = HeldNoise(ppo, envs.lanes, config.steps, envs.device)
+        self._noise = HeldNoise(ppo.exploration, envs.lanes, config.steps, envs.device)
 
     def receive(self, values: Tensor, version: int, progress: float) -> None:
         super().receive(values, version, progress)

@@ -8,9 +8,12 @@ from raydqn.learner.config import OffPolicyConfig
 
 @dataclass(frozen=True)
 class SACConfig(OffPolicyConfig):
-    entropy: float = option(0.0, "the policy's entropy for each value, at the start", -4, 0.6)
-    final_entropy: float = option(-2.0, "that entropy at the budget's end", -4, 0.6)
-    temperature: float = option(0.1, "the first weight of entropy against reward", 1e-9)
-    temperature_rate: float = option(5.0, "multiplies its learning rate; 0 keeps it fixed", 0)
-    policy_rate: float = option(1.0, "multiplies the policy's learning rate", 0)
-    longest_hold: float = option(32.0, "mean steps for which the boldest game keeps its noise", 1)
+    learning_rate: float = option(5e-3, "the critics' step size at the start", 0, 1)
+    final_rate: float = option(0.005, "share of the learning rate left at the budget's end", 0, 1)
+    policy_rate: float = option(0.15, "multiplies the learning rate for the policy", 0)
+    temperature_rate: float = option(3.0, "and for the temperature; 0 keeps that fixed", 0)
+    target_tau: float = option(0.08, "share by which the target moves; 1 copies", 0, 1)
+    temperature: float = option(0.1, "the weight of entropy against reward, at the start", 1e-9)
+    entropy: float = option(0.5, "the target entropy of each value, at the start", -3, 0.6)
+    final_entropy: float = option(-0.7, "that target once exploration is over", -3, 0.6)
+    exploration: float = option(0.5, "share of the budget with wide and held noise", 0, 1)

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from raydqn.actors.held_noise import exploration_left
 from raydqn.algorithms.off_policy import PrioritizedLearner
 from raydqn.algorithms.sac.config import SACConfig
 from raydqn.algorithms.sac.networks import CRITICS, Twins, critic_inputs, sac_weights
@@ -29,6 +30,7 @@ from raydqn.learner.heads import SquashedHead
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.optimizer import Adam, Group, anneal
 
+_FIRST_DOUBT, _FADING = 0.25, 6  # see `learn`
 _MOST_ENCODED = 2**24  # numbers in the critics' inputs that are prepared at once
 
 
@@ -40,10 +42,8 @@ class SAC(PrioritizedLearner):
     ) -> None:
         self.config = config
         self.head = SquashedHead(spaces.action)
-        weights, inputs = (
-            sac_weights(network, spaces, config.temperature, device),
-            critic_inputs(spaces),
-        )
+        weights = sac_weights(network, spaces, config.temperature, device)
+        inputs = critic_inputs(spaces)
         self.policy = weights.runner("scores", spaces.observation, branches=2)
         online, target = (
             [weights.runner(name, inputs, is_target, branches=2) for name in CRITICS]
@@ -55,12 +55,15 @@ class SAC(PrioritizedLearner):
         groups = (
             Group(("scores",), config.policy_rate),
             Group(CRITICS),
-            Group(("temperature",), config.temperature_rate),
+            Group(("temperature", "actions"), config.temperature_rate),
         )
         super().__init__(config, spaces, Adam(weights, config, config.burst, groups))
         self.log_temperature = weights.online()["temperature.log"]
         self._temperature_gradient = weights.named(weights.gradient)["temperature.log"]
-        self._target_entropy = self._setting()
+        self._spread: Any = weights.networks[0]["actions"]
+        self._mean: Any = self._spread.mean
+        self._deviation: Any = self._spread.deviation
+        self._target_entropy, self._trust = self._setting(), self._setting()
         self._key = torch.zeros(1, dtype=torch.int64, device=device)  # of this burst's noise
         self._seed = int(torch.randint(2**53, ()))
 
@@ -75,12 +78,17 @@ class SAC(PrioritizedLearner):
         self._score_gradient = torch.zeros((size, self.head.outputs), device=device)
 
     def learn(self, batch: Records | None, progress: float) -> Records:
-        entropy = anneal(self.config.entropy, self.config.final_entropy, progress)
+        config, left = self.config, exploration_left(self.config.exploration, progress)
+        entropy = anneal(config.final_entropy, config.entropy, left**0.5)
         self._target_entropy.fill_(entropy * self.head.space.values)
+        # A young critic's errors outweigh the rewards, and the policy would chase them. So at
+        # first only a share of each next value counts, which shortens the horizon.
+        self._trust.fill_(1 - _FIRST_DOUBT * left**_FADING)
         self._key.fill_(derive(self._seed, self.updates))
         return super().learn(batch, progress)
 
     def burst(self) -> None:
+        self._spread.follow(self.batch.action, self.optimizer.average)
         importance, at_once = self.importance_weights(), self._rows.shape[1]
         for update, (batch, _) in enumerate(self.minibatches):
             if update % at_once == 0:
@@ -98,7 +106,7 @@ class SAC(PrioritizedLearner):
         rows = self._rows[:, :count].flatten(1, 2)
         rows[:2, :, :features] = self._encoder(batch.obs)
         rows[2, :, :features] = self._encoder(batch.next_obs)
-        rows[0, :, features:] = batch.action
+        rows[0, :, features:] = (batch.action - self._mean) / self._deviation
 
     def _differentiate_critics(
         self, update: int, taken: Tensor, following: Tensor, importance: Tensor
@@ -132,6 +140,8 @@ class SAC(PrioritizedLearner):
     def _sample(self, row: int, draw: int, scores: Tensor, rows: Tensor, surplus: Tensor) -> None:
         action = rows[row, self._features :]
         log_prob = self.head.sample(scores, row, self.noise_key(draw, row), action)
+        for index in range(len(action)):
+            action[index] = (action[index] - self._mean[index]) / self._deviation[index]
         surplus[row] = log_prob + self._target_entropy[0]
 
     @kernel
@@ -149,9 +159,9 @@ class SAC(PrioritizedLearner):
     ) -> None:
         """The gradient, by each Q, of the weighted mean of half its squared error."""
         record, toll = batch[row], math.exp(self.log_temperature[0]) * self._next_surplus[row]
-        target = record.reward + min(
-            record.discount * (next_q_1[row, 0] - toll), record.discount * (next_q_2[row, 0] - toll)
-        )
+        discount = self._trust[0] * record.discount  # it is negative before an opponent's turn
+        ahead = min(discount * next_q_1[row, 0], discount * next_q_2[row, 0]) - discount * toll
+        target = record.reward + ahead
         first, second = q_1[row, 0] - target, q_2[row, 0] - target
         if not math.isfinite(first + second):
             raise FloatingPointError("the loss is not finite")
@@ -169,10 +179,8 @@ class SAC(PrioritizedLearner):
         by_action, share = self.head.blank(), 1 / len(scores)
         for index in range(len(by_action)):
             column = self._features + index
-            is_first = q_1[row, 0] <= q_2[row, 0]
-            by_action[index] = -share * (
-                slopes_1[row, column] if is_first else slopes_2[row, column]
-            )
+            slope = slopes_1[row, column] if q_1[row, 0] <= q_2[row, 0] else slopes_2[row, column]
+            by_action[index] = -share * slope / self._deviation[index]
         by_log_prob = share * math.exp(self.log_temperature[0])
         key = self.noise_key(draw, row)
         self.head.gradient(scores, row, key, by_action, by_log_prob, self._score_gradient[row])

@@ -1,7 +1,7 @@
 """A policy, two critics that value an observation with an action, and the temperature."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,6 +19,9 @@ from raydqn.learner.weights import Weights
 
 CRITICS = ("critic_1", "critic_2")
 _TRUNK_OUTPUTS = 64
+_REACH = 0.5  # most features lie within this of zero
+_UNIFORM, _NARROWEST = 3**-0.5, 0.01  # deviations of an action
+_FORGETTING = 0.05  # in each burst
 
 
 def policy_network(config: NetworkConfig, spaces: Spaces) -> nn.Module:
@@ -26,8 +29,9 @@ def policy_network(config: NetworkConfig, spaces: Spaces) -> nn.Module:
 
 
 def critic_inputs(spaces: Spaces) -> Values:
-    """An observation's features, and then an action. Both are scaled already."""
-    return Values(spaces.observation.features + spaces.action.values, -1, 1)
+    """An observation's features, and then a standardised action."""
+    reach = [_REACH] * spaces.observation.features + [1.0] * spaces.action.values
+    return Values(len(reach), [-end for end in reach], reach)
 
 
 def sac_weights(
@@ -37,6 +41,7 @@ def sac_weights(
         "scores": policy_network(config, spaces),
         **{name: _critic(config, spaces) for name in CRITICS},
         "temperature": nn.ParameterDict({"log": torch.tensor([math.log(temperature)])}),
+        "actions": ActionSpread(spaces.action.values),
     }
     return Weights(networks, config, device, copies=2)
 
@@ -45,6 +50,27 @@ def _critic(config: NetworkConfig, spaces: Spaces) -> nn.Module:
     if config.module:
         return _LateAction(config, spaces)
     return MLP(config, critic_inputs(spaces).features, 1)
+
+
+class ActionSpread(nn.Module):
+    """The running mean and deviation of each value that is played, where -1 and 1 are its bounds.
+
+    Good play may use a small part of what the bounds allow, so critics see actions in these units.
+    """
+
+    mean: Any
+    deviation: Any
+
+    def __init__(self, values: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(values))
+        self.register_buffer("deviation", torch.full((values,), _UNIFORM))
+
+    def follow(self, actions: Tensor, average: Callable[[Tensor], None]) -> None:
+        """`average` replaces a tensor by its mean over data-parallel learners."""
+        average(seen := torch.stack(torch.std_mean(actions, 0, correction=0)))
+        self.deviation.lerp_(seen[0].clamp(min=_NARROWEST), _FORGETTING)
+        self.mean.lerp_(seen[1], _FORGETTING)
 
 
 class _LateAction(nn.Module):
@@ -58,7 +84,7 @@ class _LateAction(nn.Module):
         self.head = MLP(config, _TRUNK_OUTPUTS + spaces.action.values, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        seen = self.trunk(x[:, : self.features].clone())  # it may write to its input
+        seen = self.trunk(x[:, : self.features] * _REACH)  # the features as the policy sees them
         return self.head(torch.cat([seen, x[:, self.features :]], 1))
 
 

@@ -75,8 +75,8 @@ def drawn(learner, policy, obs, draw):
     return raw.tanh(), (density - (1 - raw.double().tanh() ** 2).log().float()).sum(1)
 
 
-def both_values(networks, obs, action):
-    rows = torch.cat([obs, action], 1)
+def both_values(networks, spread, obs, action):
+    rows = torch.cat([2 * obs, (action - spread.mean) / spread.deviation], 1)
     return torch.cat([networks["critic_1"](rows), networks["critic_2"](rows)], 1)
 
 
@@ -86,7 +86,8 @@ def test_sac_matches_the_textbook_update(monkeypatch, device, module):
     config = SACConfig(
         batch_size=33, burst=3, learning_rate=0.01, final_rate=1, adam_epsilon=1e-3,
         max_grad_norm=0.2, target_tau=0.1, beta=0.6, final_beta=0.6,
-        entropy=0, final_entropy=-2, temperature=0.3, temperature_rate=5, policy_rate=0.5,
+        entropy=0, final_entropy=-2, exploration=1, temperature=0.3,
+        temperature_rate=5, policy_rate=0.5,
     )  # fmt: skip
     network = NetworkConfig((16,), ("tanh",), module=module, precision="float32")
     torch.manual_seed(0)
@@ -99,21 +100,24 @@ def test_sac_matches_the_textbook_update(monkeypatch, device, module):
         [p for name in names for p in online[name].parameters()] for names in groups
     ]
     rates = [{"params": g, "lr": r} for g, r in zip(groups, (0.005, 0.01, 0.05), strict=True)]
-    optimizer, entropy = torch.optim.Adam(rates, eps=1e-3), -1.0 * 2
-    feedback = learner.learn(whole := random_batch(learner), progress=0.5)
+    optimizer = torch.optim.Adam(rates, eps=1e-3)
+    feedback = learner.learn(whole := random_batch(learner), progress=0.36)
+    spread, entropy, trust = online["actions"], 2 * -0.4, 1 - 0.25 * 0.64**6
+    spread.mean.lerp_(whole.action.mean(0), 0.05)
+    spread.deviation.lerp_(whole.action.std(0, correction=0), 0.05)
 
     for update in range(3):
         batch, alpha = whole.part(33 * update, 33 * update + 33), log_alpha.exp().detach()
         with torch.no_grad():
             action, log_prob = drawn(learner, online["scores"], batch.next_obs, 2 * update)
-            ahead = both_values(target, batch.next_obs, action).amin(1)
-            goal = batch.reward + batch.discount * (ahead - alpha * (log_prob + entropy))
-        errors = both_values(online, batch.obs, batch.action) - goal[:, None]
+            ahead = both_values(target, spread, batch.next_obs, action).amin(1)
+            goal = batch.reward + trust * batch.discount * (ahead - alpha * (log_prob + entropy))
+        errors = both_values(online, spread, batch.obs, batch.action) - goal[:, None]
         weight = batch.relative_probability**-0.6
         action, log_prob = drawn(learner, online["scores"], batch.obs, 2 * update + 1)
         optimizer.zero_grad()
         (weight / weight.max() * 0.5 * errors.square().sum(1)).mean().backward(inputs=critics)
-        gain = both_values(online, batch.obs, action).amin(1) - alpha * log_prob
+        gain = both_values(online, spread, batch.obs, action).amin(1) - alpha * log_prob
         (-gain.mean()).backward(inputs=policy)
         (-log_alpha * (log_prob.detach() + entropy)).mean().backward()
         reported = feedback.error[33 * update : 33 * update + 33]
@@ -121,8 +125,8 @@ def test_sac_matches_the_textbook_update(monkeypatch, device, module):
         for group in groups:
             nn.utils.clip_grad_norm_(group, 0.2)
         optimizer.step()
-        for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
-            slow.data.lerp_(fast.data, 0.1)
+        for name, slow in target.state_dict().items():
+            slow.lerp_(online.state_dict()[name], 0.1)
     for got, wanted in zip(learner.weights.networks, (online, target), strict=True):
         torch.testing.assert_close(got.state_dict(), wanted.state_dict(), atol=5e-5, rtol=0)
 
@@ -146,7 +150,7 @@ def test_a_generated_sac_burst_moves_the_weights_as_the_plain_one_does():
 
 def test_actors_hold_the_policy_alone_and_some_keep_their_noise(device):
     given = {"env": f"{__file__}:Steer", "device": device.type, "rollout.envs": 64}
-    algorithm = checked_algorithm(resolve({**given, "rollout.steps": 64, "sac.longest_hold": 32}))
+    algorithm = checked_algorithm(resolve({**given, "rollout.steps": 32}))
     learner, rollout = algorithm.learner(), algorithm.rollout(Identity())
     for name, view in learner.weights.online().items():
         if name.startswith("scores.layers"):
@@ -155,9 +159,9 @@ def test_actors_hold_the_policy_alone_and_some_keep_their_noise(device):
     rollout.receive(learner.acting_values(), 1, 0.0)
     rollout.collect()
     assert learner.acting_values().numel() < learner.weights.values.numel() / 5
-    actions = rollout.records.action[:, 0].unflatten(0, (64, 64))
+    actions = rollout.records.action[:, 0].unflatten(0, (32, 64))
     changes = (actions.diff(dim=0) != 0).float().mean(0)
-    assert changes[:8].mean() > 0.95 and 0.01 < changes[-4:].mean() < 0.1
+    assert changes[:4].min() == 1 and changes[7] == 0
     assert len(actions[0].unique()) == 64 and (rollout.records.error < 0).all()
 
 
