@@ -25,6 +25,7 @@ from raydqn.kernels.compiler import kernel
 from raydqn.kernels.records import WORD, Records, schema, torch_dtype
 from raydqn.kernels.spaces import Spaces
 
+NO_ROOM = -(2**31)  # the `next_place` of a record whose time limit the margin could not hold
 _OBSERVATIONS = ("obs", "next_obs")
 _LINKS = {
     "age": "int16",  # how many older slots of `obs` there are; its episode's first fills the rest
@@ -98,6 +99,7 @@ class Packer(_Copier):
         device = whole.block.device
         self.packed = Records.zeros(segments.packed(whole.dtype), self.count, device)
         self.packed.ahead.fill_(1)  # a rollout with longer returns says so
+        self._may_leave_out = hasattr(whole, "error")  # a prioritized replay can pass a record over
         self._margin = self.in_units(self.packed.margin)
         self._margin_slots, self._time_limits = segments.margin_slots, segments.time_limits
         # The record whose `next_obs` ends in each of the slots after the frame's steps.
@@ -128,6 +130,8 @@ class Packer(_Copier):
             elif cuts_so_far[end] <= self._time_limits:
                 source = self.lanes + cuts_so_far[end] - 1
                 record.next_place, self._sources[source] = self.count + source, end
+            elif self._may_leave_out:
+                record.next_place = NO_ROOM
             else:
                 raise ValueError("episodes are cut short too often; lower rollout.time_limit")
 

@@ -33,7 +33,8 @@ def _load(path: Path, _version: int, trust_code: bool) -> Choose:
     config = checkpoint.config["network"]
     names = config["activation"]
     unusual = config.get("module") or config["attention"] or config["normalization"] != "none"
-    if unusual or not set(names) <= set(ACTIVATIONS):
+    remembers = config.get("history") or config.get("memory")  # which `act` refuses
+    if unusual or remembers or not set(names) <= set(ACTIVATIONS):
         from raydqn.runs.evaluation import load
 
         policy = load(path, trust_code=trust_code)

@@ -107,7 +107,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
             found |= _inherited_ranges(config) or _ranges(sample, better)
         elif is_new_gym and isinstance(spaces.observation, Values):
             found |= _declared_ranges(config, spaces, sample)
-        if gym and config.rollout.segments:
+        if gym and config.rollout.segments and algorithm.samples_replay:
             found["rollout.time_limit"] = measured_time_limit(sample)
         if in_python and local and config.layout == "ray" and "actors" not in given:
             found["actors"] = actors = gym_defaults.actors_for(config, sample)

@@ -5,6 +5,7 @@ import numpy as np
 from raydqn.base.errors import RaydqnError
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings
+from raydqn.envs.gym_make import is_gym
 from raydqn.envs.random_play import RandomPlay
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.spaces import Spaces
@@ -40,14 +41,19 @@ def settings_for_memory(config: Config, envs: Batch, given: Settings) -> Setting
     spaces, steps = with_history(envs.spaces, network.history), rollout.steps
     if network.memory:
         steps = max(steps, _SEQUENCE)
+        # Layers that the policy shares with the value would saturate to fit an uncentred one.
+        found["network.follow_rewards"] = True
         if not (network.module or is_image(envs.spaces.observation)):
             found["network.history"] = 1  # the last action, without which much makes no sense
     size = spaces.observation.size * np.dtype(spaces.observation.dtype).itemsize
     is_worth_it = spaces.stacked > 1 or (size >= _LARGE and algorithm.samples_replay)
     if is_worth_it and algorithm.takes_history and algorithm.has_actors:
         steps = max(steps, min(_STEPS_FOR_EACH_SLOT * spaces.stacked, _SEQUENCE))
-        declared = getattr(getattr(envs, "env", None), "max_steps", _SEQUENCE)
-        found |= {"rollout.segments": True, "rollout.time_limit": declared}
+        found["rollout.segments"] = True
+        if not is_gym(config.env):
+            found["rollout.time_limit"] = envs.env.max_steps  # type: ignore[attr-defined]
+        elif algorithm.samples_replay:  # until it is measured
+            found["rollout.time_limit"] = steps
     if steps > rollout.steps and "rollout.steps" not in given:
         lanes = min(rollout.envs, max(config.frame_count // steps, _FEWEST_ENVS))
         found |= {"rollout.steps": steps, "rollout.envs": lanes}

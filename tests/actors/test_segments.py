@@ -63,10 +63,16 @@ def test_ppo_gets_whole_rollouts_from_several_actors(device):
         assert_same(replay.draw().numpy(), np.concatenate([r.records.numpy() for r in rollouts]))
 
 
-def test_too_many_time_limits_are_named(device):
-    changes = {"rollout.steps": 16, "rollout.time_limit": 16}
+def test_a_time_limit_without_room_is_never_learned_from(device):
+    changes = {"rollout.steps": 16, "rollout.time_limit": 16, "network.history": 2}
+    algorithm = algorithm_of(Numbered, device, **changes)
+    [rollout], replay = rollouts_of(algorithm, 1), algorithm.replay(0)
+    replay.insert(rollout.collect())
+    drawn = replay.draw().numpy()
+    assert_same(drawn, rollout.records.numpy()[drawn["ticket"]])
+    assert 30 < len(set(drawn["ticket"])) < 48
     with pytest.raises(RaydqnError, match=r"lower rollout\.time_limit"):
-        rollouts_of(algorithm_of(Numbered, device, **changes), 1)[0].collect()
+        rollouts_of(algorithm_of(Numbered, device, algo="ppo", **changes), 1)[0].collect()
         finish(device)
 
 

@@ -12,7 +12,7 @@ from raydqn.actors.config import ReplayConfig
 from raydqn.actors.records import FEEDBACK, insertion_of, is_absent, sample_of
 from raydqn.actors.replay.base import Replay, require_memory
 from raydqn.actors.replay.sum_tree import UNIT, SumTree, leaf_of
-from raydqn.actors.segments import Segments, Unpacker
+from raydqn.actors.segments import NO_ROOM, Segments, Unpacker
 from raydqn.actors.transport.frames import Frame, Header, unpack
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.compiler import kernel
@@ -124,7 +124,8 @@ class PrioritizedReplay(Replay):
     def _rank(self, row: int, inserted: int, records: Records) -> None:
         record, slot = records[row], (inserted + row) % self.config.capacity
         leaf = self._top[0] if record.error < 0 else leaf_of(record.error, self.config.alpha)
-        self.tree.set(slot, 0 if is_absent(record, self.spaces) else int(leaf))
+        is_incomplete = self._unpack is not None and record.next_place == NO_ROOM
+        self.tree.set(slot, 0 if is_incomplete or is_absent(record, self.spaces) else int(leaf))
 
     @kernel
     @float32

@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from raydqn.kernels.device import Branches
 from raydqn.learner.memory.cell import Cell
 from raydqn.learner.memory.plain import Pass
 from raydqn.learner.runners.generated.pieces import tanh
@@ -30,6 +31,7 @@ class FusedCell:
     def __init__(self, cell: Cell, narrow: torch.dtype = torch.bfloat16) -> None:
         self._cell: Any = cell
         self._narrow = narrow
+        self._side_by_side = Branches(2 if cell.turns.is_cuda else 0)
 
     @torch.no_grad()
     def __call__(
@@ -51,12 +53,18 @@ class FusedCell:
             by_features = features.new_empty(recalled.shape)
             sizes = (rows, cell.pairs, cell.width, _ROWS)
             _unread[tiles](gradient.contiguous(), recalled, by_sums, reader.bias.grad, *sizes)
-            self._scan(_backward, lanes, joined, starts, matrix, by_sums, writer.bias.grad)
-            both = torch.cat((writer.weight.to(self._narrow), matrix[:, cell.size :]))
-            _to_features[tiles](by_sums, both, joined, by_features, *sizes)
             by_written, by_read = by_sums.split([3 * cell.pairs, cell.width], 1)
-            writer.weight.grad += by_written.T @ x
-            reader.weight.grad += by_read.T @ joined
+            both = torch.cat((writer.weight.to(self._narrow), matrix[:, cell.size :]))
+            self._side_by_side(
+                lambda: reader.weight.grad.add_(by_read.T @ joined),
+                lambda: self._scan(
+                    _backward, lanes, joined, starts, matrix, by_sums, writer.bias.grad
+                ),
+            )
+            self._side_by_side(
+                lambda: writer.weight.grad.add_(by_written.T @ x),
+                lambda: _to_features[tiles](by_sums, both, joined, by_features, *sizes),
+            )
             return by_features
 
         return Pass(recalled, states, backward)

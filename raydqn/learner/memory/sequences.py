@@ -28,6 +28,7 @@ class Sequences:
 
             self._recall = FusedCell(self.cell)
         weights.report(self._recall)
+        self._side_by_side = weights.branches(2)
 
     def __call__(
         self, stored: Tensor, first: Tensor, starts: Tensor, last: Tensor | None = None
@@ -41,11 +42,16 @@ class Sequences:
     ) -> tuple[Tensor, Backward]:
         features, through_trunk = self._trunk.differentiate(stored)
         recalled, _, through_cell = self._recall(features, first, starts, None)
-        outputs, into_tail = self._tail.differentiate(recalled)
+        # A runner gives the gradient by its weights or by its inputs, and the tail needs both.
+        (outputs, into_tail), (_, through_tail) = self._side_by_side(
+            lambda: self._tail.differentiate(recalled),
+            lambda: self._tail.differentiate(recalled, by_inputs=True),
+        )
 
         def backward(gradient: Tensor) -> None:
-            into_tail(gradient)
-            _, through_tail = self._tail.differentiate(recalled, by_inputs=True)
-            through_trunk(through_cell(through_tail(gradient)))
+            self._side_by_side(
+                lambda: into_tail(gradient),
+                lambda: through_trunk(through_cell(through_tail(gradient))),
+            )
 
         return outputs, backward
