@@ -50,7 +50,8 @@ class Segments:
             return None
         space, lanes = spaces.observation, config.envs
         slot = np.dtype((space.dtype, space.size // spaces.stacked))
-        time_limits = lanes * math.ceil((config.steps - 1) / config.time_limit)
+        shortest = config.time_limit if config.worst_reward is None else 1  # that cuts at any step
+        time_limits = lanes * math.ceil((config.steps - 1) / shortest)
         return Segments(lanes, config.steps, spaces.stacked, slot, time_limits)
 
     @property
