@@ -17,6 +17,11 @@ def wrapping_mul(a: int, b: int) -> int:
     return (int(a) * int(b) + 2**63) % 2**64 - 2**63
 
 
+def lowest_bit(bits: int) -> int:
+    """The place of the lowest bit that is set."""
+    return ((bits & -bits) - 1).bit_count()
+
+
 def atomic_add(array: Any, index: Any, value: float) -> None:
     """`array[index] += value`, losing no update from another GPU thread."""
     array[index] += value

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from raydqn.kernels.compiler import Table, kernel
-from raydqn.kernels.intrinsics import atomic_add
+from raydqn.kernels.intrinsics import atomic_add, lowest_bit
 from raydqn.kernels.random import mix
 
 SLOTS = 524_287  # a prime
@@ -72,10 +72,10 @@ def _list_members(row: int, sets: Partitions, words: Tensor) -> None:
     """Each word holds eight flags, one in each byte."""
     size, key = 0, 0
     for index, word in enumerate(words[row]):
-        for byte in range(8 if word else 0):
-            if word >> 8 * byte & 1:
-                sets[row].members[size] = code = 8 * index + byte
-                size, key = size + 1, key ^ mix(code + 1)
+        left = int(word)
+        while left:  # ptxas 13.0 never finishes with this as a loop over the eight bytes
+            sets[row].members[size] = code = 8 * index + lowest_bit(left) // 8
+            size, key, left = size + 1, key ^ mix(code + 1), left & left - 1
     sets[row].size, sets[row].key = size, key
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.intrinsics import float32
+from raydqn.kernels.intrinsics import float32, lowest_bit
 from raydqn.kernels.spaces import Categories, Flags
 from raydqn.learner.networks.encoder import Encoder
 
@@ -48,7 +48,7 @@ def _add_columns(row: int, flags: Tensor, columns: Tensor, bias: Tensor, sums: T
     for byte in range(len(flags[row])):
         bits = int(flags[row, byte])
         while bits:
-            place = 8 * byte + _lowest(bits)
+            place = 8 * byte + lowest_bit(bits)
             bits &= bits - 1
             if place < len(columns[0]):  # the last byte may have bits to spare
                 column = columns[0, place]
@@ -66,13 +66,9 @@ def _add_gradients(byte: int, flags: Tensor, gradient: Tensor, columns: Tensor) 
     for row in range(len(flags)):
         bits, by_sums = int(flags[row, byte]), gradient[row]
         while bits:
-            total = totals[_lowest(bits)]
+            total = totals[lowest_bit(bits)]
             bits &= bits - 1
             for unit in range(len(total)):
                 total[unit] += by_sums[unit]
     for bit in range(8):
         columns[8 * byte + bit] = totals[bit]
-
-
-def _lowest(bits: int) -> int:
-    return ((bits & -bits) - 1).bit_count()

@@ -139,6 +139,7 @@ def test_targets_are_lambda_returns_that_stop_at_endings_and_at_random_moves(dev
     envs, shape = CompiledBatch(env(), 32, device), RolloutConfig(envs=32, steps=9)
     rollout = AfterstateRollout(envs, shape, config, NetworkConfig(hidden=(4,)), Identity())
     rollout.search.network = lambda stored: guess(stored.float())
+    rollout.capturable = False  # a graph would not call `watched`
     rollout.prepare()
     turns, step = [], envs.step
 
