@@ -3,6 +3,7 @@
 import enum
 import math
 import random
+import time
 from collections import deque
 from dataclasses import dataclass
 
@@ -385,9 +386,6 @@ class Portfolio(gym.Env):
         return self._observe(), action * change, self.day == len(self.df) - 1, False, {}
 
 
-# Those below would be wrong if they were compiled.
-
-
 class Line(gym.Env):
     action_space = spaces.Discrete(2)
     observation_space = spaces.Box(-1e3, 1e3, (1,))
@@ -408,6 +406,86 @@ class Line(gym.Env):
         self.place += 2 * action - 1
         self.time += 1
         return self.place.copy(), self.pay(), self.time == 10, False, {}
+
+
+class Averaging(Line):
+    """It reads all of a list, which only its own truncation bounds."""
+
+    def begin(self):
+        self.places = []
+
+    def pay(self):
+        self.places.append(self.place[0])
+        return np.mean(self.places)
+
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        return observation, reward, self.np_random.random() < 0.002, self.time == 300, {}
+
+
+class Market(Line):
+    """Its episodes outlast the replay, and its history is read only at the end."""
+
+    def __init__(self):
+        close = 50 + np.sin(np.arange(3000.0))
+        dates = pd.date_range("2020", periods=3000)
+        self.frame = pd.DataFrame({"date": dates, "open": close - 1, "close": close})[10:]
+        self.window = 4
+
+    def begin(self):
+        first = self.np_random.integers(20)
+        self.month = self.frame.iloc[first : first + 30].reset_index(drop=True)
+        self.worths, self.began = [1.0], time.time()
+
+    def step(self, action):
+        self.time += 1
+        day, frame = self.time % 25, self.frame
+        recent = frame.loc[self.time + 7 : self.time + 12, "close"]
+        both = self.month.iloc[day : day + 3][["open", "close"]].values
+        self.worths.append(self.worths[-1] + action * (recent / recent.iloc[0]).std())
+        reward = np.mean(self.worths[-self.window :]) / len(self.worths) + both.sum() % 1
+        reward += self.month.loc[day].close - frame.drop(columns="date").iloc[day, 0]
+        info = {"date": frame["date"].iloc[day], "took": time.time() - self.began}
+        return self.place.copy(), reward, self.time == 2900, False, {**info, f"day {day}": 1}
+
+
+class Dungeon(Line):
+    walls = np.array([list("..#"), list("#..")])
+
+    def begin(self):
+        self.map = self.walls.copy()
+        self.coins = {(int(self.np_random.integers(2)), x) for x in range(3)}
+        self.board = np.eye(3, dtype=int)
+
+    def pay(self):
+        for cell in self.coins:
+            self.map[cell] = "o"
+        try:
+            self.map[0, int(self.place[0])] = "A"
+        except IndexError:
+            return -1
+        rows = [[n for n in row if n] for row in self.board.T]
+        self.board = np.array([row + [0] * (3 - len(row)) for row in rows])
+        blocked = self.walls[np.where(self.map == "o")] == "#"
+        return np.argwhere(self.map == "o").sum() + blocked.sum() + self.board[0].sum()
+
+
+class Plant(Line):
+    """A job is in the list and on a machine at once, and changes in a later step."""
+
+    def begin(self):
+        self.jobs = [Job(n, 0) for n in self.np_random.multinomial(9, [0.5, 0.3, 0.2])]
+        self.running, self.orders, self.sales = self.jobs[0], {}, np.array([])
+
+    def pay(self):
+        self.running.length -= 1
+        self.running = self.jobs[int(self.place[0]) % 3]
+        self.orders.setdefault(self.time + self.np_random.integers(3), []).append(self.time)
+        self.sales = np.append(self.sales, sum(self.orders.pop(self.time, [])))
+        return self.jobs[0].length - self.jobs[2].length + self.sales.mean()
+
+
+# Those below would be wrong if they were compiled.
 
 
 class Aliased(Line):
@@ -450,12 +528,9 @@ class OwnTable(Line):
         return self.table[self.time]
 
 
-class Forgiving(Line):
+class ReadsInOrder(Line):
     def pay(self):
-        try:
-            return 1 / (self.time - 500 * int(self.place[0]))
-        except ZeroDivisionError:
-            return 0.0
+        return next(iter({self.time + 20, 3}))
 
 
 class Hoarding(Line):
@@ -466,7 +541,7 @@ class Hoarding(Line):
         self.ends.append(1)
 
     def pay(self):
-        return len(self.ends)
+        return sum(self.ends)
 
 
 class ReadsText(Line):

@@ -17,6 +17,10 @@ from raydqn.base.errors import RaydqnError
 MOST_BYTES = 2**28  # of one declaration, in one game
 SEPARATOR = "/"  # in the name of a helper's state, as in "cars/0/speed"
 HEADER_WORDS = 2  # of a list: its length, and its first item's place
+# A dataclass that can change is stored with a last word, its *link*. That is one of these two, or
+# else says that it is the same object as an earlier one of its class, and which, counting from 1.
+FIRST, CONSTANT = 0, -1
+Earlier = dict[type, list[Any]]
 _DEEPEST_HELPER = 4
 _STORED = "bool int8 uint8 int16 uint16 int32 uint32 int64 float32 float64".split()  # noqa: SIM905
 
@@ -33,13 +37,18 @@ class State:
     maxlen: int | None = None
 
     @property
-    def dataclasses(self) -> set[type]:
+    def dataclasses(self) -> list[type]:
         return _dataclasses_in(self.holds)
 
-    def widened(self, stored: np.ndarray) -> Any:
+    @property
+    def holds_instances(self) -> bool:
+        """Whether something in it can change in place, and be in two places at once."""
+        return any(map(can_change, self.dataclasses))
+
+    def widened(self, stored: np.ndarray, earlier: Earlier | None = None) -> Any:
         """A copy for plain Python. Kernels compute in 64 bits, however narrow their storage."""
         if self.holds:
-            return self._decoded(stored.astype(np.int64))
+            return self._decoded(stored.astype(np.int64), {} if earlier is None else earlier)
         wide = stored.astype({"b": bool, "f": float}.get(self.dtype.kind, int))
         if not self.shape:
             return wide.item()
@@ -71,12 +80,12 @@ class State:
             return deque(items, self.maxlen)
         return _SortedSet(items) if self.container is set else list(items)
 
-    def _decoded(self, words: np.ndarray) -> Any:
+    def _decoded(self, words: np.ndarray, earlier: Earlier) -> Any:
         if not self.container:
-            return _decode(self.holds, iter(words))
+            return _decode(self.holds, iter(words), earlier)
         length, start = words[:HEADER_WORDS]
         remaining = iter(words[HEADER_WORDS + start * _width(self.holds) :])
-        return self._contained([_decode(self.holds, remaining) for _ in range(length)])
+        return self._contained([_decode(self.holds, remaining, earlier) for _ in range(length)])
 
 
 class _SortedSet(set[Any]):
@@ -142,6 +151,8 @@ def _declared(kind: Any, sizes: tuple[int, ...], maxlen: int | None) -> State:
             example = f"state({container.__name__}[int], 20)"
             raise ValueError(f"state needs the items' type, and the most items, as in {example}")
         holds = typing.get_args(kind)[0]
+        if container is set and any(map(can_change, _dataclasses_in(holds))):
+            raise ValueError("a set can hold a dataclass only if that has frozen=True")
         shape = (HEADER_WORDS + sizes[0] * _width(holds),)
         return State(words, shape, holds, container, sizes[0], maxlen)
     if choices_of(kind) or parts_of(kind) or unless_none(kind):
@@ -169,6 +180,10 @@ def field_names(kind: Any) -> list[str]:
     return [field.name for field in fields(kind)] if is_dataclass(kind) else []
 
 
+def can_change(kind: Any) -> bool:
+    return is_dataclass(kind) and not kind.__dataclass_params__.frozen  # type: ignore[union-attr]
+
+
 @cache
 def parts_of(kind: Any) -> tuple[Any, ...]:
     if names := field_names(kind):
@@ -187,11 +202,11 @@ def unless_none(kind: Any) -> Any:
     return others[0] if is_union and len(others) == 1 else None
 
 
-def _dataclasses_in(kind: Any) -> set[type]:
+def _dataclasses_in(kind: Any) -> list[type]:
     if inner := unless_none(kind):
         return _dataclasses_in(inner)
-    own = {kind} if field_names(kind) else set()
-    return own.union(*map(_dataclasses_in, parts_of(kind)))
+    own = [kind] if field_names(kind) else []
+    return own + [inner for part in parts_of(kind) for inner in _dataclasses_in(part)]
 
 
 def _width(kind: Any) -> int:
@@ -205,21 +220,29 @@ def _width(kind: Any) -> int:
             f"state cannot hold {getattr(kind, '__name__', kind)} there; use bool, int, float, an "
             "Enum, a Literal, or a tuple[...], a typing.NamedTuple or a dataclass of those"
         )
-    return sum(map(_width, parts_of(kind)))
+    return sum(map(_width, parts_of(kind))) + can_change(kind)
 
 
-def _decode(kind: Any, words: Iterator[Any]) -> Any:
+def _decode(kind: Any, words: Iterator[Any], earlier: Earlier) -> Any:
     if choices_of(kind):
         return choices_of(kind)[next(words)]
     if inner := unless_none(kind):
-        is_set, value = next(words), _decode(inner, words)
-        return value if is_set else None
+        if next(words):
+            return _decode(inner, words, earlier)
+        for _ in range(_width(inner)):
+            next(words)
+        return None
     if parts := parts_of(kind):
-        items = [_decode(part, words) for part in parts]
+        items = [_decode(part, words, earlier) for part in parts]
+        link = next(words) if can_change(kind) else CONSTANT
+        if link > FIRST:
+            return earlier[kind][link - 1]
         if names := field_names(kind):
             made = object.__new__(kind)  # `__post_init__` has already run on these values
             for name, item in zip(names, items, strict=True):
                 object.__setattr__(made, name, item)
+            if link == FIRST:
+                earlier.setdefault(kind, []).append(made)
             return made
         return kind(*items) if hasattr(kind, "_fields") else tuple(items)
     word = next(words)

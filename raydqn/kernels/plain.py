@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.fields import State, helpers_of, members, own_state, state_values
+from raydqn.kernels.fields import Earlier, State, helpers_of, members, own_state, state_values
 
 
 class Mould:
@@ -29,7 +29,8 @@ class Mould:
         """A game with this state, as it is stored, or else with all state at zero."""
         if stored is None:
             return self.holding(lambda _, field: field.widened(np.zeros(field.shape)))
-        return self.holding(lambda n, field: field.widened(stored[n]) if field.shape else stored[n])
+        earlier: Earlier = {}
+        return self.holding(lambda n, f: f.widened(stored[n], earlier) if f.shape else stored[n])
 
     def holding(self, value_of: Callable[[str, State], Any]) -> Any:
         copies = {}
@@ -61,7 +62,13 @@ class Mould:
 def clone(game: Any) -> Any:
     """A game that goes on from where `game` stands, and shares no state with it."""
     values = state_values(game)
-    return Mould(game).holding(lambda name, _: copy.copy(values[name]))
+    copies: dict[int, Any] = {}  # an object that is in two places stays one
+
+    def copied(name: str, field: State) -> Any:
+        value = values[name]
+        return copy.deepcopy(value, copies) if field.holds_instances else copy.copy(value)
+
+    return Mould(game).holding(copied)
 
 
 def _is_itself(value: Any, held: Any) -> bool:

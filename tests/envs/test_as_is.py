@@ -18,6 +18,7 @@ pytest.importorskip("pandas")
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 TOY_TEXT = ["FrozenLake-v1", "CliffWalking-v1", "Blackjack-v1"]
 USERS = "GridWorld Maze Snake Inventory Trading Shop TicTacToe Collector Portfolio shaped_car"
+USERS += " Market Dungeon Plant"
 
 
 @pytest.mark.parametrize("name", CLASSIC + TOY_TEXT)
@@ -78,7 +79,7 @@ def test_usual_environments_compile_and_play_alike_on_either_device(name, device
         ("OwnTable", "gives another reward at step 1"),
         ("FixedSeed", r"gym_users.py:\d+: only the episode's own seed .*default_rng\(7\)"),
         ("SharedCount", "steps_of_all belongs to no one game"),
-        ("Forgiving", "`try` does not compile"),
+        ("ReadsInOrder", r"gym_users.py:\d+: the order of a set"),
         ("Hoarding", "ends grows from one episode to the next"),
         ("ReadsText", "can be kept, but not compared"),
     ],
@@ -96,12 +97,12 @@ def test_a_second_name_that_no_later_step_reads_is_harmless():
 
 
 def test_a_list_that_outgrows_its_room_is_a_fault_that_names_the_way_out():
-    envs = make_batch("gym_users:Trading", {"compile": True, "longest_list": 5}, 1, "cpu")
+    envs = make_batch("gym_users:Averaging", {"compile": True, "longest_list": 5}, 1, "cpu")
     envs.reset(Seeds())
     with pytest.raises(KernelFault, match=r"--options\.longest-list.*--options\.compile false"):
         for _ in range(6):
             envs.step(torch.zeros(1, dtype=torch.int64))
-    assert settled_options("gym_users:Trading", {"longest_list": 5})["longest_list"] > 100
+    assert settled_options("gym_users:Averaging", {"longest_list": 5})["longest_list"] == 301
 
 
 def test_make_falls_back_to_gymnasiums_own_vector(caplog):

@@ -62,9 +62,8 @@ class Compiled:
             raise CompileError(_ADVICE.sub("", str(error).splitlines()[0])) from error
         except RaydqnError:
             raise  # the environment is at fault, and would be in Python too
-        except (
-            Exception
-        ) as error:  # code of any kind has run, in surroundings that it did not expect
+        except Exception as error:
+            # Code of any kind has run, in surroundings that it did not expect.
             raise CompileError(describe(error)) from error
         return made
 

@@ -15,6 +15,7 @@ from raydqn.kernels.environment import Environment
 from raydqn.kernels.random import uniform
 
 _MANY_ARRIVALS = 32.0
+_NUMERIC = (int, float, np.number, np.bool_, np.ndarray, list, tuple)
 
 
 @dataclass
@@ -99,6 +100,48 @@ def _geometric(p: Any, _: Any) -> int:
     return 1 if p == 1 else 1 + int(math.log(1 - next_draw()) / math.log1p(-float(p)))
 
 
+def _triangular(left: Any, mode: Any, right: Any) -> float:
+    need(left <= mode <= right, "ValueError: the mode must lie between the ends")
+    low, peak, high, share = float(left), float(mode), float(right), next_draw()
+    if share * (high - low) < peak - low:
+        return low + math.sqrt(share * (high - low) * (peak - low))
+    return high - math.sqrt((1 - share) * (high - low) * (high - peak))
+
+
+def _laplace(centre: Any, scale: Any) -> float:
+    return float(centre) + float(scale) * (_STREAM.exponential() - _STREAM.exponential())
+
+
+def _student(freedom: Any, _: Any) -> float:
+    return _STREAM.normal() / math.sqrt(_STREAM.gamma(float(freedom) / 2, 2 / float(freedom)))
+
+
+def _failures(successes: Any, p: Any) -> int:
+    return _poisson(_STREAM.gamma(float(successes)) * (1 - float(p)) / float(p), None)
+
+
+def _vectors(draw: Any, size: Any) -> Any:
+    """One vector, or an array of them with the shape of `size`."""
+    if size is None:
+        return draw()
+    return np.array([draw() for _ in range(math.prod(_shape(size)))]).reshape((*_shape(size), -1))
+
+
+def _dirichlet(alpha: Any) -> Any:
+    weights = build((len(alpha),), lambda place: _STREAM.gamma(float(alpha[place])))
+    return weights / weights.sum()
+
+
+def _multinomial(n: Any, chances: Any) -> Any:
+    counts, left, share = np.zeros(len(chances), np.int64), int(n), 1.0
+    for place in range(len(chances) - 1):
+        chance = float(chances[place])
+        counts[place] = _STREAM.binomial(left, chance / share if chance < share else 1.0)
+        left, share = left - int(counts[place]), share - chance
+    counts[-1] = left
+    return counts
+
+
 def _distinct(population: int, count: int, p: Any) -> Any:
     """So many different numbers below `population`, in random order."""
     need(count <= population, "ValueError: the sample is larger than the population")
@@ -148,6 +191,34 @@ class _NumPy:
     def geometric(self, p: Any, size: Any = None) -> Any:
         return _drawn(_geometric, size, p)
 
+    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        return _drawn(_failures, size, n, p)
+
+    def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
+        return _drawn(lambda: _triangular(left, mode, right), size)
+
+    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return _drawn(_laplace, size, loc, scale)
+
+    def standard_t(self, df: Any, size: Any = None) -> Any:
+        return _drawn(_student, size, df)
+
+    def weibull(self, a: Any, size: Any = None) -> Any:
+        return _drawn(lambda shape, _: _STREAM.exponential() ** (1 / float(shape)), size, a)
+
+    def pareto(self, a: Any, size: Any = None) -> Any:
+        return _drawn(lambda shape, _: math.expm1(_STREAM.exponential() / float(shape)), size, a)
+
+    def dirichlet(self, alpha: Any, size: Any = None) -> Any:
+        return _vectors(lambda: _dirichlet(alpha), size)
+
+    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
+        return _vectors(lambda: _multinomial(n, pvals), size)
+
+    def multivariate_normal(self, mean: Any, cov: Any, size: Any = None) -> Any:
+        root = np.linalg.cholesky(cov)
+        return _vectors(lambda: root @ self.standard_normal(len(root)) + np.asarray(mean), size)
+
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
         population = int(a) if isinstance(a, int | np.integer) else len(a)
         if size is None:
@@ -158,7 +229,7 @@ class _NumPy:
             picked = _distinct(population, math.prod(_shape(size)), p).reshape(_shape(size))
         if isinstance(a, int | np.integer):
             return picked
-        if size is None and isinstance(a[0], str):
+        if size is None and not isinstance(a[0], _NUMERIC):
             return a[picked]
         return np.asarray(a)[picked].copy()
 
@@ -233,6 +304,22 @@ class Random:
 
     def expovariate(self, lambd: float = 1.0) -> float:
         return _STREAM.exponential() / lambd
+
+    def lognormvariate(self, mu: float, sigma: float) -> float:
+        return math.exp(_STREAM.normal(mu, sigma))
+
+    def gammavariate(self, alpha: float, beta: float) -> float:
+        return _STREAM.gamma(alpha, beta)
+
+    def betavariate(self, alpha: float, beta: float) -> float:
+        return _beta(alpha, beta)
+
+    def triangular(self, low: float = 0.0, high: float = 1.0, mode: Any = None) -> float:
+        return _triangular(low, (low + high) / 2 if mode is None else mode, high)
+
+    def getrandbits(self, k: int) -> int:
+        need(k <= 32, "getrandbits() gives at most 32 bits")
+        return _below(1 << k)
 
     def randint(self, a: int, b: int) -> int:
         return _integer(a, b + 1)

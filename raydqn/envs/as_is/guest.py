@@ -4,32 +4,32 @@ An attribute is a constant until the code assigns to it or changes what it holds
 is a variable, which a slot keeps between steps. Lowering is repeated until nothing more is found.
 """
 
-import ast
 import inspect
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
 import gymnasium
 from gymnasium.utils import seeding
 
-from raydqn.envs.as_is import draws, stand_ins
-from raydqn.envs.as_is.frames import table_for
-from raydqn.envs.as_is.records import named_items, record_of
-from raydqn.envs.as_is.slots import CONTAINERS, KeptArray, Ledger, Slot, changeable, places
+from raydqn.envs.as_is import draws, logs, stand_ins
+from raydqn.envs.as_is.frames import with_stand_ins
+from raydqn.envs.as_is.records import record_of
+from raydqn.envs.as_is.slots import CONTAINERS, KeptArray, Ledger, Slot, Unkept, changeable, places
 from raydqn.envs.gym_reader import mask_method
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.library import dictionaries
-from raydqn.kernels.compiler.lowering import arrays, calls, flow, foreign, objects
+from raydqn.kernels.compiler.lowering import arrays, calls, flow, foreign, mappings, objects, text
 from raydqn.kernels.compiler.lowering.context import Context, Frame, Key
 from raydqn.kernels.compiler.values import (
     NONE,
     SPOILED,
     UNBOUND,
     Method,
+    Refusal,
     Scalar,
     Spoiled,
     Static,
@@ -63,6 +63,25 @@ class Variable:
     slot: Slot
     is_read: bool = False  # other than to append to it
     is_carried: bool = False  # whether it may be read as an earlier step left it
+    is_appended_to: bool = False
+    reach: int | None = 1  # how many of its last items are read; None for any other use
+
+    @property
+    def is_log(self) -> bool:
+        """Whether a `logs.End` takes the place of its list."""
+        return self.is_appended_to and self.reach is not None
+
+    def reach_back(self, cx: Context, count: int | None) -> None:
+        if self.reach is not None and (count is None or count > self.reach):
+            was_log, self.reach = self.is_log and self.is_read, count
+            if was_log:
+                raise self.forget(cx)
+
+    def forget(self, cx: Context) -> Spoiled:
+        """It takes another form from now on, so what has been lowered so far is void."""
+        self.slot = Slot(self.slot.ledger)
+        self.slot.ledger.lessons += 1
+        return _another_pass(cx)
 
 
 class Guest:
@@ -75,6 +94,8 @@ class Guest:
         "_is_step",
         "_loaded",
         "_seed",
+        "_slots",
+        "doubts",
         "env",
         "ledger",
         "mask_method",
@@ -89,15 +110,17 @@ class Guest:
         self.variables: dict[tuple[int, str], Variable] = {}
         self.namespaces: dict[int, dict[str, Any]] = {}  # the globals of its functions
         self._homes: dict[int, list[tuple[Any, str]]] = {}  # the attributes that hold a container
-        for holder, name, item in contents(env):
-            if vars(holder)[name] is item and (table := table_for(item)) is not None:
-                vars(holder)[name] = table
+        self.doubts: list[str] = []
+        for holder, name, item in list(contents(env)):
+            if vars(holder)[name] is item:
+                vars(holder)[name] = with_stand_ins(item)
             self.ledger.owned[id(item)] = item
             if isinstance(item, CONTAINERS):
                 self._homes.setdefault(id(item), []).append((holder, name))
         self._frame: Frame
         self._seed: Value
         self._loaded: dict[Key, Any]  # as the step or the reset found them
+        self._slots: dict[Variable, Slot]  # likewise
         self._is_step: bool
 
     def words(self) -> int:
@@ -110,7 +133,10 @@ class Guest:
         self._find_changed_containers(cx)
         kept = objects.attribute(cx, game, "kept")
         assert isinstance(kept, View)
-        variables, shared = list(self.variables.values()), cx.shared
+        # They are loaded in the order in which they are saved, since links count on that.
+        variables = sorted(self.variables.values(), key=lambda each: each.slot.is_pointed_into())
+        shared = cx.shared
+        self.ledger.begin(cx)
         self._frame, self._seed = cx.frame, objects.attribute(cx, game, "seed")
         cx.variables[self._frame, _DRAWS] = objects.attribute(cx, game, "_draws")
         cx.frame.seed, cx.program.guest = self._seed.operand, self  # type: ignore[attr-defined]
@@ -122,6 +148,7 @@ class Guest:
                 partial(self._load, cx, variables, [None] * len(starts)),
                 partial(self._load, cx, variables, starts),
             )
+            self._slots = {variable: variable.slot for variable in variables}
             self._loaded, self._is_step = cx.variables.copy(), is_new is False
             cx.shared += ((self._frame, _DRAWS), *map(self._key, variables))
             result = calls.call(cx, function, [game, Static(self.env), self._seed, *arguments])
@@ -140,7 +167,7 @@ class Guest:
                 elif variable.first is UNBOUND or not variable.is_read:
                     value = UNBOUND
                 else:
-                    value = changeable(cx, variable.first)
+                    value = self._held(cx, variable, changeable(cx, variable.first))
             cx.variables[self._key(variable)] = value
 
     def _save(self, cx: Context, variables: list[Variable], starts: list[Any]) -> None:
@@ -149,18 +176,36 @@ class Guest:
         for variable, start in zip(variables, starts, strict=True):
             value: Any = flow.resolve(cx, cx.variables[key := self._key(variable)])
             is_kept = (type(value) is Scalar or _is_kept(value)) and value is self._loaded.get(key)
-            if value is not SPOILED and not (is_kept and self._is_step and variable.slot.boxes):
-                changed.append((variable.slot, start, value if variable.is_read else UNBOUND))
+            is_void = value is SPOILED or variable.slot is not self._slots[variable]
+            if not is_void and not (is_kept and self._is_step and variable.slot.boxes):
+                changed.append((variable, start, value if variable.is_read else UNBOUND))
         late = []
-        for turn, (slot, start, value) in enumerate(changed):
+        for turn, (variable, start, value) in enumerate(changed):
             with cx.turn(turn):
-                if slot.is_pointed_into():
-                    late.append((slot, start, flow.distribute(cx, [value], partial(_apart, cx))))
+                if variable.slot.is_pointed_into():
+                    value = flow.distribute(cx, [value], partial(_apart, cx))
+                    late.append((variable, start, value))
                 else:
-                    slot.save(cx, start, value)
-        for turn, (slot, start, value) in enumerate(late, len(changed)):
+                    self._save_one(cx, variable, start, value)
+        for turn, (variable, start, value) in enumerate(late, len(changed)):
             with cx.turn(turn):
-                slot.save(cx, start, value)
+                self._save_one(cx, variable, start, value)
+
+    def _save_one(self, cx: Context, variable: Variable, start: Any, value: Value) -> None:
+        try:
+            variable.slot.save(cx, start, value)
+        except Unkept as error:
+            raise Refusal(f"{place_of(self.env)}: in {variable.name}, {error}") from None
+
+    def _held(self, cx: Context, variable: Variable, value: Value) -> Value:
+        """What the variable holds once it has been given this value."""
+        if variable.is_log and variable.is_read:
+            kinds = {objects.class_of(option) for option in getattr(value, "options", [value])}
+            if kinds == {list}:
+                return calls.call(cx, Static(logs.End), [value, Static(variable)])
+            if value != NONE:
+                variable.reach_back(cx, None)
+        return value
 
     def _find_changed_containers(self, cx: Context) -> None:
         """Lowering reports an attempt to change a constant by the site that it is given here."""
@@ -183,11 +228,14 @@ class Guest:
         return self._frame, f"{variable.name} of {id(variable.holder)}"
 
     def _value(self, cx: Context, variable: Variable) -> Value:
-        self.ledger.lessons += not variable.is_read
-        variable.is_read = True
+        if not variable.is_read:
+            variable.is_read = True
+            self.ledger.lessons += 1
+            if variable.is_log:
+                raise variable.forget(cx)
         self._check_scope(cx)
         if self._key(variable) not in cx.variables:
-            raise Spoiled  # it was found in this very pass
+            raise _another_pass(cx)  # it was found in this very one
         held = cx.variables[key := self._key(variable)]
         if held is self._loaded.get(key) or (self._is_step and type(held) is flow.Phi):
             variable.is_carried = True
@@ -200,7 +248,10 @@ class Guest:
         if (self._frame, _DRAWS) not in cx.variables:
             raise Unsupported("a function that is passed on like this cannot use the game's state")
 
-    # Lowering calls the three methods below.
+    # Lowering calls the public methods below.
+
+    def only_reports(self, callee: Value) -> bool:
+        return stand_ins.only_reports(getattr(callee, "function", getattr(callee, "object", None)))
 
     def attribute(self, cx: Context, owner: Value, name: str) -> Value | None:
         if type(owner) is Union and is_static(owner):
@@ -212,9 +263,16 @@ class Guest:
         if name in _RANDOM_NAMES:
             return Static(draws.GENERATOR)
         if variable := self.variables.get((id(holder), name)):
-            within = cx.frame.definition
-            if within and not variable.is_read and cx.frame.node in _appended_to(within):
-                return Static(stand_ins.LOG)
+            within = next(f.definition for f in cx.frame.callers() if f.definition)
+            use = logs.uses_in(within).get(cx.frame.node)
+            if use is None:
+                variable.reach_back(cx, None)
+            elif use == "append" and not variable.is_appended_to:
+                variable.is_appended_to = True
+                if variable.is_log and variable.is_read:
+                    raise variable.forget(cx)
+            if use == "append" and not variable.is_read:
+                return Static(logs.UNREAD)
             return _bound(cx, self._value(cx, variable), name)
         return calls.call(cx, Method(getattr(type(holder), name).fget, owner), [])
 
@@ -243,7 +301,8 @@ class Guest:
                 raise Unsupported(f"{name} can only be a generator with the episode's seed")
             return NONE
         self._check_scope(cx)
-        cx.variables[self._key(self._variable(owner.object, name))] = value
+        variable = self._variable(owner.object, name)
+        cx.variables[self._key(variable)] = self._held(cx, variable, value)
         return NONE
 
     def call(
@@ -264,10 +323,10 @@ class Guest:
             return Tuple((made, self._seed)) if function is seeding.np_random else made
         if function is draws.next_draw:
             return self._draw(cx)
-        if stand_ins.only_reports(function):
-            return NONE
-        if function in stand_ins.MAKE_TEXT and not all(map(_is_known_text, given)):
-            return Static(stand_ins.TEXT)
+        if function in foreign.MAKE_TEXT and not _is_known_text(cx, given):
+            return Static(stand_ins.UNKNOWN)
+        if function in stand_ins.CLOCKS:
+            return Static(stand_ins.UNKNOWN)
         if function in stand_ins.REPLACED:
             return calls.call(cx, Static(stand_ins.REPLACED[function]), arguments, keywords)
         if hasattr(function, "registry") and hasattr(function, "dispatch") and arguments:
@@ -275,8 +334,11 @@ class Guest:
             return calls.call(cx, Static(chosen), arguments, keywords)
         if str(getattr(function, "__module__", "")).startswith("numpy.random"):
             raise Unsupported(f"the random function {function.__name__}() does not compile")
-        if function in (dict, dictionaries.new_dict) and len(arguments) + bool(keywords) == 1:
-            return record_of(cx, keywords or named_items(cx, arguments[0]))
+        if function is OrderedDict:
+            return calls.call(cx, Static(dict), arguments, keywords)
+        if function in (dict, dictionaries.new_dict) and len(arguments) <= 1:
+            items = _named_items(cx, arguments[0]) if arguments else {}
+            return None if items is None else record_of(cx, items | keywords)
         if function is hasattr or (function is getattr and len(arguments) == 3):
             return self._optional(cx, *arguments)
         if type(function) is FunctionType and foreign.compiles(function):
@@ -295,6 +357,9 @@ class Guest:
             return None
         if not (variable := self.variables.get((id(owner.object), name.object))):
             return None
+
+        if default is not None:
+            variable.reach_back(cx, None)
 
         def answer(value: Value) -> Value:
             if default is None:
@@ -327,10 +392,20 @@ def contents(env: Any) -> Iterator[tuple[Any, str, Any]]:
                     holders.append(item)
 
 
+def place_of(env: Any) -> str:
+    code = type(env.unwrapped).step.__code__
+    return f"{code.co_filename}:{code.co_firstlineno}"
+
+
 def has_attributes(item: Any) -> bool:
     shared = (type, ModuleType, FunctionType, gymnasium.envs.registration.EnvSpec)
     is_instance = hasattr(item, "__dict__") and not isinstance(item, shared)
     return is_instance and foreign.is_own_module(type(item).__module__)
+
+
+def _another_pass(cx: Context) -> Spoiled:
+    cx.program.thawed.add(object())
+    return Spoiled()
 
 
 def _bound(cx: Context, value: Value, name: str) -> Value:
@@ -342,9 +417,16 @@ def _bound(cx: Context, value: Value, name: str) -> Value:
     return value
 
 
-def _is_known_text(value: Value) -> bool:
-    options = getattr(value, "options", [value])
-    return is_static(value) and Static(stand_ins.TEXT) not in options
+def _named_items(cx: Context, given: Value) -> dict[Any, Value] | None:
+    """The items that `dict(given)` would have, if they are known one by one."""
+    items = mappings.known_items(cx, given)
+    return mappings.known_pairs(cx, given) if items is None else items
+
+
+def _is_known_text(cx: Context, parts: list[Value]) -> bool:
+    options = [option for part in parts for option in getattr(part, "options", [part])]
+    is_known = all(map(is_static, parts)) and text.as_few_constants(cx, parts) is not None
+    return is_known and Static(stand_ins.UNKNOWN) not in options
 
 
 def _is_kept(value: Value) -> bool:
@@ -354,10 +436,3 @@ def _is_kept(value: Value) -> bool:
 def _apart(cx: Context, value: Value) -> Value:
     may_be_kept = _is_kept(value) or (type(value) is View and value.origin is None)
     return arrays.copy(cx, value) if may_be_kept else value  # type: ignore[arg-type]
-
-
-@cache
-def _appended_to(definition: ast.AST) -> set[ast.AST]:
-    """The `x` of each `x.append(...)`."""
-    functions = (node.func for node in ast.walk(definition) if isinstance(node, ast.Call))
-    return {f.value for f in functions if isinstance(f, ast.Attribute) and f.attr == "append"}

@@ -10,10 +10,10 @@ from typing import Any
 
 from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.library.primitives import each
-from raydqn.kernels.compiler.lowering import flow, iteration, objects
+from raydqn.kernels.compiler.lowering import flow, instances, objects
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import native
-from raydqn.kernels.compiler.values import Object, Static, Tuple, Unsupported, Value, scalar
+from raydqn.kernels.compiler.values import Object, Static, Unsupported, Value, scalar
 
 
 class Record(dictionaries.Dict):
@@ -63,19 +63,6 @@ def record_of(cx: Context, items: Mapping[Any, Value]) -> Value | None:
     return made
 
 
-def named_items(cx: Context, given: Value) -> dict[Any, Value]:
-    """The items that `dict(given)` would have, if they are known one by one. Otherwise, none."""
-    if type(given) is Object and issubclass(given.kind, Record):
-        return {key: _get(cx, given, Static(key)) for key in _keys(cx, given).object}
-    if type(given) is Static and type(given.object) is dict:
-        return {key: Static(item) for key, item in given.object.items()}
-    if not (type(given) is Tuple or (type(given) is Static and type(given.object) is tuple)):
-        return {}
-    pairs: Any = [iteration.unpacked(cx, pair, 2) for pair in iteration.unpacked(cx, given)]
-    is_known = all(type(key) is Static for key, _ in pairs)
-    return {key.object: value for key, value in pairs} if is_known else {}
-
-
 @cache
 def _kind(keys: tuple[str, ...]) -> type:
     return type("dict", (Record,), {"first_keys": keys, "__module__": __name__})
@@ -116,7 +103,7 @@ def _set(cx: Context, record: Value, key: Value, value: Value) -> None:
 @native(Record.keys)
 def _keys(_: Context, record: Object) -> Static:
     keys = record.kind.first_keys  # type: ignore[attr-defined]
-    if len(record.layout.root().forms) > len(keys):
+    if len(record.layout.root().forms.keys() - {instances.LINK}) > len(keys):
         raise Unsupported(
             "this dictionary gains keys, so their order is not known; give it all at once"
         )

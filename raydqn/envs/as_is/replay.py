@@ -16,8 +16,8 @@ from gymnasium.utils import seeding
 from raydqn.base.errors import CompileError
 from raydqn.envs.as_is import draws, stand_ins
 from raydqn.envs.as_is.adapter import Adapter
-from raydqn.envs.as_is.guest import Guest, contents
-from raydqn.envs.as_is.hazards import Hazards, place_of
+from raydqn.envs.as_is.guest import Guest, contents, place_of
+from raydqn.envs.as_is.hazards import Hazards, room_for_lists
 from raydqn.envs.gym_batch import SIGNED_SEEDS, own_action
 from raydqn.envs.gym_make import Env
 from raydqn.envs.gym_reader import Reader, given_mask, mask_method, started, stepped
@@ -49,7 +49,7 @@ class Move:
 
 def record(envs: list[Env], guest: Guest, spaces: Spaces, leave_out: Any) -> tuple[list[Any], int]:
     """The moves of random play in each, and the room that their lists need."""
-    games, room = [], 0
+    games, watched = [], []
     for index, env in enumerate(envs):
         player = _Player(env, spaces, Reader(spaces, 1, env, leave_out), index)
         moves, hazards = [], Hazards(env, guest)
@@ -57,12 +57,12 @@ def record(envs: list[Env], guest: Guest, spaces: Spaces, leave_out: Any) -> tup
         with _same_draws(env, guest):
             for move in itertools.islice(player.moves(), _STEPS):
                 moves.append(move)
-                hazards.note(move.action is None, move.terminated or move.truncated)
+                hazards.note(move.action is None, move.terminated, move.truncated)
                 if time.perf_counter() > deadline:
                     break
         games.append(moves)
-        room = max(room, hazards.room())
-    return games, room
+        watched.append(hazards)
+    return games, room_for_lists(watched)
 
 
 def compare(adapter: Adapter, games: list[list[Move]]) -> None:
@@ -91,6 +91,8 @@ def compare(adapter: Adapter, games: list[list[Move]]) -> None:
             if gaps[worst] > _SAME:
                 if before > _DRIFTING and gaps["observation"] < 100 * before:
                     break
+                if adapter.guest.doubts:
+                    raise CompileError(adapter.guest.doubts[0])
                 raise CompileError(
                     f"{place_of(adapter.guest.env)}: the compiled form gives another {worst} at "
                     f"step {step} of the episode with seed {move.seed}"

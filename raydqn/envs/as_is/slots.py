@@ -13,18 +13,20 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from raydqn.envs.as_is.records import record_of
+from raydqn.envs.as_is.records import Record, record_of
 from raydqn.kernels.compiler import ir
-from raydqn.kernels.compiler.builder import is_known
+from raydqn.kernels.compiler.builder import high, is_known, low
 from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.lowering import (
     arrays,
     flow,
     forms,
     gathering,
+    instances,
     iteration,
     lists,
     objects,
+    text,
 )
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.values import (
@@ -33,19 +35,27 @@ from raydqn.kernels.compiler.values import (
     Iterator,
     List,
     Object,
-    Refusal,
     Static,
     Tuple,
     Union,
+    Unsupported,
     Value,
     View,
     describe,
 )
+from raydqn.kernels.fields import FIRST
 
 CONTAINERS = (list, deque, set, dict, np.ndarray)
+_MORE_ROOM = "; raise --options.longest-list"
 _DEEPEST = 8  # containers within containers
 _MOST_SPELLED_OUT = 2048  # items of a constant list that are stored one by one
+_MOST_LISTS = 32  # in a list whose length varies, if theirs vary too
+_MOST_GROWTHS = 3  # of an array's room, before it is taken to grow as a list does
 _LEAST_BYTES_IN_PLACE = 256  # a smaller array is quicker in registers
+
+
+class Unkept(Exception):
+    """Not an `Unsupported`, which in one option of a union would become a fault at run time."""
 
 
 @dataclass
@@ -55,6 +65,18 @@ class Ledger:
     owned: dict[int, Any]  # the objects that the environment was made with, by their ids
     capacity: int  # of a list whose length varies
     lessons: int = 0  # grows whenever a slot learns something
+    homes: Counter[type] = field(default_factory=Counter)  # how many boxes each class has
+    # While a step or a reset is lowered, for each linked class:
+    loaded: dict[type, List] = field(default_factory=dict)  # its objects so far
+    saved: dict[type, Any] = field(default_factory=dict)  # their number so far
+
+    def linked(self) -> list[type]:
+        """The classes that several slots hold, so that one object may be in two places."""
+        return [kind for kind, count in self.homes.items() if count > 1]
+
+    def begin(self, cx: Context) -> None:
+        self.loaded = {kind: lists.new(cx, 0) for kind in self.linked()}
+        self.saved = {kind: cx.variable(0) for kind in self.loaded}
 
 
 class Box(Protocol):
@@ -80,6 +102,10 @@ class Slot:
     def words(self) -> int:
         return (len(self.boxes) > 1) + sum(box.words() for box in self.boxes.values())
 
+    def grows(self) -> bool:
+        """Whether it holds a list or an array that has no bound of its own."""
+        return any(isinstance(box, _List | _Array) and box.grows() for box in self.boxes.values())
+
     def is_pointed_into(self) -> bool:
         return any(isinstance(box, _Array) and box.in_place for box in self.boxes.values())
 
@@ -102,14 +128,18 @@ class Slot:
         if type(value) is Union and not self._is_plain(cx, value):
             flow.distribute(cx, [value], partial(self.save, cx, place))
             return
-        if self.depth > _DEEPEST or forms.contains(value, (Closure, Iterator)):
-            raise _refusal(cx, f"{describe(value)} like this one cannot be kept between steps")
+        if self.depth > _DEEPEST:
+            raise Unkept("objects lead to one another in a ring, or too deep; keep an index")
+        if forms.contains(value, (Closure, Iterator)):
+            raise Unkept("a generator or a nested function cannot be kept between steps")
         if type(value) is Static and not self._is_plain(cx, value) and not self._is_owned(value):
             value = changeable(cx, value.object)
         key, box = self._box_for(cx, value)
         if key not in self.boxes:
             self.boxes[key] = box
             self.ledger.lessons += 1
+            if type(value) is Object and _may_be_linked(value.kind):
+                self.ledger.homes[value.kind] += 1
         tag = list(self.boxes).index(key)
         if len(self.boxes) > 1:
             cx.store("int64", place, 0, tag)
@@ -121,19 +151,16 @@ class Slot:
                 return "plain", _Plain(self.ledger)
             case Static():
                 return value, _Plain(self.ledger)
-            case View(shape=shape) if all(map(is_known, shape)):
-                dtype = np.dtype(value.kind)
-                in_place = (
-                    not self.depth and math.prod(shape) * dtype.itemsize >= _LEAST_BYTES_IN_PLACE
-                )
-                return (dtype, shape), _Array(dtype, shape, in_place)
+            case View(shape=shape):
+                dtype, least = np.dtype(value.kind), [max(low(length), 0) for length in shape]
+                return (dtype, len(shape)), _Array(self, dtype, least, list(least))
             case Tuple(items, kind):
                 return (kind, len(items)), _Tuple(kind, [self.inner() for _ in items])
             case List(kind=kind, maxlen=maxlen):
                 return (List, kind, maxlen), _List(kind, maxlen, self.inner())
             case Object(kind=kind):
                 return kind, _Object(kind, self)
-        raise _refusal(cx, f"{describe(value)} whose size varies cannot be kept between steps")
+        raise Unkept(f"{describe(value)} cannot be kept between steps")
 
     def _place_of(self, cx: Context, place: ir.Operand, tag: int) -> ir.Operand:
         before = list(self.boxes.values())[:tag]
@@ -155,6 +182,11 @@ class Slot:
         return not forms.contains(value, (View, List, Object))
 
 
+def _may_be_linked(kind: type) -> bool:
+    """Linked objects share a layout, which would not suit the compiler's own classes."""
+    return issubclass(kind, Record) or not kind.__module__.startswith("raydqn.")
+
+
 def after(cx: Context, place: ir.Operand, words: ir.Operand) -> Any:
     return cx.op("offset", place, cx.mul(words, 8))
 
@@ -163,6 +195,8 @@ def changeable(cx: Context, item: Any) -> Value:
     """A copy of a constant that compiled code can change. Other objects in it stay as they are."""
     if forms.is_numeric_array(item):
         return gathering.gather(cx, Static(item)) if item.ndim else Static(item[()])
+    if text.are_letters(item):
+        return text.as_letters(cx, item)
     if type(item) is dict and all(type(key) is str for key in item) and item:
         return record_of(cx, {key: changeable(cx, part) for key, part in item.items()}) or NONE
     if isinstance(item, dict) and type(item).__module__ in ("builtins", "collections"):
@@ -176,7 +210,7 @@ def changeable(cx: Context, item: Any) -> Value:
     if type(item) not in (list, deque, set) and not isinstance(item, tuple):
         return Static(item)
     if len(item) > _MOST_SPELLED_OUT:
-        raise _refusal(cx, f"a {type(item).__name__} of {len(item):,} items cannot change")
+        raise Unsupported(f"a {type(item).__name__} of {len(item):,} items cannot change")
     parts = [changeable(cx, part) for part in item]
     if isinstance(item, tuple):
         return Tuple(tuple(parts), type(item))
@@ -184,11 +218,6 @@ def changeable(cx: Context, item: Any) -> Value:
     for index, part in enumerate(parts):
         lists.put(cx, items, index, part)
     return items
-
-
-def _refusal(cx: Context, problem: str) -> Refusal:
-    """Not an `Unsupported`, which in one option of a union would become a fault at run time."""
-    return Refusal(cx.refusal(problem))
 
 
 @dataclass
@@ -212,23 +241,71 @@ class _Plain:
 
 @dataclass
 class _Array:
+    """The lengths that vary, and then room for the elements of its greatest shape."""
+
+    slot: Slot
     dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    in_place: bool
+    least: list[int]  # along each axis
+    most: list[int]
+    growths: Counter[int] = field(default_factory=Counter)  # of `most`, by axis
+    is_used: bool = False
+
+    @property
+    def in_place(self) -> bool:
+        return not self.slot.depth and self._bytes() >= _LEAST_BYTES_IN_PLACE
+
+    def grows(self) -> bool:
+        return any(count > _MOST_GROWTHS for count in self.growths.values())
 
     def words(self) -> int:
-        return -(-math.prod(self.shape) * self.dtype.itemsize // 8)
+        return len(self._varying()) + -(-self._bytes() // 8)
 
     def load(self, cx: Context, place: ir.Operand) -> Value:
-        return self._view(place) if self.in_place else arrays.copy(cx, self._view(place))
+        shape: list[Any] = self._room()
+        for word, axis in enumerate(self._varying()):
+            shape[axis] = cx.load("int64", place, word, (self.least[axis], shape[axis]))
+        view = self._view(cx, place, tuple(shape))
+        return view if self.in_place else arrays.copy(cx, view)
 
     def save(self, cx: Context, place: ir.Operand, value: View) -> None:
-        arrays.assign(cx, self._view(place), value)
+        if self.is_used and not self._varying() and not all(map(is_known, value.shape[1:])):
+            value = self._as_before(cx, value)
+        self.is_used, before = True, (self.least, self._room())
+        self.least = [max(min(n, low(m)), 0) for n, m in zip(self.least, value.shape, strict=True)]
+        for axis, length in enumerate(value.shape):
+            grows = high(length) > self.most[axis] and self.growths[axis] <= _MOST_GROWTHS
+            self.most[axis] = high(length) if grows else self.most[axis]
+            self.growths[axis] += grows
+        self.slot.ledger.lessons += (self.least, self._room()) != before
+        for word, axis in enumerate(self._varying()):
+            problem = f"an array has grown past {self._room()[axis]} items{_MORE_ROOM}"
+            cx.check(cx.op("le", value.shape[axis], self._room()[axis]), problem)
+            cx.store("int64", place, word, value.shape[axis])
+        arrays.assign(cx, self._view(cx, place, value.shape), value)
 
-    def _view(self, place: ir.Operand) -> View:
-        strides = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-        origin = KeptArray(id(self))
-        return View(place, 0, self.shape, strides, self.dtype.name, self.dtype.type, origin)
+    def _as_before(self, cx: Context, value: View) -> View:
+        """Rows that are put together in a step, as of a board, mostly have the length they had."""
+        for lengths in zip(value.shape, self.most, strict=True):
+            cx.check(cx.op("eq", *lengths), "an array that had one shape has taken another")
+        return value.but(shape=tuple(self.most))
+
+    def _room(self) -> list[int]:
+        capacity = self.slot.ledger.capacity
+        return [
+            max(most, capacity) if self.growths[axis] > _MOST_GROWTHS else most
+            for axis, most in enumerate(self.most)
+        ]
+
+    def _bytes(self) -> int:
+        return math.prod(self._room()) * self.dtype.itemsize
+
+    def _varying(self) -> list[int]:
+        return [axis for axis, most in enumerate(self._room()) if most != self.least[axis]]
+
+    def _view(self, cx: Context, place: ir.Operand, shape: tuple[Any, ...]) -> View:
+        strides = tuple(math.prod(self._room()[axis + 1 :]) for axis in range(len(shape)))
+        start, origin = after(cx, place, len(self._varying())), KeptArray(id(self))
+        return View(start, 0, shape, strides, self.dtype.name, self.dtype.type, origin)
 
 
 @dataclass(frozen=True)
@@ -287,7 +364,8 @@ class _List:
         known = length if is_known(length) else None
         self.item.ledger.lessons += known not in self.lengths
         self.lengths.add(known)
-        problem = f"a list has grown past {self._capacity()} items; raise --options.longest-list"
+        problem = f"a list has grown past {self._capacity()} items"
+        problem += "" if self.item.grows() else _MORE_ROOM
         cx.check(cx.op("le", length, self._capacity()), problem)
         cx.store("int64", place, 0, length)
         if lists.item_form(value):
@@ -298,8 +376,12 @@ class _List:
             )
 
     def _capacity(self) -> int:
-        varying = (self.maxlen or self.item.ledger.capacity) if None in self.lengths else 0
+        room = _MOST_LISTS if self.item.grows() else self.item.ledger.capacity
+        varying = (self.maxlen or room) if None in self.lengths else 0
         return max([varying, *filter(None, self.lengths)])
+
+    def grows(self) -> bool:
+        return None in self.lengths and not self.maxlen
 
     def _at(self, cx: Context, place: ir.Operand, index: ir.Operand) -> ir.Operand:
         return after(cx, place, cx.add(cx.mul(index, self.item.words()), 1))
@@ -307,33 +389,57 @@ class _List:
 
 @dataclass
 class _Object:
-    """For each field, a word that tells whether it is set. Then come their values."""
+    """For each field, a word that tells whether it is set. Then come their values.
+
+    If its class is linked, a last word may say that it is an object which was saved earlier.
+    """
 
     kind: type
     parent: Slot
     slots: dict[str, Slot] = field(default_factory=dict)
 
     def words(self) -> int:
-        return sum(1 + slot.words() for slot in self.slots.values())
+        is_linked = self.kind in self.parent.ledger.linked()
+        return is_linked + sum(1 + slot.words() for slot in self.slots.values())
 
     def load(self, cx: Context, place: ir.Operand) -> Value:
+        if (earlier := self.parent.ledger.loaded.get(self.kind)) is None:
+            return self._load_new(cx, place, None)
+        link = cx.load("int64", place, self.words() - 1)
+        return flow.branch(
+            cx,
+            cx.op("eq", link, FIRST),
+            lambda: self._load_new(cx, place, earlier),
+            lambda: lists.get(cx, earlier, cx.sub(link, 1)),
+        )
+
+    def save(self, cx: Context, place: ir.Operand, value: Object) -> None:
+        fields = [name for name in value.layout.root().forms if name != instances.LINK]
+        self.slots |= {name: self.parent.inner() for name in fields if name not in self.slots}
+        link = FIRST
+        if (count := self.parent.ledger.saved.get(self.kind)) is not None:
+            link = instances.numbered(cx, value, count)
+            cx.store("int64", place, self.words() - 1, link)
+        flow.branch(cx, cx.op("eq", link, FIRST), lambda: self._save_new(cx, place, value))
+
+    def _load_new(self, cx: Context, place: ir.Operand, earlier: List | None) -> Value:
         def load_field(name: str, start: ir.Operand) -> None:
             objects.set_field(cx, made, name, self.slots[name].load(cx, start))
 
         made = objects.instance(cx, self.kind)
+        if earlier:
+            lists.append(cx, earlier, made)
         for index, (name, start) in enumerate(self._placed(cx, place)):
             is_set = cx.op("ne", cx.load("int64", place, index), 0)
             flow.branch(cx, is_set, partial(load_field, name, start))
         return made
 
-    def save(self, cx: Context, place: ir.Operand, value: Object) -> None:
+    def _save_new(self, cx: Context, place: ir.Operand, value: Object) -> None:
         def save_field(name: str, start: ir.Operand) -> None:
             self.slots[name].save(cx, start, objects.get_field(cx, value, name))
 
-        fields = list(value.layout.root().forms)
-        self.slots |= {name: self.parent.inner() for name in fields if name not in self.slots}
         for index, (name, start) in enumerate(self._placed(cx, place)):
-            is_set = name in fields and objects.has_field(cx, value, name)
+            is_set = name in value.layout.root().forms and objects.has_field(cx, value, name)
             cx.store("int64", place, index, cx.op("count", is_set))
             flow.branch(cx, is_set, partial(save_field, name, start))
 

@@ -2,7 +2,9 @@
 
 import logging
 import random
+import time
 import warnings
+from datetime import datetime
 from typing import Any
 
 import gymnasium
@@ -37,12 +39,13 @@ _SILENCED = {
         for level in ("debug", "info", "warning", "error")
     ),
 }
-MAKE_TEXT = {str, repr, format, str.format}
+CLOCKS = (time.time, time.perf_counter, time.monotonic, datetime.now)
+_KEPT_ONLY = "text that is built from numbers, a time or a date can be kept, but not compared"
 
 
 def only_reports(function: Any) -> bool:
     # `print` is looked up now, since Ray puts its own in place when it starts.
-    return function is print or getattr(function, "__func__", function) in _SILENCED
+    return any(getattr(function, "__func__", function) is each for each in (print, *_SILENCED))
 
 
 def stand_in_for(item: Any) -> Any:
@@ -50,41 +53,31 @@ def stand_in_for(item: Any) -> Any:
     return next((twin for kind, twin in GENERATORS.items() if isinstance(item, kind)), None)
 
 
-def _read_text() -> Any:
-    raise TypeError("text that is built from numbers cannot be read")
+def _read_unknown() -> Any:
+    raise TypeError(_KEPT_ONLY)
 
 
-@native(_read_text)
-def _refuse_text(_: Any) -> None:
-    raise Unsupported("text that is built from numbers can be kept, but not compared")
+@native(_read_unknown)
+def _refuse_unknown(_: Any) -> None:
+    raise Unsupported(_KEPT_ONLY)
 
 
-class _Text:
-    """Text that is built from numbers. Environments mostly keep it for `render` or for `info`."""
+class _Unknown:
+    """Text that is built from numbers, a time or a date. Most are for `render` or `info`."""
 
-    def __add__(self, other: Any) -> Any:
+    def _another(self, *_: Any) -> Any:
         return self
 
-    __radd__ = __add__
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __truediv__ = __rtruediv__ = _another
+    date = isoformat = strftime = total_seconds = _another
 
-    def __eq__(self, other: Any) -> Any:
-        return _read_text()
+    def _read(self, *_: Any) -> Any:
+        return _read_unknown()
 
-    def __bool__(self) -> Any:
-        return _read_text()
-
-    def __repr__(self) -> Any:
-        return _read_text()
+    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __float__ = __repr__ = _read
 
 
-class _Log:
-    """A list that is added to, and that nothing in `reset` or `step` reads."""
-
-    def append(self, item: Any) -> None:
-        pass
-
-
-TEXT, LOG = _Text(), _Log()
+UNKNOWN = _Unknown()
 
 
 def _discrete_contains(space: Any, x: Any) -> Any:

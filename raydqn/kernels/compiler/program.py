@@ -32,6 +32,8 @@ class Layout:
         self.most_items = most_items  # the capacity, where none can be inferred
         self.declared = declared  # by `state`, and so fixed
         self.forms: dict[str, Value] = {}  # of each field; a list has the one named "item"
+        self.must_fit: Value | None = None  # the form of its items, once they are back in state
+        self.holds_instances = False  # as `State` says, if it is declared
         self.lengths: set[int | None] = set()  # that it starts with; None if it can be any
         self.slides = False  # whether items leave from the front
         self.first = 0  # the most items that it starts with
@@ -70,10 +72,14 @@ class Guest(Protocol):
     """
 
     advice: str  # that each of its faults ends with
+    doubts: list[str]  # what is let pass where Python leaves it open, and may yet prove to matter
 
     def attribute(self, cx: Any, owner: Value, name: str) -> Value | None: ...
 
     def set_attribute(self, cx: Any, owner: Value, name: str, value: Value) -> Value | None: ...
+
+    def only_reports(self, callee: Value) -> bool:
+        """Whether a call of this can be left out, with the arguments that change nothing."""
 
     def call(
         self, cx: Any, function: Any, arguments: list[Value], keywords: dict[str, Value]
@@ -152,7 +158,7 @@ class Program:
             data = array.astype(array.dtype.newbyteorder("=")).tobytes()
             if data not in self._offsets:
                 self._offsets[data] = len(self.constants)
-                self.constants += data + bytes(-len(data) % 8)
+                self.constants += data + bytes(-len(data) % 8 if data else 8)
             self.memo[key] = self._offsets[data] // array.itemsize, array
         pointer = self.parameter(Parameter("constants"), ir.POINTER)
         strides = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))

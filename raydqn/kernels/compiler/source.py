@@ -159,7 +159,7 @@ def assigned(*nodes: ast.AST) -> tuple[str, ...]:
     for node in _own_nodes(list(nodes)):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names[node.id] = None
-        elif isinstance(node, ast.FunctionDef | ast.MatchAs | ast.MatchStar):
+        elif isinstance(node, ast.FunctionDef | ast.MatchAs | ast.MatchStar | ast.ExceptHandler):
             names[node.name] = None
         elif isinstance(node, ast.alias):
             names[node.asname or node.name.partition(".")[0]] = None

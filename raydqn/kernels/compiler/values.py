@@ -113,7 +113,7 @@ class Scalar(Value):
 @dataclass(unsafe_hash=True)
 class Tuple(Value):
     items: tuple[Value, ...]
-    kind: type = tuple  # or a named tuple
+    kind: type = tuple  # or a named tuple, or a list or a dictionary that cannot change
     PARTS = ("items",)
 
 
@@ -166,7 +166,10 @@ class Object(Value):
 
 @dataclass(unsafe_hash=True)
 class Frozen(Value):
-    """A dataclass that was read from state, which keeps the values of its fields."""
+    """A dataclass that was read from state, which keeps the values of its fields.
+
+    One that can change has its link as a last item; see `instances`.
+    """
 
     items: tuple[Value, ...]
     kind: type
@@ -230,6 +233,7 @@ class Iterator(Value):
     run: Callable[[Body, tuple[Any, ...]], None]
     depth: int  # of the loops around the place where it was made
     length: int | None = None
+    indexed: Callable[[], Any] = lambda: None  # see `iteration.on_demand`
     used: bool = field(default=False, init=False)
 
 
@@ -273,8 +277,9 @@ def describe(value: Value) -> str:
             name = type(value.object).__name__
         case Scalar(_, kind):
             name = {ir.BOOL: "bool", ir.INT: "integer"}.get(TYPES[kind], "float")
-        case Tuple(items):
-            name = f"tuple of {len(items)}"
+        case Tuple(items, kind):
+            is_tuple = issubclass(kind, tuple) and not hasattr(kind, "keys")
+            name = f"tuple of {len(items)}" if is_tuple else "collection that cannot change"
         case List(kind=kind) | Object(kind=kind) | Frozen(kind=kind):
             name = kind.__name__
         case Union(_, options):

@@ -256,3 +256,68 @@ class Blackjack(Environment):
         out[:3] = worth(self.hand), 1 in self.hand, self.dealer[0]
         for card in self.shoe:
             out[2 + min(card, 10)] += 1 / len(self.shoe)
+
+
+@dataclass
+class Order:
+    left: int
+    due: int
+    weight: float = 1.0
+
+    def work(self, amount):
+        self.left -= amount
+
+
+@dataclass
+class Station:
+    order: Order | None = None
+    done: int = 0
+
+
+class Porter:
+    carried = state(deque[Order], maxlen=2)
+
+
+class Workshop(Environment):
+    """An order is in the queue, at a station and with a porter at once, and changes in each."""
+
+    observation, actions, max_steps = Values(23), 5, 30
+    queue, stations, spare = state(list[Order], 5), state(list[Station], 2), state(Station)
+
+    def __init__(self):
+        self.porters = [Porter(), Porter()]
+
+    def new_order(self):
+        return Order(self.randint(1, 6), self.steps + self.randint(2, 12))
+
+    def reset(self):
+        self.queue = [self.new_order() for _ in range(3)]
+        self.stations = [Station(self.queue[0]), self.spare]
+
+    def legal(self, action):
+        return action == 0 or (action < len(self.queue) and self.queue[action].left > 1)
+
+    def step(self, action):
+        for station in self.stations:
+            if station.order is None and self.queue:
+                station.order = self.queue[action]
+                self.porters[action % 2].carried.append(station.order)
+            elif station.order:
+                station.order.work(1)
+                if station.order.left <= 0:
+                    station.order, station.done = None, station.done + 1
+        self.queue = [order for order in self.queue if order.left > 0]
+        if len(self.queue) < 5 and self.random() < 0.4:
+            self.queue.append(self.new_order())
+        self.queue.sort(key=lambda order: order.due)
+        late = [order for order in self.queue if order.due < self.steps]
+        for order in late:
+            order.weight *= 1.5
+        return self.spare.done - sum(order.weight for order in late), False
+
+    def observe(self, out):
+        for place, order in enumerate(self.queue):
+            busy = any(station.order is order for station in self.stations)
+            out[4 * place : 4 * place + 4] = order.left, order.due, order.weight, busy
+        out[-3:-1] = [sum(order.left for order in porter.carried) for porter in self.porters]
+        out[-1] = self.spare.done

@@ -18,7 +18,7 @@ REFUSED = {
     "print(k)": r"debug with raydqn\.play",
     "x = np.fft.fft(a)": r"fft\(\) of numpy.fft does not compile",
     "x = np.sum(a, where=f)": r"sum\(\) does not take where=",
-    "x = len(str(k))": "text cannot be built",
+    "x = len(str(a[0]))": "text cannot be built",
     "self.fresh = 1": r"no attribute 'fresh'; declare it with state\(\)",
     "self.rate += 1": "rate cannot change",
     "M[k] = 0": "cannot change",
@@ -34,9 +34,8 @@ REFUSED = {
     "x = list({k, 5})": r"order of a set .* sorted\(\)",
     "x = k & 0xFFFFFFFFFFFFFFFF": "does not fit a signed 64-bit",
     "Item(k).density = 1": "has no setter",
-    "self.jobs[0].size -= 1": r"dataclasses\.replace\(old, size=",
-    "Job(k).size = 1": "state keeps a Job by its values",
-    "x = self.jobs[0] is self.jobs[1]": "use ==",
+    "self.jobs[0].cell = 0.5": "declared as a tuple of 2, and cannot hold a float",
+    "Job(k).note = 1": "state keeps the fields of a Job, so note cannot change",
     "self.jobs.append(Item(k))": "declared as a Job, and cannot hold an Item",
     "x = any(Endless())": "write `__iter__` with `yield`",
     "x = self.normal(a, 0.1)": "expected a number, not an array",
@@ -45,6 +44,8 @@ REFUSED = {
     "x = sum(y := (v for v in a)) + sum(y)": "used only once",
     "x = (k > 1 or f[0]) is True": "use ==",
     "self.queue.append((0.5, 1))": "declared as an integer",
+    "x = list(zip(filter(None, a), filter(None, n)))": "make a list of a later one",
+    "np.full(2, '.')[k] = 'ab'": "only single ASCII characters",
     "def again(m): return m and again(m - 1)\nagain(k)": "recursion",
 }
 
@@ -80,6 +81,7 @@ def test_a_loop_that_never_ends_and_a_list_beyond_its_bound_are_faults(
         "while k:\n    self.random()": r"has not ended after 0.05 s.*seed 3",
         "v = []\nwhile len(v) < 100 * k:\n    v.append(k)": "more than 256 items; set `max_items`",
         "self.stack.extend(range(2 * k))": r"more than the 4 items that state\(\) gave",
+        "self.jobs += [Job(1.0)] * (2 * k)": r"jobs has more than the 4 items that state\(\) gave",
         "self.tanks[1].valves[:] = n[:2] * 20 * k": "does not fit int8",
     }
     env = load(tmp_path, list(cases))

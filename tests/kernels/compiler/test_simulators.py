@@ -8,14 +8,17 @@ import pytest
 import simulators
 import torch
 
+from raydqn.base.errors import KernelFault
 from raydqn.envs.plain_batch import PlainBatch
 from raydqn.envs.random_play import random_actions
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.episodes import Seeds
+from raydqn.kernels.plain import clone
+from raydqn.kernels.states import Viewer
 from raydqn.tools.check import check
 
 
-@pytest.mark.parametrize("name", ["Tetris", "Tower", "Epidemic", "Blackjack"])
+@pytest.mark.parametrize("name", ["Tetris", "Tower", "Epidemic", "Blackjack", "Workshop"])
 def test_a_simulator_plays_the_same_games_compiled(device, name):
     env, generator = getattr(simulators, name)(), np.random.default_rng(0)
     plain, compiled = PlainBatch(env, 4), CompiledBatch(env, 4, device)
@@ -41,3 +44,26 @@ def test_the_manuals_port_of_snake_passes_the_check(tmp_path):
     (tmp_path / "snake.py").write_text(original.replace(before, after))
     findings = check(f"{tmp_path}/snake.py:Snake", {}, steps=100)
     assert {level for level, _ in findings} == {"ok"}
+
+
+def test_an_object_in_two_places_is_one_in_a_view_of_a_game_and_in_a_clone():
+    batch = CompiledBatch(simulators.Workshop(), 1, "cpu")
+    batch.reset(Seeds())
+    seen = Viewer(batch.games)(batch.games._words[0].numpy())
+    twin = clone(seen)
+    for game in (seen, twin):
+        assert game.stations[0].order is game.queue[0] and game.stations[1] is game.spare
+    assert twin.queue == seen.queue and twin.queue[0] is not seen.queue[0]
+
+
+def test_a_constant_in_state_does_not_change_as_if_it_were_a_copy():
+    first = simulators.Order(3, 9)
+
+    class Sharing(simulators.Workshop):
+        def reset(self):
+            self.stations = [simulators.Station(first)]
+
+    batch = CompiledBatch(Sharing(), 1, "cpu")
+    batch.reset(Seeds())
+    with pytest.raises(KernelFault, match="this Order is a constant that all games share"):
+        batch.step(batch.new_actions())

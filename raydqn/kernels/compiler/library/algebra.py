@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.library.primitives import as_array, build, elementwise, need
+from raydqn.kernels.compiler.library.primitives import as_array, build, each, elementwise, need
 from raydqn.kernels.compiler.registry import implements
 
 
@@ -58,6 +58,35 @@ def outer_by(function: Any, first: Any, second: Any) -> Any:
 @implements(np.outer)
 def outer(a: Any, b: Any) -> Any:
     return outer_by(np.multiply, np.ravel(a), np.ravel(b))
+
+
+@implements(np.kron)
+def kron(first: Any, second: Any) -> Any:
+    a, b = as_array(first), as_array(second)
+    need(a.ndim == b.ndim, "kron() takes arrays with the same number of axes")
+    axes = range(a.ndim)
+
+    def element(*index: int) -> Any:
+        block = each(lambda axis: index[axis] // b.shape[axis], axes)
+        return a[block] * b[each(lambda axis: index[axis] % b.shape[axis], axes)]
+
+    return build(each(lambda axis: a.shape[axis] * b.shape[axis], axes), element)
+
+
+@implements(np.cov)
+def cov(m: Any, y: Any = None, rowvar: bool = True) -> Any:
+    given = np.array(m, float) if rowvar or np.ndim(m) == 1 else np.array(m, float).T
+    need(y is None or given.ndim == 1, "cov() takes a second array only with a first of one axis")
+    rows = given if y is None else np.vstack((given, y))
+    centred = rows - np.mean(rows, -1, keepdims=True)
+    return matmul(centred, centred.T) / max(rows.shape[-1] - 1, 0)
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    moments = cov(x, y, rowvar)
+    deviations = np.sqrt(np.diagonal(moments))
+    return np.clip(moments / deviations[:, None] / deviations, -1, 1)
 
 
 @implements(np.cross)
@@ -132,6 +161,17 @@ def inv(a: Any) -> Any:
     return solve(a, np.eye(len(a)))
 
 
+@implements(np.linalg.cholesky)
+def cholesky(a: Any) -> Any:
+    lower = np.tril(np.array(a, float))
+    need(len(lower) == len(lower.T), "LinAlgError: the matrix must be square")
+    for column in range(len(lower)):
+        lower[column:, column] -= matmul(lower[column:, :column], lower[column, :column])
+        need(lower[column, column] > 0, "LinAlgError: the matrix is not positive definite")
+        lower[column:, column] /= np.sqrt(lower[column, column])
+    return lower
+
+
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Any:
     need(n >= 0, "matrix_power() takes no negative power; use inv() first")
@@ -152,6 +192,25 @@ def polyval(p: Any, x: Any) -> Any:
         return total
 
     return elementwise(horner, x)
+
+
+@implements(np.polyfit)
+def polyfit(x: Any, y: Any, deg: int) -> Any:
+    """By Gram and Schmidt's method, since the normal equations would lose half of the digits."""
+    points, left, terms = np.array(x, float), np.array(y, float), deg + 1
+    need(points.shape == left.shape and left.ndim == 1, "polyfit() takes two vectors of one length")
+    need(len(points) >= terms, "polyfit() needs more points than its degree")
+    rows = build((terms, len(points)), lambda term, place: points[place] ** (deg - term))
+    upper, shares = np.zeros((terms, terms)), np.zeros(terms)
+    for term in range(terms):
+        upper[term, term] = norm(rows[term])
+        rows[term] /= upper[term, term]
+        for later in range(term + 1, terms):
+            upper[term, later] = _inner(rows[term], rows[later])
+            rows[later] -= upper[term, later] * rows[term]
+        shares[term] = _inner(rows[term], left)
+        left -= shares[term] * rows[term]
+    return solve(upper, shares)
 
 
 @implements(np.correlate)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
 
 from raydqn.kernels.compiler.library.containers import place_of
-from raydqn.kernels.compiler.library.primitives import NOTHING, need
+from raydqn.kernels.compiler.library.primitives import NOTHING, each, need
 from raydqn.kernels.compiler.registry import implements
 
 
@@ -14,7 +14,7 @@ def get(mapping: Any, key: Any, default: Any = None) -> Any:
     return mapping[key] if key in mapping else default  # noqa: SIM401
 
 
-class _View:
+class View:
     """The keys or the values of a dictionary, as they are when they are read."""
 
     def __init__(self, items: Any) -> None:
@@ -36,7 +36,7 @@ class _View:
         return item in self._items
 
 
-class _Keys(_View):
+class _Keys(View):
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Set | _Keys) and set(self) == set(other)
 
@@ -101,9 +101,19 @@ class Dict:
         del self[key]
         return value
 
-    def update(self, other: Any) -> None:
+    def update(self, other: Any = (), /, **named: Any) -> None:
         for key, value in other.items() if isinstance(other, dict) else other:
             self[key] = value
+        for key, value in named.items():
+            self[key] = value
+
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
+    def popitem(self) -> Any:
+        need(len(self) > 0, "KeyError: the dictionary is empty")
+        return self._keys.pop(), self._values.pop()
 
     def clear(self) -> None:
         self._keys.clear()
@@ -118,14 +128,14 @@ class Dict:
         return _Keys(self._keys)
 
     def values(self) -> Any:
-        return _View(self._values)
+        return View(self._values)
 
     def items(self) -> Any:
         return zip(self.keys(), self._values, strict=False)
 
 
 class Fixed(NamedTuple):
-    """A dictionary of helper objects, which cannot change."""
+    """A dictionary that cannot change: `**keywords`, or one of helper objects or of functions."""
 
     names: Any
     members: Any
@@ -140,7 +150,11 @@ class Fixed(NamedTuple):
         return key in self.names
 
     def __getitem__(self, key: Any) -> Any:
+        need(key in self.names, "KeyError: the key is not in this dictionary")
         return self.members[self.names.index(key)]
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return get(self, key, default)
 
     def keys(self) -> Any:
         return self.names
@@ -149,16 +163,25 @@ class Fixed(NamedTuple):
         return self.members
 
     def items(self) -> Any:
-        return zip(self.names, self.members, strict=False)
+        return each(lambda place: (self.names[place], self.members[place]), range(len(self.names)))
 
 
 class Tally(Dict):
     def __getitem__(self, key: Any) -> Any:
         return self.get(key, 0)
 
-    def update(self, other: Any) -> None:
+    def update(self, other: Any) -> None:  # type: ignore[override]
         for key in other:
             self[key] += other[key] if isinstance(other, dict) else 1
+
+    def __ior__(self, other: Any) -> Any:
+        need(False, "`|` of counters does not compile; write a loop")
+
+    __or__ = __ror__ = __ior__
+
+    def subtract(self, other: Any) -> None:
+        for key in other:
+            self[key] -= other[key] if isinstance(other, dict) else 1
 
     def total(self) -> Any:
         return sum(self._values)
@@ -167,11 +190,15 @@ class Tally(Dict):
         return sorted(self.items(), key=lambda pair: pair[1], reverse=True)[:count]
 
 
+def are_equal(a: Any, b: Any) -> bool:
+    need(not hasattr(a, "most_common"), "counters cannot be compared; use dict() on both")
+    return len(a) == len(b) and all(key in b and b[key] == value for key, value in a.items())
+
+
 @implements(dict, dict.copy)
-def new_dict(pairs: Any = (), **named: Any) -> Any:
+def new_dict(pairs: Any = (), /, **named: Any) -> Any:
     made = Dict()
-    made.update(pairs)
-    made.update(zip(type(named)._fields, named, strict=False))  # type: ignore[attr-defined]
+    made.update(pairs, **named)
     return made
 
 

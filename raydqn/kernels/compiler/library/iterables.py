@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from raydqn.kernels.compiler.library.primitives import NOTHING, any_order, need
 from raydqn.kernels.compiler.registry import implements
 
@@ -123,9 +125,30 @@ def first(items: Any, default: Any = NOTHING) -> Any:
     return default
 
 
+class _Cursor:
+    """Goes on through a sequence from where the last loop or `next` left it."""
+
+    def __init__(self, items: Any, wraps: bool) -> None:
+        self._items, self._wraps, self._taken = items, wraps, 0
+
+    def __iter__(self) -> Iterator[Any]:
+        for _ in itertools.count() if self._wraps else self._items:
+            if self._taken >= len(self._items) and not (self._wraps and self._items):
+                return
+            self._taken += 1
+            yield self._items[(self._taken - 1) % len(self._items)]
+
+
 @implements(iter)
-def iterator(items: Any) -> Iterator[Any]:
-    yield from items
+def iterator(items: Any) -> Any:
+    if isinstance(items, list | tuple | range | np.ndarray):
+        return _Cursor(items, wraps=False)
+    return (item for item in items)
+
+
+@implements(itertools.cycle)
+def cycle(items: Any) -> Any:
+    return _Cursor(list(items), wraps=True)
 
 
 def numbered(items: Any, number: int) -> Iterator[Any]:
@@ -231,8 +254,10 @@ def chain_of(parts: Any) -> Iterator[Any]:
 
 @implements(itertools.pairwise)
 def pairwise(items: Any) -> Iterator[Any]:
-    pool = list(items)
-    return ((pool[place - 1], pool[place]) for place in range(1, len(pool)))
+    for place, item in enumerate(items):
+        if place:
+            yield earlier, item  # type: ignore[has-type]  # noqa: F821
+        earlier = item  # noqa: F841
 
 
 @implements(itertools.islice)

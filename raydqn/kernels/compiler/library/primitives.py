@@ -45,6 +45,11 @@ def exponent(x: float) -> int:
     return int(np.frexp(x)[1]) - 1
 
 
+def is_constant(value: Any) -> bool:
+    """Whether it is known at compile time."""
+    return True
+
+
 def room(array: Any) -> int:
     """The greatest length that this array can have."""
     return len(array)

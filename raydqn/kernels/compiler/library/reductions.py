@@ -4,9 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.library.primitives import as_array, build, each, elementwise, need
+from raydqn.kernels.compiler.library.primitives import (
+    as_array,
+    build,
+    each,
+    elementwise,
+    need,
+    room,
+)
 from raydqn.kernels.compiler.registry import implements
 
+_LONGEST_SCANNED = 32
 _LANES = 8  # partial sums that NumPy keeps
 
 
@@ -112,6 +120,27 @@ def nanmean(a: Any, axis: Any = None) -> Any:
     return nansum(a, axis) / np.count_nonzero(~np.isnan(a), axis)
 
 
+@implements(np.nanstd)
+def nanstd(a: Any, axis: Any = None) -> Any:
+    return along(lambda row: np.std(row[~np.isnan(row)]), a, axis)
+
+
+@implements(np.nanargmax)
+def nanargmax(a: Any, axis: Any = None) -> Any:
+    return np.argmax(_with_nans_as(-np.inf, a, axis), axis)
+
+
+@implements(np.nanargmin)
+def nanargmin(a: Any, axis: Any = None) -> Any:
+    return np.argmin(_with_nans_as(np.inf, a, axis), axis)
+
+
+def _with_nans_as(value: float, a: Any, axis: Any) -> Any:
+    missing = np.isnan(a)
+    need(not np.any(np.all(missing, axis)), "ValueError: All-NaN slice encountered")
+    return np.where(missing, value, a)
+
+
 @implements(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: float = 1.0) -> Any:
     heights = as_array(y)
@@ -158,8 +187,21 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return along(_count, a, axis, keepdims)
 
 
+def _first_place(flags: Any, wanted: bool) -> int:
+    """Or 0. In a short row, to look at all is quicker than a branch that is hard to predict."""
+    chosen, passed = 0, True
+    for place, flag in enumerate(flags):
+        if room(flags) > _LONGEST_SCANNED and flag == wanted:
+            return place
+        passed &= bool(flag != wanted)
+        chosen += passed
+    return 0 if passed else chosen
+
+
 def _best_place(row: Any, greatest: bool) -> Any:
     need(len(row) > 0, "ValueError: an empty array has no least or greatest element")
+    if row.dtype.kind == "b":
+        return np.int64(_first_place(row, greatest))
     best, chosen = row[0], 0
     for place, value in enumerate(row):
         if value != value:
@@ -188,8 +230,9 @@ def _reduced_count(a: Any, axis: Any) -> Any:
 
 
 @implements(np.mean, np.ndarray.mean)
-def mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = as_array(a)
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    need(dtype is None or np.dtype(dtype).kind == "f", "mean() takes only a dtype of floats")
+    a = as_array(a) if dtype is None else np.asarray(a, dtype)
     return np.sum(a, axis, keepdims=keepdims) / _reduced_count(a, axis)
 
 
@@ -290,6 +333,19 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     rows = np.moveaxis(as_array(a), axis, 0)
     steps = rows[1:] != rows[:-1] if rows.dtype.kind == "b" else rows[1:] - rows[:-1]
     return diff(np.moveaxis(steps, 0, axis), n - 1, axis)
+
+
+@implements(np.gradient)
+def gradient(f: Any, spacing: float = 1.0) -> Any:
+    a = as_array(f) if np.result_type(f).kind == "f" else np.array(f, float)
+    need(a.ndim == 1 and np.isscalar(spacing), "gradient() takes a vector and one spacing")
+    need(len(a) > 1, "ValueError: a gradient needs two elements")
+
+    def slope(place: int) -> Any:
+        before, after = max(place - 1, 0), min(place + 1, len(a) - 1)
+        return (a[after] - a[before]) / ((after - before) * spacing)
+
+    return build(a.shape, slope)
 
 
 @implements(np.apply_along_axis)

@@ -203,6 +203,26 @@ def ulp(x: float) -> float:
     return above - size if math.isfinite(above) else size - math.nextafter(size, 0)
 
 
+class _Binary:
+    """What `bin` gives. Programs use it to count the bits that are set."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def count(self, digit: str) -> int:
+        need(digit == "1", 'only the "1"s of bin() can be counted')
+        return self._number.bit_count()
+
+    def __eq__(self, other: Any) -> bool:
+        need(False, "text cannot be built from numbers that vary; compare the numbers")
+        return False
+
+
+@implements(bin)
+def binary(number: int) -> Any:
+    return _Binary(number.__index__())
+
+
 @implements(float.is_integer)
 def is_integer(x: float) -> bool:
     return bool(math.isfinite(x) and np.floor(x) == x)

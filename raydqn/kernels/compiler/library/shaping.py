@@ -1,11 +1,19 @@
 """NumPy's functions that make arrays, join them and turn them round."""
 
 import math
+from collections import deque
 from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.library.primitives import as_array, build, each, need, room
+from raydqn.kernels.compiler.library.primitives import (
+    as_array,
+    build,
+    each,
+    is_constant,
+    need,
+    room,
+)
 from raydqn.kernels.compiler.registry import implements
 
 
@@ -64,12 +72,14 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
 
 
 @implements(np.linspace)
-def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True) -> Any:
+def linspace(
+    start: float, stop: float, num: int = 50, endpoint: bool = True, *, dtype: Any = float
+) -> Any:
     step = (float(stop) - start) / max(num - 1 if endpoint else num, 1)
     result = build((num,), lambda place: place * step + start)
     if endpoint and num > 1:
         result[-1] = stop
-    return result
+    return np.asarray(np.floor(result) if np.dtype(dtype).kind in "iu" else result, dtype)
 
 
 def _along_axis(values: Any, axis: int, axes: int) -> Any:
@@ -100,6 +110,11 @@ def indices(dimensions: Any) -> Any:
     return np.stack(meshgrid(*each(np.arange, dimensions), indexing="ij"))
 
 
+@implements(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float) -> Any:
+    return function(*indices(shape).astype(dtype))
+
+
 @implements(np.fromiter)
 def fromiter(items: Any, dtype: Any) -> Any:
     return np.array(list(items), dtype)
@@ -118,13 +133,14 @@ def astype(a: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 
 @implements(np.ndarray.fill, np.copyto)
-def fill(a: Any, value: Any) -> None:
-    a[...] = value
+def fill(a: Any, value: Any, *, where: Any = True) -> None:
+    a[...] = value if where is True else np.where(where, value, a)
 
 
 @implements(np.ndarray.flatten)
-def flatten(a: Any) -> Any:
-    return np.array(a).reshape(-1)
+def flatten(a: Any, order: str = "C") -> Any:
+    need(order in ("C", "F"), "flatten() takes the orders C and F")
+    return np.array(a if order == "C" else a.T).reshape(-1)
 
 
 @implements(np.ndarray.tolist)
@@ -213,15 +229,23 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @implements(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
-    if isinstance(arrays, list) and axis == 0:
+    if isinstance(arrays, list | deque) and axis == 0:
         return _joined(arrays, dtype)
+    if axis is not None and not is_constant(len(arrays)):
+        joined = _joined([np.moveaxis(as_array(part), axis, 0) for part in arrays], dtype)
+        return np.moveaxis(joined, 0, axis)
     if axis is None:
-        return concatenate(each(np.ravel, arrays), 0, dtype=dtype)
+        return concatenate(_each_of(np.ravel, arrays), 0, dtype=dtype)
     parts = each(lambda part: np.moveaxis(as_array(part), axis, 0), arrays)
     kind = np.result_type(*parts) if dtype is None else dtype
     result = np.empty((_added(each(len, parts)), *parts[0].shape[1:]), kind)
     _lay(result, 0, parts)
     return np.moveaxis(result, 0, axis)
+
+
+def _each_of(function: Any, arrays: Any) -> Any:
+    """A list's length may vary, and a tuple's items may differ in type."""
+    return each(function, arrays) if is_constant(len(arrays)) else list(map(function, arrays))
 
 
 def _joined(parts: Any, dtype: Any) -> Any:
@@ -282,13 +306,18 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> 
 
 @implements(np.hstack)
 def hstack(arrays: Any, *, dtype: Any = None) -> Any:
-    parts = each(atleast_1d, arrays)
+    parts = _each_of(atleast_1d, arrays)
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
 
 
 @implements(np.vstack)
 def vstack(arrays: Any, *, dtype: Any = None) -> Any:
-    return concatenate(each(atleast_2d, arrays), 0, dtype=dtype)
+    return concatenate(_each_of(atleast_2d, arrays), 0, dtype=dtype)
+
+
+@implements(np.dstack)
+def dstack(arrays: Any) -> Any:
+    return concatenate(each(lambda a: atleast_2d(a)[..., None] if np.ndim(a) < 3 else a, arrays), 2)
 
 
 @implements(np.column_stack)
@@ -341,7 +370,8 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 @implements(np.pad)
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    need(mode in ("constant", "edge", "wrap"), "pad() takes the modes constant, edge and wrap")
+    modes = ("constant", "edge", "wrap", "reflect")
+    need(mode in modes, "pad() takes the modes constant, edge, wrap and reflect")
     a, fill = as_array(array), np.result_type(array).type(constant_values)
     widths, axes = np.broadcast_to(pad_width, (a.ndim, 2)), range(a.ndim)
 
@@ -349,10 +379,16 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
         inner = each(lambda axis: index[axis] - int(widths[axis, 0]), axes)
         if mode == "wrap":
             return a[each(lambda axis: inner[axis] % a.shape[axis], axes)]
+        if mode == "reflect":
+            return a[each(lambda axis: _reflected(inner[axis], a.shape[axis] - 1), axes)]
         nearest = each(lambda axis: min(max(inner[axis], 0), a.shape[axis] - 1), axes)
         return a[nearest] if mode == "edge" or nearest == inner else fill
 
     return build(each(lambda i: a.shape[i] + int(widths[i, 0] + widths[i, 1]), axes), element)
+
+
+def _reflected(place: int, last: int) -> int:
+    return last - abs(place % max(2 * last, 1) - last)
 
 
 @implements(np.diag)

@@ -10,11 +10,13 @@ from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import high, is_known
 from raydqn.kernels.compiler.ir import BOOL, INT, Operand
 from raydqn.kernels.compiler.lowering import (
+    calls,
     flow,
     forms,
     gathering,
     lists,
     numbers,
+    objects,
     tables,
 )
 from raydqn.kernels.compiler.lowering.context import MORE_ITEMS, MOST_STACK_BYTES, Context, resize
@@ -331,6 +333,8 @@ def view_of(cx: Context, value: Value) -> View:
     """Anything that NumPy takes for an array, to be read. It is not copied without need."""
     if type(value) is View:
         return value
+    if own := objects.special(cx, value, "__array__"):
+        return view_of(cx, calls.call(cx, own, []))
     if type(value) is Static:
         array = value.object if is_array(value) else np.array(value.object)
         if forms.is_numeric_array(array):

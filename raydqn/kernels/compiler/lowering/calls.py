@@ -17,6 +17,7 @@ from raydqn.kernels.compiler.lowering import (
     gathering,
     objects,
     tables,
+    text,
 )
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import LIBRARY, NATIVE, TAKES_UNIONS
@@ -51,6 +52,8 @@ def call(
     if type(callee) is not Static or not callable(callee.object):
         raise Unsupported(f"{describe(callee)} cannot be called")
     function, guest = callee.object, cx.program.guest
+    if function in foreign.MAKE_TEXT:
+        arguments = text.as_few_constants(cx, arguments) or arguments
     if guest and (taken := guest.call(cx, function, arguments, keywords)):
         return taken
     if type(function) is FunctionType and function not in NATIVE and foreign.compiles(function):
@@ -96,6 +99,8 @@ def _call_known(
             return folded
     elif is_method and is_static(arguments[0]) and foreign.CHANGING.fullmatch(function.__name__):
         raise tables.thaw(cx, arguments[0])
+    if made := text.new_letters(cx, function, arguments, keywords):
+        return made
     if function in NATIVE:
         _check_signature(function, arguments, keywords)
         lower = functools.partial(apply, functools.partial(NATIVE[function], cx))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from raydqn.kernels.compiler.library import containers
-from raydqn.kernels.compiler.lowering import calls, foreign, iteration, objects
+from raydqn.kernels.compiler.lowering import calls, foreign, instances, iteration, objects
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.values import (
     NONE,
@@ -23,6 +23,7 @@ from raydqn.kernels.compiler.values import (
     describe,
     tuple_of,
 )
+from raydqn.kernels.fields import field_names
 
 _MOST_FLAG_VALUES = 2**10
 
@@ -117,9 +118,9 @@ def replaced(cx: Context, value: Value, changes: dict[str, Value]) -> Value:
 def copied(cx: Context, value: Value, copy_part: Value = NONE) -> Value:
     """A copy of an object. For a deep one, `copy_part` is called on each of its attributes."""
     if type(value) is Frozen:
-        return value
-    if type(value) is Object:
-        names = list(value.layout.root().forms)
+        names = field_names(value.kind)
+    elif type(value) is Object:
+        names = [name for name in value.layout.root().forms if name != instances.LINK]
     elif type(value) is Static:
         names = list(vars(value.object))
     else:

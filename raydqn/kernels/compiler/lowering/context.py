@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,12 @@ from raydqn.kernels.compiler.values import Dead, Unsupported, Value
 MOST_STACK_BYTES = 2**18  # a GPU sets this aside for each thread that it can run at once
 MORE_ITEMS = "set `max_items` in the environment's class to allow more"
 Key = tuple["Frame", str]  # of a variable
+# Takes a check's condition, message and kind of error, and says whether a `try` has taken it over.
+Catch = Callable[[Operand, str, type | None], bool]
+
+
+class Uncatchable:
+    """The kind of a check that may fail where Python would go on, so that no `try` hides it."""
 
 
 @dataclass(eq=False)
@@ -43,6 +49,7 @@ class Frame:
     node: Any  # that is being lowered
     is_user: bool = False
     is_library: bool = False
+    is_game_method: bool = False
     strict: bool = False
     single: bool = False
     outer: "Frame | None" = None  # whose variables it sees
@@ -56,7 +63,7 @@ class Frame:
     loops: list[tuple[Target, Target]] = field(default_factory=list)  # for continue, and break
     consumer: Callable[[Value], None] | None = None  # of what it yields
     changed: tuple[Key, ...] = ()  # by its consumer
-    turn: Hashable = ()  # tells apart the copies of code that is lowered more than once
+    handled: type | None = None  # the error of the `except` that is being lowered
     uses: int = 0  # of sites, at this node
 
     def callers(self) -> Iterator["Frame"]:
@@ -84,8 +91,11 @@ class Context(Builder):
         self.loops: list[ir.Loop] = []
         self.jumps: list[Target] = []  # in the order in which they were made
         self.any_order = False  # whether the result is the same for any order of a set
+        self._turn: Hashable = ()  # tells apart the copies of code that is lowered more than once
         self.detaches = False
+        self.catch: Catch | None = None  # of the innermost `try`
         self.being_made: set[Var] = set()  # the pointers of objects in their `__init__`
+        self.instances: Any = None  # of the dataclasses in state, while a method changes them
         self.new_lists: set[Var] = set()  # the pointers that they were made with
 
     @property
@@ -99,7 +109,7 @@ class Context(Builder):
         """A number for this place in the source and in the calls, which each pass finds again."""
         frame, sites = self.frame, self.program.sites
         frame.uses += 1
-        return sites.setdefault((frame.site, frame.node, frame.turn, frame.uses), len(sites))
+        return sites.setdefault((frame.site, frame.node, self._turn, frame.uses), len(sites))
 
     @contextmanager
     def inside(self, frame: Frame) -> Iterator[None]:
@@ -110,13 +120,12 @@ class Context(Builder):
             self.frame = before
 
     @contextmanager
-    def turn(self, number: int) -> Iterator[None]:
-        frame = self.frame
-        before, frame.turn = frame.turn, (frame.turn, number)
+    def turn(self, number: Hashable) -> Iterator[None]:
+        before, self._turn = self._turn, (self._turn, number)
         try:
             yield
         finally:
-            frame.turn = before
+            self._turn = before
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back all that is lowered from now on."""
@@ -142,15 +151,16 @@ class Context(Builder):
         message += self.program.guest.advice if self.program.guest else ""
         return ir.Fault(messages.setdefault(message, len(messages)), self.place(), self.frame.seed)
 
-    def check(self, condition: Operand, message: str) -> None:
+    def check(self, condition: Operand, message: str, kind: type | None = None) -> None:
         """A fault at run time, unless the condition holds."""
-        if condition is not True:
+        if condition is not True and not (self.catch and self.catch(condition, message, kind)):
             self.emit(ir.Check(condition, self.fault(message)))
         if condition is False:
             raise Dead
 
-    def fail(self, message: str) -> Dead:
-        self.emit(ir.Check(False, self.fault(message)))
+    def fail(self, message: str, kind: type | None = None) -> Dead:
+        with suppress(Dead):
+            self.check(False, message, kind)
         return Dead()
 
     def require(self, condition: Operand, message: str) -> None:

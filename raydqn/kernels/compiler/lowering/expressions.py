@@ -3,7 +3,6 @@
 import ast
 import functools
 import operator
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -13,17 +12,20 @@ from raydqn.kernels.compiler.lowering import (
     calls,
     flow,
     foreign,
+    forms,
     functions,
     indexing,
     iteration,
     lists,
+    mappings,
     numbers,
     objects,
     operators,
     statements,
     tables,
+    text,
 )
-from raydqn.kernels.compiler.lowering.context import Context, Key, Target
+from raydqn.kernels.compiler.lowering.context import Context, Frame, Key, Target
 from raydqn.kernels.compiler.values import (
     NONE,
     Body,
@@ -35,7 +37,6 @@ from raydqn.kernels.compiler.values import (
     Tuple,
     Unsupported,
     Value,
-    is_static,
     scalar,
     tuple_of,
 )
@@ -103,8 +104,10 @@ def evaluate(cx: Context, node: ast.expr) -> Value:
             return value
         case ast.Lambda():
             return closure(cx, node)
-        case ast.List() | ast.Set() | ast.Dict():
+        case ast.List() | ast.Set():
             return _display(cx, node)
+        case ast.Dict():
+            return _dictionary(cx, node)
         case ast.GeneratorExp() | ast.ListComp() | ast.SetComp() | ast.DictComp():
             return _comprehension(cx, node)
         case ast.Yield() | ast.YieldFrom():
@@ -168,20 +171,34 @@ def _items(cx: Context, nodes: list[ast.expr]) -> list[Value]:
 
 def _call(cx: Context, node: ast.Call) -> Value:
     callee, keywords = evaluate(cx, node.func), {}
+    if cx.program.guest and cx.program.guest.only_reports(callee):
+        for argument in filter(_may_change_something, node.args):
+            evaluate(cx, argument)
+        return NONE
     takes_tuples = type(callee) is Static and foreign.is_numpy_function(callee.object)
     arguments = _items(cx, list(map(_as_tuple, node.args)) if takes_tuples else node.args)
     for keyword in node.keywords:
         value: Any = evaluate(cx, keyword.value)
         if keyword.arg:
             keywords[keyword.arg] = value
-        elif type(value) is Static and isinstance(value.object, Mapping):
-            keywords |= {name: Static(item) for name, item in value.object.items()}
-        elif (kind := objects.class_of(value)).__name__ == "Keywords":
-            keywords |= zip(kind._fields, iteration.unpacked(cx, value), strict=True)  # type: ignore[attr-defined]
+        elif (known := mappings.known_items(cx, value)) is not None:
+            keywords |= known
         else:
             raise Unsupported("** takes only a constant dictionary; name the arguments")
     cx.at(node)
     return calls.call(cx, callee, arguments, keywords)
+
+
+def _may_change_something(node: ast.expr) -> bool:
+    """Whether it assigns, or calls a method of `self`, or one such as `pop`."""
+
+    def changes(part: ast.AST) -> bool:
+        match part:
+            case ast.Call(ast.Attribute(owner, name)):
+                return ast.unparse(owner) == "self" or bool(foreign.CHANGING.fullmatch(name))
+        return type(part) is ast.NamedExpr
+
+    return any(map(changes, ast.walk(node)))
 
 
 @cache
@@ -236,34 +253,43 @@ def _capture(cx: Context) -> None:
         frame.captured, frame = True, frame.outer
 
 
-def _display(cx: Context, node: ast.List | ast.Set | ast.Dict) -> Value:
-    if isinstance(node, ast.Dict):
-        if None in node.keys:
-            raise Unsupported("** in a dictionary does not compile; use update()")
-        pairs = zip(node.keys, node.values, strict=True)
-        items = [tuple_of([evaluate(cx, key), evaluate(cx, value)]) for key, value in pairs]  # type: ignore[arg-type]
-    elif isinstance(node, ast.List) and any(type(item) is ast.Starred for item in node.elts):
-        cx.at(node)
-        made = lists.of(cx, [])
-        for place, item in enumerate(node.elts):
-            is_starred = isinstance(item, ast.Starred)
-            part = evaluate(cx, item.value if isinstance(item, ast.Starred) else item)
-            cx.at(node)
-            with cx.turn(place):
-                calls.call(cx, Static(list.extend if is_starred else list.append), [made, part])
-        return made
-    else:
-        items = _items(cx, node.elts)
+def _dictionary(cx: Context, node: ast.Dict) -> Value:
+    parts = []
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key:
+            parts.append(tuple_of([tuple_of([evaluate(cx, key), evaluate(cx, value)])]))
+        else:
+            parts.append(mappings.spread(cx, evaluate(cx, value)))
     cx.at(node)
-    kind: Any = {ast.List: list, ast.Set: set, ast.Dict: dict}[type(node)]
-    whole = tuple_of(items)
+    return mappings.display(cx, parts)
+
+
+def _display(cx: Context, node: ast.List | ast.Set) -> Value:
+    is_list = isinstance(node, ast.List)
+    if any(type(item) is ast.Starred for item in node.elts):
+        return _starred_display(cx, node)
+    items = _items(cx, node.elts)
+    cx.at(node)
+    whole, kind = tuple_of(items), list if is_list else set
     if items and type(whole) is Static and (frozen := tables.freeze(cx, kind(whole.object))):
         return frozen
-    if kind is list:
-        return lists.of(cx, items)
-    return calls.call(
-        cx, Static(containers.new_set if kind is set else dictionaries.new_dict), [whole]
-    )
+    if not is_list:
+        return calls.call(cx, Static(containers.new_set), [whole])
+    # Memory cannot hold a nested function, and a list that cannot change needs none.
+    return Tuple(tuple(items), list) if forms.contains(whole, (Closure,)) else lists.of(cx, items)
+
+
+def _starred_display(cx: Context, node: ast.List | ast.Set) -> Value:
+    is_list = isinstance(node, ast.List)
+    add_one, add_all = (list.append, list.extend) if is_list else (set.add, set.update)
+    cx.at(node)
+    made = lists.of(cx, [], list if is_list else set)
+    for place, item in enumerate(node.elts):
+        part = evaluate(cx, item.value if isinstance(item, ast.Starred) else item)
+        cx.at(node)
+        with cx.turn(place):
+            calls.call(cx, Static(add_all if type(item) is ast.Starred else add_one), [made, part])
+    return made
 
 
 def _comprehension(cx: Context, node: Any) -> Value:
@@ -316,15 +342,29 @@ def _comprehension(cx: Context, node: Any) -> Value:
             cx.variables.pop((frame, name), None)
 
     is_plain = len(clauses) == 1 and not clauses[0].ifs
-    generator = Iterator(
-        run, len(cx.loops), iteration.known_length(cx, first) if is_plain else None
-    )
+    generator = Iterator(run, len(cx.loops))
+    if is_plain:
+        generator.length = iteration.known_length(cx, first)
+        generator.indexed = functools.partial(_indexed_comprehension, cx, frame, node, first)
     if type(node) is ast.ListComp:
         return lists.collect(cx, generator)
     if type(node) is ast.GeneratorExp:
         return generator
     make = containers.new_set if type(node) is ast.SetComp else dictionaries.new_dict
     return calls.call(cx, Static(make), [generator])
+
+
+def _indexed_comprehension(cx: Context, frame: Frame, node: Any, first: Value) -> Any:
+    if not (sources := iteration.on_demand(cx, first)):
+        return None
+
+    def item(index: Any) -> Value:
+        given, site = sources.item(index), cx.site()
+        with cx.inside(frame), cx.turn(site):
+            statements.assign(cx, node.generators[0].target, given)
+            return evaluate(cx, node.elt)
+
+    return sources._replace(item=item, runs_code=True)
 
 
 def _located(clause: Any, node: Any) -> ast.AST:
@@ -348,6 +388,6 @@ def _joined(*pieces: Any) -> Any:
 
 
 def _text(cx: Context, parts: list[Value], build: Any) -> Value:
-    if not all(map(is_static, parts)):
-        return calls.call(cx, Static(str.format), [Static("{}"), *parts])  # refused, as a rule
-    return tables.fold(cx, build, parts) or NONE
+    if (few := text.as_few_constants(cx, parts)) is None:
+        return calls.call(cx, Static(str.format), [Static("{}" * len(parts)), *parts])  # refused
+    return tables.fold(cx, build, few) or NONE

@@ -27,6 +27,9 @@ PATIENCE_SECONDS = 5.0  # for one loop of the user's
 _TURNS_UNWATCHED = 2**10  # between two looks at the clock
 _LONGEST_GAP = 0.5  # seconds; a longer one means that the process or the machine was paused
 _MOST_PASSES = 12
+# A loop this short always takes all of its turns, some of them idle. Its device's compiler can then
+# write it out, and keep small arrays in registers.
+_MOST_IDLE_TURNS = 4
 
 
 class Phi:
@@ -267,10 +270,20 @@ def count(
     turns = max((most - least) // abs(step) + 1, 0)
     done, index = Target(), cx.variable(start)
 
+    is_short = cx.strict and step == 1 and is_known(start) and turns <= _MOST_IDLE_TURNS
+
+    def work() -> None:
+        body(cx.assume(index, least, max(least, most)))
+
     def turn() -> None:
         end = stop() if callable(stop) else stop
-        leave_unless(cx, cx.op("lt", *((index, end) if step > 0 else (end, index))), done)
-        body(cx.assume(index, least, max(least, most)))
+        goes_on = cx.op("lt", *((index, end) if step > 0 else (end, index)))
+        if is_short and not is_known(end):
+            leave_unless(cx, cx.op("le", index, most), done)
+            branch(cx, goes_on, work)
+        else:
+            leave_unless(cx, goes_on, done)
+            work()
         cx.assign(index, cx.add(index, step))
 
     loop(cx, turn, changed, turns if turns < UNBOUNDED else None)

@@ -30,6 +30,7 @@ _NEVER_FOLDED = re.compile(
     r"|delitem|i(add|sub|mul|or|and|xor|concat)|nan_to_num"
 )
 _OUT_PLACE = {"clip": 3, "round": 2, "dot": 2, "cumsum": 3, "sum": 3, "take": 3, "concatenate": 2}
+MAKE_TEXT = (str, repr, format, chr, str.format)
 CHANGING = re.compile(
     r"(append|extend|pop|discard|difference_update|intersection_update|symmetric_difference_u).*"
     r"|insert|remove|clear|sort|reverse|rotate|add|update|setdefault|fill|put|resize|partition"
@@ -76,7 +77,7 @@ def unknown(function: Any) -> Unsupported:
         )
     if function is print:
         return Unsupported("print() does not compile; debug with raydqn.play(env)")
-    if function in (str, repr, format, chr) or name.startswith("str."):
+    if function in MAKE_TEXT or name.startswith("str."):
         return Unsupported("text cannot be built from numbers that vary; use numbers or an Enum")
     advice = "; write it with loops, or with the functions that docs/python.md lists"
     return Unsupported(f"{name or type(function).__name__}() of {module} does not compile{advice}")

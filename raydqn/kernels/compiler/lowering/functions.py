@@ -2,9 +2,8 @@
 
 import ast
 import builtins
-import functools
 import re
-from collections import ChainMap, namedtuple
+from collections import ChainMap
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,9 +11,12 @@ from raydqn.kernels.compiler import ir, source, storage
 from raydqn.kernels.compiler.builder import is_known
 from raydqn.kernels.compiler.library import containers
 from raydqn.kernels.compiler.lowering import (
+    errors,
     expressions,
     flow,
     forms,
+    instances,
+    mappings,
     rows,
     statements,
 )
@@ -28,6 +30,7 @@ from raydqn.kernels.compiler.values import (
     Iterator,
     List,
     Object,
+    Row,
     Spoiled,
     Static,
     Unsupported,
@@ -45,12 +48,6 @@ class _Outlined(NamedTuple):
     function: ir.Function
     result: Value | None  # its form; None if it never returns
     refusals: list[str]
-
-
-@functools.cache
-def keyword_tuple(names: tuple[str, ...]) -> type:
-    """What `**keywords` holds. It can only be passed on."""
-    return namedtuple("Keywords", names)
 
 
 def _bind(
@@ -78,7 +75,7 @@ def _bind(
     if taken.vararg:
         bound[taken.vararg.arg] = tuple_of(arguments[len(positional) :])
     if taken.kwarg:
-        bound[taken.kwarg.arg] = tuple_of(spare.values(), keyword_tuple(tuple(spare)))
+        bound[taken.kwarg.arg] = mappings.fixed(spare)
     return bound
 
 
@@ -148,13 +145,19 @@ def invoke(
     frame = new_frame(cx, function, node)
     if arguments and frame.is_user and is_known(frame.seed):
         frame.seed = rows.seed_of(cx, arguments[0])
+    game = arguments[0] if arguments else NONE
+    frame.is_game_method = frame.is_user and type(game) is Row and rows.is_game(game)
     before = cx.any_order
     cx.any_order = getattr(function, "any_order", before and frame.is_library)
     cx.any_order &= bound.get("key", NONE) == NONE
     try:
+        if frame.is_game_method and node in cx.program.thawed and not cx.instances:
+            return instances.around(cx, frame, game, lambda: _inline(cx, frame, bound))  # type: ignore[arg-type]
         if (
             source.scope_of(node).is_generator
             or forms.contains(tuple(bound.values()), (List, Object, Closure, Iterator))
+            or cx.catch
+            or (cx.instances and forms.contains(tuple(bound.values()), (Row,)))
             or (cx.program.guest and not frame.is_library)
         ):
             return _inline(cx, frame, bound)
@@ -180,10 +183,11 @@ def _inline(cx: Context, frame: Frame, bound: dict[str, Value]) -> Value:
         return _run(cx, frame, bound)
 
     def run(body: Body, changed: Any) -> None:
-        consumer = cx.frame
+        consumer, catch = cx.frame, cx.catch
 
         def consume(item: Value) -> None:
-            with cx.inside(consumer):
+            # The loop's body is lowered once for each `yield`.
+            with cx.turn(cx.site()), cx.inside(consumer), errors.caught_by(cx, catch):
                 body(item)
 
         frame.consumer, frame.changed = consume, changed

@@ -8,9 +8,11 @@ from raydqn.kernels.compiler.builder import high
 from raydqn.kernels.compiler.lowering import arrays, flow, forms, iteration, lists, numbers
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.values import (
+    NONE,
     TYPES,
     WIDE_KINDS,
     List,
+    Object,
     Range,
     Shape,
     Static,
@@ -39,12 +41,13 @@ def gather(cx: Context, value: Value, kind: Any = None) -> View:
 
 def _measure(cx: Context, value: Value, kinds: list[type]) -> Shape:
     """The shape of nested sequences, going by their first items, and the kinds of their numbers."""
+    value = _unless_none(cx, value)
     if type(value) is Union and not all(map(is_number, value.options)):
         value = arrays.view_of(cx, value)
     if is_number(value) or type(value) is Union:
         kinds += [numbers.as_it_is(each).kind for each in getattr(value, "options", [value])]
         return ()
-    if type(value) in (View, Static):
+    if type(value) in (View, Static, Object):
         kinds.append((view := arrays.view_of(cx, value)).kind)
         return view.shape
     if type(value) is Tuple:
@@ -63,6 +66,13 @@ def _measure(cx: Context, value: Value, kinds: list[type]) -> Shape:
     return length, *_measure(cx, items.item(0), kinds)
 
 
+def _unless_none(cx: Context, value: Value) -> Value:
+    """`x or 0` keeps None among its options, though it is never that."""
+    if type(value) is not Union or NONE not in value.options:
+        return value
+    return flow.without(cx, value, value.options.index(NONE), "an array cannot hold None")
+
+
 def _varies(form: Any) -> bool:
     if type(form) is Tuple:
         return any(map(_varies, form.items))
@@ -71,6 +81,7 @@ def _varies(form: Any) -> bool:
 
 def _spread(cx: Context, target: View, value: Value) -> None:
     ragged = "ValueError: the rows of an array must have one length"
+    value = _unless_none(cx, value)
     if not target.shape:
         operand = arrays.for_storing(cx, target, numbers.number(cx, value))
         cx.store(target.stored, target.pointer, target.offset, operand)

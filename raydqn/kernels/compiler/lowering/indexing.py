@@ -20,6 +20,7 @@ from raydqn.kernels.compiler.lowering import (
     numbers,
     objects,
     tables,
+    text,
 )
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.program import UNBOUNDED
@@ -29,6 +30,7 @@ from raydqn.kernels.compiler.values import (
     List,
     Range,
     Row,
+    Scalar,
     Shape,
     Slice,
     Static,
@@ -51,6 +53,8 @@ _ELLIPSIS = Static(...)
 
 def position(cx: Context, index: Value, length: Operand) -> Any:
     """An index that is in bounds, counted from the start."""
+    if cx.frame.is_user and type(index) is Scalar and index.kind is np.bool_ and not index.vague:
+        numbers.result_kind(operator.index, np.bool_)  # which later versions of NumPy refuse
     given = numbers.integer(cx, index)
     if not cx.strict and high(length) >= UNBOUNDED:
         return given  # a tensor's rows, which the package's kernels index by their own count
@@ -58,6 +62,8 @@ def position(cx: Context, index: Value, length: Operand) -> Any:
     message += f" for length {length}" if is_known(length) else ""
     if high(given) < 0:
         given = cx.add(given, length)
+    elif low(given) < 0 and cx.catch:
+        given = cx.select(cx.op("lt", given, 0), cx.add(given, length), given)
     elif low(given) < 0:
         result = ir.Var(ir.INT, 0, max(high(length) - 1, 0))
         cx.emit(ir.Position(result, given, length, cx.fault(message)))
@@ -162,6 +168,8 @@ def _from_constant(cx: Context, container: Value, index: Value) -> Value:
         cx.check(cx.op("le", 0, place), "KeyError: the key is not in this dictionary")
         place = cx.assume(place, 0, len(entries) - 1)
         return tables.pick(cx, place, [mapping[key] for mapping, key in entries])
+    if len(options) == 1 and text.are_letters(options[0]) and forms.contains(index, (View, Slice)):
+        return get(cx, text.as_letters(cx, options[0], can_change=False), index)
     if is_slice(index):
         return _sliced(cx, container, index)
     if type(index) is Tuple and all(isinstance(option, np.ndarray) for option in options):
@@ -377,6 +385,8 @@ def _to_array(cx: Context, view: View, index: Value, value: Value) -> None:
         operand = arrays.for_storing(cx, target, given, casting=True)
         cx.store(target.stored, target.pointer, target.offset, operand)
 
+    if cx.catch:  # NumPy checks all indices before it writes
+        arrays.each(cx, shape, element)
     return arrays.each(cx, shape, store)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from raydqn.kernels.compiler.builder import distance, high, is_known, low
 from raydqn.kernels.compiler.ir import MOST, Operand
+from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.lowering import arrays, calls, flow, forms, lists, objects, tables
 from raydqn.kernels.compiler.lowering.context import Context, Key
 from raydqn.kernels.compiler.values import (
@@ -38,6 +39,7 @@ class Indexed(NamedTuple):
     length: Callable[[], Any]
     item: Callable[[Any], Value]
     mixed: bool = False  # whether a loop over it is better written out, item by item
+    runs_code: bool = False  # whether `item` does, so that each must be asked for once, in turn
 
 
 def indexed(cx: Context, value: Value) -> Indexed:
@@ -55,7 +57,10 @@ def indexed(cx: Context, value: Value) -> Indexed:
             if items.kind is set and not cx.any_order and items.layout.declared:
                 return indexed(cx, calls.call(cx, Static(sorted), [items]))
             if items.kind is set and not cx.any_order:
-                raise Unsupported("the order of a set differs from Python's; use sorted()")
+                problem = "the order of a set differs from Python's; use sorted()"
+                if not cx.program.guest:
+                    raise Unsupported(problem)
+                cx.program.guest.doubts.append(cx.refusal(problem))
             return Indexed(lambda: lists.length(cx, items), lambda i: lists.get(cx, items, i))
         case Tuple(parts):
             return _tuple(cx, parts)
@@ -158,6 +163,26 @@ def is_lazy(cx: Context, value: Value) -> bool:
     return type(value) is Iterator or objects.special(cx, value, "__iter__") is not None
 
 
+def on_demand(cx: Context, value: Value) -> Indexed | None:
+    """The items as a sequence, unless only a loop of the value's own can give them."""
+    if type(value) is Iterator:
+        found: Indexed | None = value.indexed()
+        return found
+    kind = objects.class_of(value)
+    if issubclass(kind, dictionaries.Dict | dictionaries.Fixed):
+        return on_demand(cx, calls.call(cx, objects.attribute(cx, value, "keys"), []))
+    if issubclass(kind, dictionaries.View):
+        return indexed(cx, objects.attribute(cx, value, "_items"))
+    return None if is_lazy(cx, value) else indexed(cx, value)
+
+
+def use(cx: Context, value: Value) -> None:
+    if type(value) is Iterator:
+        if value.used or value.depth != len(cx.loops):
+            raise Unsupported("a generator can be used only once; make a list of it")
+        value.used = True
+
+
 def sequence(cx: Context, value: Value) -> Value:
     """The value, or if it is lazy, a list of its items."""
     return lists.collect(cx, value) if is_lazy(cx, value) else value
@@ -166,9 +191,7 @@ def sequence(cx: Context, value: Value) -> Value:
 def iterate(cx: Context, value: Value, body: Body, changed: tuple[Key, ...] = ()) -> None:
     """Lower `body(item)` for each item. `changed` names the variables that it assigns."""
     if type(value) is Iterator:
-        if value.used or value.depth != len(cx.loops):
-            raise Unsupported("a generator can be used only once; make a list of it")
-        value.used = True
+        use(cx, value)
         return value.run(body, changed)
     if objects.special(cx, value, "__next__"):
         raise Unsupported("`__next__` does not compile; write `__iter__` with `yield`")
@@ -214,32 +237,33 @@ def _watchdog(cx: Context, most: int, stop: Operand) -> Callable[[], None]:
     return flow.watchdog(cx) if is_long else lambda: None
 
 
+def shortest(cx: Context, sequences: list[Indexed]) -> Any:
+    count = sequences[0].length() if sequences else 0
+    for other in sequences[1:]:
+        count = cx.op("min", count, other.length())
+    return count
+
+
 def over(cx: Context, sequences: list[Indexed], body: Any, changed: tuple[Key, ...]) -> None:
     """Lower `body(*items)` for the sequences side by side, until the shortest ends."""
-
-    def shortest() -> Any:
-        count = sequences[0].length()
-        for other in sequences[1:]:
-            count = cx.op("min", count, other.length())
-        return count
 
     def turn(index: Operand) -> None:
         watch()
         body(*(each.item(index) for each in sequences))
 
-    count = shortest()
+    count = shortest(cx, sequences)
     watch = _watchdog(cx, high(count), count)
     if is_known(count) and (count == 0 or any(each.mixed for each in sequences)):
         for index in range(count):
             with cx.turn(index):
                 turn(index)
     else:
-        flow.count(cx, shortest, turn, changed)
+        flow.count(cx, lambda: shortest(cx, sequences), turn, changed)
 
 
 def unpacked(cx: Context, value: Value, count: int | None = None) -> list[Value]:
     """The items, whose number must be `count`, or else known."""
-    if type(value) is Tuple and count in (None, len(value.items)):
+    if type(value) is Tuple and count in (None, len(value.items)) and not is_lazy(cx, value):
         return list(value.items)
     if type(value) is Union and not is_static(value):
         whole = flow.distribute(cx, [value], lambda each: Tuple(tuple(unpacked(cx, each, count))))

@@ -10,7 +10,15 @@ import numpy as np
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import high, is_known
 from raydqn.kernels.compiler.ir import Operand
-from raydqn.kernels.compiler.lowering import arrays, flow, forms, iteration, numbers, objects
+from raydqn.kernels.compiler.lowering import (
+    arrays,
+    flow,
+    forms,
+    instances,
+    iteration,
+    numbers,
+    objects,
+)
 from raydqn.kernels.compiler.lowering.context import MORE_ITEMS, Context
 from raydqn.kernels.compiler.program import Layout
 from raydqn.kernels.compiler.values import (
@@ -26,9 +34,10 @@ from raydqn.kernels.compiler.values import (
     Value,
     View,
     describe,
+    is_number,
     is_static,
 )
-from raydqn.kernels.fields import HEADER_WORDS, field_names
+from raydqn.kernels.fields import HEADER_WORDS, can_change, field_names
 
 _LENGTH, _START = range(HEADER_WORDS)
 _MOST_WIDENINGS = 6  # of a form, before the ranges in it are given up
@@ -104,14 +113,15 @@ def store_declared(cx: Context, pointer: Operand, word: Operand, form: Any, valu
 
 
 def _parts(cx: Context, form: Tuple | Frozen, value: Value) -> list[Value]:
-    if type(form) is Tuple:
+    if type(form) is Tuple and not is_number(value):
         return iteration.unpacked(cx, value, len(form.items))
     if type(value) is Union and NONE in value.options:
         message = f"TypeError: this state is declared as {describe(form)}, and cannot hold None"
         value = flow.without(cx, value, value.options.index(NONE), message)
     if any(objects.class_of(each) is not form.kind for each in getattr(value, "options", [value])):
         raise _misfit(form, value)
-    return [objects.attribute(cx, value, name) for name in field_names(form.kind)]
+    parts = [objects.attribute(cx, value, name) for name in field_names(form.kind)]
+    return [*parts, instances.link(cx, value)] if can_change(form.kind) else parts
 
 
 def _misfit(form: Value, value: Value) -> Unsupported:
@@ -209,7 +219,13 @@ def get(cx: Context, items: List, index: Operand) -> Value:
     return load(cx, items.pointer, _word(cx, items, index), form)
 
 
+def _check_writable(cx: Context, items: List) -> None:
+    if items.layout.holds_instances and not cx.instances:
+        raise instances.are_needed(cx)
+
+
 def put(cx: Context, items: List, index: Operand, value: Value) -> None:
+    _check_writable(cx, items)
     if items.layout.declared:
         store_declared(cx, items.pointer, _word(cx, items, index), item_form(items), value)
     else:
@@ -220,6 +236,8 @@ def put(cx: Context, items: List, index: Operand, value: Value) -> None:
 def append(cx: Context, items: List, value: Value) -> None:
     layout = items.layout.root()
     layout.lengths.add(None)
+    if layout.must_fit and cx.frame.is_user:
+        instances.check_fits(cx, layout.must_fit, value)
     if not layout.declared:
         admit(cx, layout, "item", value)
     if items.maxlen is not None:
@@ -253,6 +271,7 @@ def _most_appends(cx: Context, items: List) -> float:
 
 
 def delete(cx: Context, items: List, index: Operand, count: Operand) -> None:
+    _check_writable(cx, items)
     layout = items.layout.root()
     layout.lengths.add(None)
     left = cx.sub(length(cx, items), count)
@@ -281,6 +300,7 @@ def _move(cx: Context, items: List, to: Operand, source: Operand, count: Operand
 
 
 def clear(cx: Context, items: List) -> None:
+    _check_writable(cx, items)
     items.layout.root().lengths.add(None)
     cx.store("int64", items.pointer, _LENGTH, 0)
     cx.store("int64", items.pointer, _START, 0)

@@ -12,7 +12,7 @@ from raydqn.kernels.compiler.builder import high, is_known, limits, low
 from raydqn.kernels.compiler.ir import BOOL, FLOAT, INT, LEAST, MOST, SINGLE, Operand, Type
 from raydqn.kernels.compiler.library import scalars
 from raydqn.kernels.compiler.lowering import calls, flow, tables
-from raydqn.kernels.compiler.lowering.context import Context
+from raydqn.kernels.compiler.lowering.context import Context, Uncatchable
 from raydqn.kernels.compiler.values import (
     PYTHON_KINDS,
     TYPES,
@@ -46,6 +46,10 @@ _LOGICAL = {
     **{operator.or_: "either", operator.add: "either"},
 }
 _PYTHON_KIND = {BOOL: bool, INT: int, SINGLE: float, FLOAT: float}
+_INFINITIES: dict[str, type] = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "sinh", "cosh"), OverflowError),
+    **dict.fromkeys(("log", "log2", "log10", "log1p", "atanh"), ValueError),
+}
 _LONGEST_UNROLLED_POWER = 8
 _MIXED = "is a number of one type on some paths and of another on others; convert it first"
 
@@ -131,7 +135,8 @@ def to_integer(cx: Context, given: Scalar) -> Any:
     """As `int` would."""
     if cx.strict and (of := TYPES[given.kind]) in (SINGLE, FLOAT):
         fits = cx.op("flt", cx.op("fabs", given.operand, of=of), 2.0**63, of=of)
-        cx.check(fits, "ValueError: a NaN, an infinity or a float beyond 64 bits is no integer")
+        problem = "ValueError: a NaN, an infinity or a float beyond 64 bits is no integer"
+        cx.check(fits, problem, Uncatchable)
         _check_digits(cx, given)
     return convert(cx, given, INT)
 
@@ -173,7 +178,8 @@ def checked_math(cx: Context, name: str, *operands: Operand, of: Type = FLOAT) -
             had_infinity = cx.op("either", had_infinity, cx.op("not", is_finite(cx, operand, of)))
         is_sound = cx.op("feq", result, result, of=of)
         cx.check(cx.op("either", is_sound, had_nan), f"ValueError: math domain error in {name}")
-        cx.check(had_infinity, f"ArithmeticError: {name} gives an infinity")
+        kind = _INFINITIES.get(name, ArithmeticError)
+        cx.check(had_infinity, f"{kind.__name__}: {name} gives an infinity", kind)
 
     if cx.strict:
         flow.branch(cx, cx.op("not", is_finite(cx, result, of)), look_closer)
@@ -213,7 +219,8 @@ def binary(cx: Context, function: Any, left: Value, right: Value, ufunc: Any = N
         return scalar(cx.op(_LOGICAL[function], a.operand, b.operand), kind, vague)
     if function in _DIVIDING and cx.strict and not (sure or ufunc):
         doubt = "" if kind in PYTHON_KINDS else ", of a number that is Python's own on some paths"
-        cx.check(convert(cx, b, BOOL), f"ZeroDivisionError: division by zero{doubt}")
+        problem = f"ZeroDivisionError: division by zero{doubt}"
+        cx.check(convert(cx, b, BOOL), problem, Uncatchable if doubt else None)
     if function is operator.pow:
         return _power(cx, a, b, kind)
     x, y = convert(cx, a, of), convert(cx, b, of)

@@ -17,6 +17,7 @@ from raydqn.kernels.compiler.lowering import (
     flow,
     foreign,
     forms,
+    instances,
     lists,
     numbers,
     rows,
@@ -112,6 +113,8 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
             return items[names.index(name)]
         case Range() if name in Range.PARTS:
             return scalar(getattr(owner, name), int)
+        case Slice(items) if name in Range.PARTS:
+            return items[Range.PARTS.index(name)]
         case List() if name == "maxlen":
             return Static(owner.maxlen)
         case View() if name in ("shape", "ndim", "size", "dtype", "T", "flat"):
@@ -256,9 +259,9 @@ def set_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
         flow.distribute(cx, [owner], lambda option: set_attribute(cx, option, name, value))
     elif type(owner) is Row and rows.put(cx, owner, name, value):
         return
-    elif type(owner) is Object and (hook := special(cx, owner, "__setattr__")):
+    elif type(owner) in (Object, Frozen) and (hook := special(cx, owner, "__setattr__")):
         calls.call(cx, hook, [Static(name), value])
-    elif type(owner) is Object and getattr(_dataclass_settings(owner), "frozen", False):
+    elif type(owner) in (Object, Frozen) and getattr(_dataclass_settings(owner), "frozen", False):
         raise cx.fail(f"FrozenInstanceError: cannot assign to field {name!r}")
     else:
         set_plainly(cx, owner, name, value)
@@ -275,12 +278,11 @@ def set_plainly(cx: Context, owner: Value, name: str, value: Value) -> None:
         calls.call(cx, setter, [owner, value])
     elif cx.program.guest and cx.program.guest.set_attribute(cx, owner, name, value):
         return
-    elif (kind := class_of(owner)) in cx.program.kept_classes and not _is_being_made(cx, owner):
-        raise Unsupported(
-            f"state keeps a {kind.__name__} by its values, so none can change; put "
-            f"dataclasses.replace(old, {name}=...) in its place"
-        )
-    elif type(owner) is Object:
+    elif isinstance(owner, Object | Frozen):
+        is_being_made = type(owner) is Object and owner.pointer in cx.being_made
+        if owner.kind in cx.program.kept_classes and not is_being_made:
+            instances.check_change(cx, owner, name, value)
+        assert type(owner) is Object
         set_field(cx, owner, name, value)
     elif type(owner) is Row and not hasattr(rows.holders(owner)[0], name):
         raise Unsupported(f"there is no attribute {name!r}; declare it with state()")
@@ -288,10 +290,6 @@ def set_plainly(cx: Context, owner: Value, name: str, value: Value) -> None:
         raise Unsupported(f"{name} cannot change; declare it with state(), or use a local variable")
     else:
         raise Unsupported(f"{describe(owner)} cannot change")
-
-
-def _is_being_made(cx: Context, owner: Value) -> bool:
-    return type(owner) is Object and owner.pointer in cx.being_made
 
 
 def _dataclass_settings(value: Value) -> Any:
@@ -323,7 +321,7 @@ def is_same(cx: Context, a: Any, b: Any) -> Value:
     if type(a) is Static and type(b) is Static:
         return Static(a.object is b.object)
     if class_of(a) is class_of(b) and class_of(a) in cx.program.kept_classes:
-        raise Unsupported(f"state keeps {describe(a)} by its values, so `is` cannot tell; use ==")
+        instances.check_identity(cx, a, b)
     if type(b) is Scalar:
         a, b = b, a
     if type(a) is Scalar and (type(b) is Scalar or class_of(b) in (bool, int, float)):

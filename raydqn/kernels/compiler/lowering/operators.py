@@ -3,6 +3,7 @@
 import operator
 from collections import deque
 from collections.abc import Mapping, Set
+from functools import partial, reduce
 from types import NoneType
 from typing import Any
 
@@ -19,9 +20,11 @@ from raydqn.kernels.compiler.lowering import (
     foreign,
     iteration,
     lists,
+    mappings,
     numbers,
     objects,
     tables,
+    text,
 )
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.values import (
@@ -140,8 +143,12 @@ def _as_one(cx: Context, value: Value) -> Value:
 
 
 def _family(value: Value) -> type | None:
-    kind = objects.class_of(value)
+    kind = object if _is_mapping(value) else objects.class_of(value)
     return next((each for each in (*_SEQUENCES, Set) if issubclass(kind, each)), None)
+
+
+def _is_mapping(value: Value) -> bool:
+    return issubclass(objects.class_of(value), Mapping | dictionaries.Dict | dictionaries.Fixed)
 
 
 def _compare(cx: Context, function: Any, left: Value, right: Value) -> Value:
@@ -166,10 +173,11 @@ def _compare(cx: Context, function: Any, left: Value, right: Value) -> Value:
         return arrays.elementwise(
             cx, lambda a, b: numbers.binary(cx, function, a, b), [left, right]
         )
-    is_mapping = all(
-        issubclass(objects.class_of(s), Mapping | dictionaries.Dict) for s in (left, right)
-    )
-    if ordered or is_mapping or not all(map(_equals_only_its_like, (left, right))):
+    are_mappings = _is_mapping(left) and _is_mapping(right)
+    if are_mappings and not ordered:
+        same = calls.call(cx, Static(dictionaries.are_equal), [left, right])
+        return same if function is operator.eq else negated(cx, same)
+    if ordered or not all(map(_equals_only_its_like, (left, right))):
         raise Unsupported(f"{describe(left)} and {describe(right)} cannot be compared")
     by_identity = type(left) is type(right) and type(left) in (Row, Object)
     same = objects.is_same(cx, left, right) if by_identity else Static(False)
@@ -191,6 +199,10 @@ def _compare_items(cx: Context, function: Any, left: list[Value], right: list[Va
     """The first items that differ decide, and if there are none, the lengths do."""
     if not left or not right:
         return function(len(left), len(right))
+    is_equality = function in (operator.eq, operator.ne) and len(left) == len(right)
+    if is_equality and all(map(is_number, (*left, *right))):  # which needs no branch
+        same = reduce(partial(cx.op, "both"), map(partial(equal, cx), left, right))
+        return same if function is operator.eq else cx.op("not", same)
 
     def decide() -> Value:
         if function in (operator.eq, operator.ne):
@@ -218,7 +230,11 @@ def _combine(cx: Context, function: Any, left: Value, right: Value) -> Value:
     if family is Set and _family(right) is Set and function in containers.SET_OPERATORS:
         return calls.call(cx, Static(containers.SET_OPERATORS[function]), [left, right])
     if function is operator.mod and objects.class_of(left) is str:
-        return calls.call(cx, Static(str.format), [left, right])  # refused, as a rule
+        few = text.as_few_constants(cx, [left, right])
+        folded = few and tables.fold(cx, function, few)
+        return folded or calls.call(cx, Static(str.format), [left, right])  # which is refused
+    if function is operator.or_ and all(map(_is_mapping, (left, right))):
+        return mappings.display(cx, [mappings.spread(cx, side) for side in (left, right)])
     if str in (objects.class_of(left), objects.class_of(right)):
         raise Unsupported("text cannot be built from numbers that vary; use numbers or an Enum")
     raise Unsupported(f"{describe(left)} and {describe(right)} have no {function.__name__}")

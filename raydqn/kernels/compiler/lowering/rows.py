@@ -11,14 +11,15 @@ import torch
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import is_known
 from raydqn.kernels.compiler.ir import Operand
-from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.lowering import (
     arrays,
     calls,
     flow,
     forms,
+    instances,
     iteration,
     lists,
+    mappings,
     numbers,
     objects,
     operators,
@@ -43,7 +44,7 @@ from raydqn.kernels.compiler.values import (
     is_number,
     scalar,
 )
-from raydqn.kernels.fields import choices_of, field_names, parts_of, unless_none
+from raydqn.kernels.fields import State, can_change, choices_of, field_names, parts_of, unless_none
 
 _SCALAR_KINDS = {np.bool_: bool, np.int64: int, np.float64: float}
 _STEPPING = ("step", "simulate")
@@ -80,7 +81,17 @@ def _field(row: Row, name: str) -> Any:
     return row.table.object._fields.get(row.group[0] + name)
 
 
+def is_game(row: Row) -> bool:
+    return row.group == ("",) and "seed" in row.table.object._fields
+
+
 def get(cx: Context, row: Row, name: str) -> Value | None:
+    if cx.instances and (field := _field(row, name)) and field.holds_instances:
+        return instances.get(cx, row, name)
+    return stored(cx, row, name)
+
+
+def stored(cx: Context, row: Row, name: str) -> Value | None:
     if (view := column(cx, row, name)) is None:
         return None
     field = _field(row, name)
@@ -88,7 +99,7 @@ def get(cx: Context, row: Row, name: str) -> Value | None:
         return arrays.read(cx, view)
     if field.container:
         return List(view.pointer, _layout(cx, field), field.container, field.maxlen)
-    return lists.load(cx, view.pointer, 0, _form(field.holds))
+    return lists.load(cx, view.pointer, 0, form(field.holds))
 
 
 def put(cx: Context, row: Row, name: str, value: Value) -> bool:
@@ -96,11 +107,13 @@ def put(cx: Context, row: Row, name: str, value: Value) -> bool:
     if (view := column(cx, row, name)) is None:
         return False
     field = _field(row, name)
-    if field and field.container:
+    if field and field.holds_instances:
+        instances.put(cx, row, name, field, value)
+    elif field and field.container:
         is_itself = operators.truth(cx, operators.is_same(cx, get(cx, row, name) or NONE, value))
         flow.branch(cx, cx.op("not", is_itself), lambda: _replace_list(cx, row, name, value))
     elif field and field.holds:
-        lists.store_declared(cx, view.pointer, 0, _form(field.holds), value)
+        lists.store_declared(cx, view.pointer, 0, form(field.holds), value)
     elif view.shape:
         _replace_array(cx, row, name, view, value)
     else:
@@ -168,12 +181,16 @@ def _replace_array(cx: Context, row: Row, name: str, view: View, value: Value) -
     flow.branch(cx, differs, replace)
 
 
-def _replace_list(cx: Context, row: Row, name: str, value: Value) -> None:
-    source = iteration.sequence(cx, value)
-    if getattr(source, "maxlen", None) not in (None, _field(row, name).maxlen):
+def check_maxlen(name: str, field: State, source: Value) -> None:
+    if getattr(source, "maxlen", None) not in (None, field.maxlen):
         raise Unsupported(
             f"declare {name} with this deque's maxlen, as state(deque[...], maxlen=...)"
         )
+
+
+def _replace_list(cx: Context, row: Row, name: str, value: Value) -> None:
+    source = iteration.sequence(cx, value)
+    check_maxlen(name, _field(row, name), source)
     _detach(cx, row, name)
     target = get(cx, row, name)
     assert isinstance(target, List)
@@ -187,22 +204,23 @@ def _replace_list(cx: Context, row: Row, name: str, value: Value) -> None:
 def _layout(cx: Context, field: Any) -> Layout:
     if (key := ("state", field.holds, field.capacity)) not in cx.program.memo:
         cx.program.memo[key] = layout = Layout(field.capacity, declared=True)
-        layout.forms["item"], layout.first = _form(field.holds), field.capacity
+        layout.forms["item"], layout.first = form(field.holds), field.capacity
         layout.lengths, layout.slides = {None}, True
+        layout.holds_instances = field.holds_instances
     return cx.program.memo[key]
 
 
-def _form(holds: Any) -> Value:
+def form(holds: Any) -> Value:
     """The form of a type that `state` takes. Its holes are in the order of the stored words."""
     if holds in (bool, int, float):
         return Scalar(forms.Hole(TYPES[holds]), holds)
     if choices := choices_of(holds):
         return Union(forms.Hole(ir.INT, 0, len(choices) - 1), tuple(map(Static, choices)))
     if inner := unless_none(holds):
-        return Union(forms.Hole(ir.INT, 0, 1), (NONE, _form(inner)))
-    parts = tuple(map(_form, parts_of(holds)))
+        return Union(forms.Hole(ir.INT, 0, 1), (NONE, form(inner)))
+    parts = tuple(map(form, parts_of(holds)))
     if field_names(holds):
-        return Frozen(parts, holds)
+        return Frozen((*parts, form(int)) if can_change(holds) else parts, holds)
     return Tuple(parts, typing.get_origin(holds) or holds)
 
 
@@ -235,8 +253,8 @@ def _adopt(cx: Context, row: Row, which: Operand, items: list[Any]) -> Value | N
         parts = [_adopt(cx, row, which, each) or tables.pick(cx, which, each) for each in columns]
         return Tuple(tuple(parts), type(items[0]) if isinstance(items[0], tuple) else tuple)
     if len(items) == 1 and isinstance(items[0], dict):
-        members = _adopt(cx, row, 0, [tuple(items[0].values())]) or NONE
-        return Tuple((Static(tuple(items[0])), members), dictionaries.Fixed)
+        members = iteration.unpacked(cx, _adopt(cx, row, 0, [tuple(items[0].values())]) or NONE)
+        return mappings.fixed(dict(zip(items[0], members, strict=True)))
     if len(items) == 1:
         raise Unsupported("keep objects that have state in a list, a tuple or a dictionary")
     return Union(which, tuple(_adopt(cx, row, 0, [item]) or Static(item) for item in items))
@@ -267,7 +285,7 @@ def _groups(cx: Context, table: Any) -> dict[int, tuple[tuple[str, ...], int]]:
 
 def seed_of(cx: Context, owner: Value) -> Any:
     """The seed that a fault in a method of this game should report."""
-    if type(owner) is Row and owner.group == ("",) and "seed" in owner.table.object._fields:
+    if type(owner) is Row and is_game(owner):
         return numbers.integer(cx, get(cx, owner, "seed") or NONE)
     return cx.frame.seed
 

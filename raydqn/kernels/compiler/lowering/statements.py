@@ -12,6 +12,7 @@ from raydqn.kernels.compiler import ir, source
 from raydqn.kernels.compiler.builder import high
 from raydqn.kernels.compiler.lowering import (
     calls,
+    errors,
     expressions,
     flow,
     indexing,
@@ -38,9 +39,7 @@ from raydqn.kernels.compiler.values import (
 
 _REFUSED = (Unsupported, TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 _ADVICE = {
-    ast.Try: "`try` does not compile; test the condition with `if`",
     ast.With: "`with` does not compile; remove it",
-    ast.Global: "a global cannot change; declare it with state()",
     ast.ClassDef: "a class cannot be made in a step; move it to the top of the file",
 }
 
@@ -70,7 +69,7 @@ def _recover(cx: Context, statement: Any) -> None:
     cx.program.refusals.append("")
     spoiled = dict.fromkeys(keys(cx, statement), SPOILED)
     inner = [getattr(statement, name, []) for name in ("body", "orelse", "finalbody")]
-    inner += [case.body for case in getattr(statement, "cases", ())]
+    inner += [part.body for name in ("cases", "handlers") for part in getattr(statement, name, ())]
     for body in inner if not isinstance(statement, ast.FunctionDef | ast.ClassDef) else ():
         undo = cx.checkpoint()
         cx.variables.update(spoiled)
@@ -118,11 +117,11 @@ def _statement(cx: Context, node: ast.stmt) -> None:
         case ast.AnnAssign(target, _, ast.expr() as given):
             assign(cx, target, evaluate(cx, given))
         case ast.Raise(exception):
-            raise cx.fail(_exception_text(exception))
+            raise errors.raised(cx, exception)
         case ast.Assert(test, message):
             holds = expressions.condition(cx, test)
             cx.at(node)
-            cx.check(holds, f"AssertionError: {_message_text(message or test)}")
+            cx.check(holds, f"AssertionError: {errors.message_text(message or test)}")
         case ast.FunctionDef(name, decorator_list=decorators):
             wrappers = [evaluate(cx, decorator) for decorator in decorators]
             value = expressions.closure(cx, node)
@@ -131,8 +130,8 @@ def _statement(cx: Context, node: ast.stmt) -> None:
             bind(cx, name, value)
         case ast.With([ast.withitem(context, None)], body) if _only_quiets(evaluate(cx, context)):
             block(cx, body)
-        case ast.Try(finalbody=[]):
-            _try(cx, node)
+        case ast.Try():
+            errors.attempt(cx, node)
         case ast.Match():
             patterns.match(cx, node)
         case ast.Delete(targets):
@@ -141,6 +140,8 @@ def _statement(cx: Context, node: ast.stmt) -> None:
         case ast.Import() | ast.ImportFrom(level=0):
             _import(cx, node)
         case ast.Pass() | ast.AnnAssign() | ast.Nonlocal():
+            pass
+        case ast.Global(names) if not any(map(cx.frame.home, names)):
             pass
         case _:
             raise Unsupported(_ADVICE.get(type(node), "this statement does not compile"))
@@ -154,24 +155,9 @@ def _only_quiets(context: Value) -> bool:
         return "raise" not in np.geterr().values()
 
 
-def _try(cx: Context, node: ast.Try) -> None:
-    """Nothing can catch a fault, so a `try` compiles only if nothing in it can raise."""
-    start, ended = len(cx.code), None
-    try:
-        block(cx, node.body)
-    except Dead as dead:
-        ended = dead
-    if any(isinstance(item, ir.Check | ir.Position | ir.Call) for item in cx.code[start:]):
-        cx.at(node)
-        raise Unsupported(_ADVICE[ast.Try])
-    if ended:
-        raise ended
-    block(cx, node.orelse)
-
-
 def bind(cx: Context, name: str, value: Value) -> None:
     if not (home := cx.frame.home(name)):
-        raise Spoiled  # its `global` was refused
+        raise Unsupported("a global cannot change; declare it with state()")
     cx.variables[home, name] = value
 
 
@@ -327,18 +313,3 @@ def _import(cx: Context, node: Any) -> None:
         else:
             item = importlib.import_module(alias.name) if alias.asname else __import__(alias.name)
         bind(cx, alias.asname or alias.name.partition(".")[0], Static(item))
-
-
-def _exception_text(exception: ast.expr | None) -> str:
-    match exception:
-        case ast.Call(kind, [message]):
-            return f"{ast.unparse(kind)}: {_message_text(message)}"
-    return ast.unparse(exception) if exception else "raise"
-
-
-def _message_text(message: ast.expr) -> str:
-    """A message is not computed, so an f-string shows its braces."""
-    if isinstance(message, ast.Constant):
-        return str(message.value)
-    text = ast.unparse(message)
-    return text[2:-1] if isinstance(message, ast.JoinedStr) else text

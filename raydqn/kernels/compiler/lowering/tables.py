@@ -13,7 +13,7 @@ from raydqn.kernels.compiler.builder import is_known
 from raydqn.kernels.compiler.ir import INT, LEAST, MOST, Operand
 from raydqn.kernels.compiler.library import containers
 from raydqn.kernels.compiler.lowering import calls, forms, numbers
-from raydqn.kernels.compiler.lowering.context import Context
+from raydqn.kernels.compiler.lowering.context import Context, Uncatchable
 from raydqn.kernels.compiler.values import (
     TYPES,
     WIDE_KINDS,
@@ -42,8 +42,9 @@ def choose(cx: Context, index: Any, operands: Sequence[Any], of: ir.Type) -> Any
     if len(operands) > 2 and of is not ir.POINTER and all(map(is_known, operands)):
         if len(set(map(repr, operands))) == 1:
             return operands[0]
-        if of is INT and list(operands) == list(range(len(operands))):
-            return index
+        if of is INT and len(steps := {b - a for a, b in itertools.pairwise(operands)}) == 1:
+            stepped = cx.op("wrapping_add", cx.op("wrapping_mul", index, steps.pop()), operands[0])
+            return cx.assume(stepped, min(operands), max(operands))
         if of is ir.BOOL and len(operands) < 64:
             bits = sum(bool(bit) << place for place, bit in enumerate(operands))
             return cx.op("ne", cx.op("and", cx.op("shift_right", bits, index), 1), 0)
@@ -55,8 +56,12 @@ def choose(cx: Context, index: Any, operands: Sequence[Any], of: ir.Type) -> Any
 
 
 def lookup(cx: Context, index: Operand, table: np.ndarray) -> Any:
-    view = cx.program.constant(table)
     within = (int(table.min()), int(table.max())) if table.dtype.kind in "iu" else None
+    for narrow in (np.int8, np.int16, np.int32) if within else ():  # so that more stays in cache
+        if np.array_equal(table.astype(narrow), table):
+            table = table.astype(narrow)
+            break
+    view = cx.program.constant(table)
     return cx.load(view.stored, view.pointer, cx.add(view.offset, index), within)
 
 
@@ -159,7 +164,7 @@ def fold(
     if len(errors) == len(results):
         if not isinstance(errors[0], RAISED):
             raise Unsupported(f"{type(errors[0]).__name__}: {errors[0]}")
-        raise cx.fail(f"{type(errors[0]).__name__}: {errors[0]}")
+        raise cx.fail(f"{type(errors[0]).__name__}: {errors[0]}", _kind_of(errors))
     if fresh and any(map(_is_mutable, results)):
         return freeze(cx, results[0]) if len(results) == 1 else None
     for tag, objects in choices:
@@ -167,10 +172,16 @@ def fold(
     if errors:
         first = next(iter(errors.values()))
         sound = [place not in errors for place in range(len(results))]
-        cx.check(choose(cx, index, sound, ir.BOOL), f"{type(first).__name__}: {first}")
+        problem = f"{type(first).__name__}: {first}"
+        cx.check(choose(cx, index, sound, ir.BOOL), problem, _kind_of(errors))
         stand_in = results[sound.index(True)]
         results = [item if fine else stand_in for item, fine in zip(results, sound, strict=True)]
     return pick(cx, index, results)
+
+
+def _kind_of(errors: dict[int, Exception]) -> type:
+    kinds = set(map(type, errors.values()))
+    return kinds.pop() if len(kinds) == 1 else Uncatchable
 
 
 def _is_mutable(item: Any) -> bool:
@@ -297,6 +308,8 @@ def _find_code(cx: Context, digits: list[Operand], codes: dict[tuple[int, ...], 
         wanted = cx.op("wrapping_add", cx.op("wrapping_mul", wanted, size), shifted)
         numbered = [n * size + code[axis] - bottom for n, code in zip(numbered, codes, strict=True)]
     places = np.array(list(codes.values()), np.int32)
+    if numbered == places.tolist() == list(range(math.prod(sizes))):
+        return cx.select(inside, cx.assume(wanted, 0, len(places) - 1), -1)
     if math.prod(sizes) <= _LARGEST_DENSE:
         table = np.full(math.prod(sizes), -1, np.int32)
         table[numbered] = places

@@ -8,6 +8,8 @@ import typing
 from collections import deque
 from typing import Any
 
+import numpy as np
+
 from raydqn.kernels.compiler.library import containers, dictionaries, primitives
 from raydqn.kernels.compiler.lowering import (
     calls,
@@ -17,6 +19,7 @@ from raydqn.kernels.compiler.lowering import (
     indexing,
     iteration,
     lists,
+    mappings,
     numbers,
     objects,
     operators,
@@ -27,6 +30,7 @@ from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import (
     LONGEST_TUPLE,
     NONE,
+    Frozen,
     List,
     Object,
     Range,
@@ -40,8 +44,10 @@ from raydqn.kernels.compiler.values import (
     scalar,
     tuple_of,
 )
+from raydqn.kernels.fields import field_names
 
 _EMPTY = Static(())
+_DICTIONARIES = (dictionaries.Dict, dictionaries.Fixed)
 
 
 def constant(value: Value, what: str) -> Any:
@@ -76,7 +82,7 @@ def _isinstance(cx: Context, value: Value, kinds: Value) -> Value:
     kind = objects.class_of(value)
     if type(value) is Scalar and issubclass(int, wanted) != issubclass(kind, wanted):
         _check_sure(cx, value)
-    return Static(issubclass(dict if issubclass(kind, dictionaries.Dict) else kind, wanted))
+    return Static(issubclass(dict if issubclass(kind, _DICTIONARIES) else kind, wanted))
 
 
 @native(type)
@@ -171,7 +177,9 @@ def _clear(cx: Context, items: Value) -> None:
     lists.clear(cx, _changeable(cx, items))
 
 
-@native(operator.getitem, unions=True)
+@native(
+    operator.getitem, *(kind.__getitem__ for kind in (list, tuple, dict, np.ndarray)), unions=True
+)
 def _getitem(cx: Context, container: Value, index: Value) -> Value:
     return indexing.get(cx, container, index)
 
@@ -183,8 +191,25 @@ def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
 
 @native(dataclasses.astuple)
 def _astuple(cx: Context, value: Value) -> Value:
-    fields = dataclasses.fields(objects.class_of(value))
-    return tuple_of(objects.attribute(cx, value, field.name) for field in fields)
+    names = field_names(objects.class_of(value))
+    return tuple_of(_copied_field(cx, value, name, _astuple) for name in names)
+
+
+@native(dataclasses.asdict)
+def _asdict(cx: Context, value: Value) -> Value:
+    names = field_names(objects.class_of(value))
+    pairs = [tuple_of([Static(name), _copied_field(cx, value, name, _asdict)]) for name in names]
+    return mappings.display(cx, [tuple_of(pairs)])
+
+
+def _copied_field(cx: Context, value: Value, name: str, convert: Any) -> Value:
+    def copied(part: Value) -> Value:
+        is_nested = field_names(objects.class_of(part))
+        result: Value = convert(cx, part) if is_nested else _deepcopy(cx, part)
+        return result
+
+    result: Value = flow.distribute(cx, [objects.attribute(cx, value, name)], copied)
+    return result
 
 
 @native(copy.copy)
@@ -212,7 +237,7 @@ def _deepcopy(cx: Context, value: Value) -> Value:
         items = iteration.indexed(cx, value)
         return lists.generate(cx, items.length(), lambda index: deeper(items.item(index)))
     is_own = foreign.is_own_module(kind.__module__) and kind.__new__ is object.__new__
-    if type(value) is Object or (type(value) is Static and is_own):
+    if type(value) in (Object, Frozen) or (type(value) is Static and is_own):
         return construction.copied(cx, value, Static(copy.deepcopy))
     if issubclass(kind, dict | deque):
         raise Unsupported(f"{describe(value)} cannot be copied deeply")
@@ -226,6 +251,11 @@ def _each(cx: Context, function: Value, items: Value) -> Value:
         with cx.turn(place):
             results.append(calls.call(cx, function, [item]))
     return tuple_of(results)
+
+
+@native(primitives.is_constant, unions=True)
+def _is_constant(cx: Context, value: Value) -> Value:
+    return Static(type(value) is Static)
 
 
 @native(primitives.need, unions=True)
