@@ -67,6 +67,8 @@ class Shape:
             flags += ["--network.module", f"{RESIDUAL}:Residual"]
         if self.memory:  # the peer's network does not see its last action
             flags += ["--network.memory", "--network.history", 0]
+        if self.task in ("flags", "image"):  # as the peer: rewards as they come, at a steady rate
+            flags += [f"--{self.algorithm}.reward-scale", 1, f"--{self.algorithm}.final-rate", 1]
         if self.task == "Pendulum":
             flags += ["--env", f"{PENDULUM}:Pendulum"]
         elif self.task == "flags":

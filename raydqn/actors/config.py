@@ -14,6 +14,7 @@ class RolloutConfig:
     envs: int = option(256, "environments in each actor, or their agents", 1, 2**24)
     steps: int = option(16, "steps of every environment in each frame", 1, 4096)
     in_flight: int = option(1, "frames that an actor may send ahead of their replies", 1, 8)
+    short_games: float = option(0.0, "share of the budget in which games restart early", 0, 1)
     device: RoleDevice = option("auto", "auto follows the learner")
     segments: bool = option(False, "frames and the replay hold each observation once")
     time_limit: int = option(1, "segments have room for a time limit once in so many steps", 1)

@@ -48,17 +48,18 @@ def is_absent(record: Any, spaces: Spaces) -> bool:
     return spaces.agents > 1 and bool(record.absent)
 
 
-def n_step_transition(spaces: Spaces) -> np.dtype[Any]:
+def n_step_transition(spaces: Spaces, both_masks: bool = False) -> np.dtype[Any]:
     """`reward` sums up to n steps; `discount` weighs the value of `next_obs`: 0 at an ending."""
-    return schema({**transition_fields(spaces), "next_mask": ("uint8", spaces.mask_bytes)})
+    masks = dict.fromkeys(["next_mask", *["mask"] * both_masks], ("uint8", spaces.mask_bytes))
+    return schema({**transition_fields(spaces), **masks})
 
 
-def n_step_insertion(spaces: Spaces) -> np.dtype[Any]:
-    return insertion_of(n_step_transition(spaces))
+def n_step_insertion(spaces: Spaces, both_masks: bool = False) -> np.dtype[Any]:
+    return insertion_of(n_step_transition(spaces, both_masks))
 
 
-def n_step_sample(spaces: Spaces) -> np.dtype[Any]:
-    return sample_of(n_step_transition(spaces))
+def n_step_sample(spaces: Spaces, both_masks: bool = False) -> np.dtype[Any]:
+    return sample_of(n_step_transition(spaces, both_masks))
 
 
 def masks_of(records: Records, spaces: Spaces, prefix: str = "") -> Tensor | None:

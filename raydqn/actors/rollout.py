@@ -1,7 +1,7 @@
 """The rollout role: plays a batch of environments, and packs what happened into frames."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from raydqn.kernels.records import LARGE_ROW, Records, copy_array, copy_rows
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.config import LearningConfig
 from raydqn.learner.weights import Weights
+
+_GAME_SHARE = 1 / 16  # of the run so far, that a game lasts while games are kept short
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class Rollout:
         self._last = torch.zeros(len(self.records), dtype=torch.bool, device=envs.device)
         self._key = torch.zeros(1, dtype=torch.int64, device=envs.device)  # of this frame's draws
         self._stream = derive(identity.key, identity.index)
-        self._sequence = 0
+        self._sequence = self._restarted = 0
+        self._short_games, self._progress = config.short_games, 0.0
         self._totals_reader = LateReader(envs.episodes.totals.sum(0))
         # On a CPU, launches cost less than compiling the environment once more.
         steps_by_lane = isinstance(envs, CompiledBatch) and not envs.serves_agents
@@ -78,17 +81,19 @@ class Rollout:
         """Compile, and capture a whole rollout as one CUDA graph."""
         self.envs.reset(self._seeds)
         self._captured = captured(self._play_and_pack, self.envs.device, self.capturable)
-        self.envs.reset(self._seeds)
+        self.restart(self._seeds)
 
     def receive(self, values: Tensor, version: int, progress: float) -> None:
         transfer(self.weights.values, values)
         self.weights.changed()
-        self.version = version
+        self.version, self._progress = version, progress
         if self._worst_reward is not None:
             self.envs.episodes.worst_reward.fill_(loosened(self._worst_reward, progress))
 
     def collect(self) -> Frame:
         """Start a rollout. On a GPU, the block is complete once the queued work is."""
+        if self._progress < self._short_games:
+            self._keep_games_short()
         self._sequence += 1
         self._key.fill_(derive(self._stream, self._sequence))
         self._captured()
@@ -100,6 +105,20 @@ class Rollout:
         self.play()
         if self.packer:
             self.packer(self._last)
+
+    def _keep_games_short(self) -> None:
+        """Between frames, where every return stops anyway. The games grow with the run.
+
+        A poor policy may let a queue or a stock grow without bound. It would then learn only about
+        states that a good policy never meets.
+        """
+        if self._sequence - self._restarted > self._sequence * _GAME_SHARE:
+            self._restarted, seeds = self._sequence, self._seeds
+            start = (seeds.start + derive(self._stream, -self._sequence)) % seeds.count
+            self.restart(replace(seeds, start=start))
+
+    def restart(self, seeds: Seeds) -> None:
+        self.envs.reset(seeds)
 
     def play(self) -> None:
         for step in range(self.steps):

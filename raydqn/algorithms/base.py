@@ -81,6 +81,11 @@ class Algorithm:
         return {}
 
     @classmethod
+    def for_reuse(cls, config: "Config", times: int) -> dict[str, Any]:
+        """The settings to change so as to learn from each step so many times as often."""
+        return {}
+
+    @classmethod
     def for_smaller_frames(cls, config: "Config", transitions: int) -> dict[str, Any]:
         """The settings to change when a frame has to shrink to so many transitions."""
         return {}

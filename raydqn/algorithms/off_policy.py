@@ -32,7 +32,7 @@ class NStepRollout(Rollout):
         learning: OffPolicyConfig,
         identity: Identity,
     ) -> None:
-        insertion = n_step_insertion(envs.spaces)
+        insertion = n_step_insertion(envs.spaces, learning.both_masks)
         super().__init__(envs, weights, insertion, config, learning, identity)
         self.records.error.fill_(-1)
 
@@ -76,7 +76,9 @@ class PrioritizedLearner(GradientLearner):
         self.weights, self.optimizer = optimizer.weights, optimizer
         self._learning, device, size = config, self.weights.device, config.batch_size
         self.samples_per_burst = config.burst * size
-        self.batch = Records.zeros(n_step_sample(spaces), self.samples_per_burst, device)
+        self.batch = Records.zeros(
+            n_step_sample(spaces, config.both_masks), self.samples_per_burst, device
+        )
         self.batch.relative_probability.fill_(1)
         self.feedback = Records.zeros(FEEDBACK, self.samples_per_burst, device)
         self.minibatches = [
@@ -107,12 +109,13 @@ class OffPolicyAlgorithm(Algorithm):
     has_self_play = takes_agents = True
 
     def check(self, local: bool) -> None:
-        self.check_ring(n_step_transition(self.spaces), local)
+        both_masks = self.learning(self.config).both_masks
+        self.check_ring(n_step_transition(self.spaces, both_masks), local)
 
     def replay(self, key: int) -> Replay:
         config, learning, device = self.config, self.learning(self.config), self.device("replay")
         shape = (config.frame_count, learning.batch_size, learning.burst)
-        transition = n_step_transition(self.spaces)
+        transition = n_step_transition(self.spaces, learning.both_masks)
         return PrioritizedReplay(
             config.replay, self.spaces, device, *shape, key, transition, self.segments
         )

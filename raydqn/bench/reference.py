@@ -54,7 +54,15 @@ def _replaying(algo: str, envs: int, device: str) -> Settings:
 
 
 def dqn_workload(envs: int, device: str) -> Settings:
-    return _replaying("dqn", envs, device) | {"network.dueling": True, "dqn.first_priority": "top"}
+    return _replaying("dqn", envs, device) | {
+        "network.dueling": True,
+        "dqn.first_priority": "top",
+        "dqn.huber_delta": 1.0,
+        "dqn.greedy_returns": False,
+        "dqn.action_gap": 0.0,
+        "dqn.ladder_alpha": 7.0,
+        "dqn.ladder_opening": 0.0,
+    }
 
 
 def sac_workload(envs: int, device: str) -> Settings:
@@ -75,6 +83,9 @@ def ppo_workload(envs: int, device: str) -> Settings:
         "ppo.epochs": 4,
         "ppo.minibatches": 4,
         "ppo.gamma": 0.99,
+        "ppo.gae_lambda": 0.95,
+        "ppo.entropy": 0.01,
+        "ppo.final_entropy": 1.0,
         "ppo.learning_rate": 3e-3,
     }
 
@@ -121,6 +132,8 @@ def measure(
         "algo": algo,
         "rollout.envs": envs,
         "seconds": 5 if device == "cuda" else {"dqn": 45, "ppo": 20, "sac": 45}[algo],
+        "network.follow_observations": False,  # the peers do without
+        "network.follow_rewards": False,
         "eval.episodes": 256,
         "eval.every_seconds": 1 if device == "cuda" else 2,
         "replay.save_limit_mb": 0,

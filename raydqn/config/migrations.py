@@ -20,6 +20,15 @@ _MOVED_MODULES = {
     "raydqn.learner.drop7_networks": "raydqn.drop7.networks",
     "raydqn.learner.tabular": "raydqn.algorithms.tabular.table",
 }
+# New settings that a preset or calibration would otherwise turn on under a resumed run.
+_BEFORE_FORMAT_2: Settings = {
+    "network.follow_observations": False,
+    "network.follow_rewards": False,
+    "rollout.short_games": 0.0,
+    "dqn.greedy_returns": False,
+    "dqn.action_gap": 0.0,
+    "dqn.ladder_opening": 0.0,
+}
 
 
 def _to_format_2(settings: Settings) -> None:
@@ -29,6 +38,9 @@ def _to_format_2(settings: Settings) -> None:
             settings[key] = f"{_MOVED_MODULES[module]}:{name}"
     if is_whole(settings):
         settings.setdefault("rollout.segments", False)  # as its stored replay has it
+    if is_whole(settings):
+        for key, value in _BEFORE_FORMAT_2.items():
+            settings.setdefault(key, value)
     if is_whole(settings) and str(settings.get("env")).startswith("gym:"):
         # It ran in Python, took a mask only from the info of `reset`, and saw Atari's raw screen.
         settings.setdefault("options.compile", False)

@@ -14,7 +14,7 @@ from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Mixed
 
-_STEPS = 1024
+STEPS = 1024
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,15 @@ class RandomPlay:
 
     @property
     def is_cut(self) -> bool:
-        return len(self.rewards) < _STEPS
+        return len(self.rewards) < STEPS
+
+    @property
+    def ages(self) -> np.ndarray:
+        """For each reward, the steps before it in its episode."""
+        ages = np.zeros(self.rewards.shape, int)
+        for step in range(1, len(ages)):
+            ages[step] = (ages[step - 1] + 1) * ~self.ended[step - 1]
+        return ages
 
 
 def random_actions(
@@ -39,7 +47,9 @@ def random_actions(
     return torch.from_numpy(envs.spaces.action.sample(generator, envs.legal_actions(), preferences))
 
 
-def play_randomly(envs: Batch, biased: bool = False, seconds: float = math.inf) -> RandomPlay:
+def play_randomly(
+    envs: Batch, biased: bool = False, seconds: float = math.inf, steps: int = STEPS
+) -> RandomPlay:
     """Always the same games, from the seeds of training, though `seconds` may cut them short.
 
     When `biased`, each lane has its own liking for each action, so that some play better.
@@ -49,9 +59,9 @@ def play_randomly(envs: Batch, biased: bool = False, seconds: float = math.inf) 
     envs.reset(Seeds(TRAINING_SEEDS.start, len(TRAINING_SEEDS)))
     low = high = mean = _numbers(envs, envs.obs).astype(float)
     squares = np.zeros_like(mean)
-    rewards, ended = np.zeros((_STEPS, envs.lanes)), np.zeros((_STEPS, envs.lanes), bool)
+    rewards, ended = np.zeros((steps, envs.lanes)), np.zeros((steps, envs.lanes), bool)
     deadline, durations = math.inf, []
-    for step in range(_STEPS):
+    for step in range(steps):
         actions, began = random_actions(envs, generator, preferences), time.perf_counter()
         envs.step(actions)
         durations.append(time.perf_counter() - began)

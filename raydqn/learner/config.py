@@ -46,3 +46,8 @@ class OffPolicyConfig(LearningConfig):
     target_period: int = option(1, "updates between two moves of the target", 1)
     beta: float = option(0.4, "exponent of the importance weights at the start", 0, 1)
     final_beta: float = option(1.0, "that exponent at the budget's end", 0, 1)
+
+    @property
+    def both_masks(self) -> bool:
+        """Whether the loss needs the legal actions before a step, as well as those after it."""
+        return False

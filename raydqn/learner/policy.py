@@ -170,7 +170,11 @@ class Policy(nn.Module):
         A compound action has them for each option, and then each value's mean and spread.
         """
         rows = checked_observations(self.spaces, observations)
-        return as_kind_of(observations, self._masked_scores(rows, mask))
+        return as_kind_of(observations, self.reported(self._masked_scores(rows, mask)))
+
+    def reported(self, scores: Rows) -> Rows:
+        """The network's masked scores, in the units in which users get them."""
+        return scores
 
     def _masked_scores(self, rows: Rows, mask: Any) -> Rows:
         legal = None if mask is None else checked_mask(self.spaces, mask, len(rows))

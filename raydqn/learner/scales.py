@@ -4,8 +4,8 @@ Random play may pile up a stock of thousands where good play keeps ten, or earn 
 good play does, so one measurement at the start is not enough. The scales are buffers of the
 networks, and so reach the actors, the checkpoints and an exported policy with the weights.
 
-The weights are not adjusted when a scale moves, as PopArt would. A network that has to resolve a
-range a hundred times narrower needs its units spread over that range, not over the old one.
+When an observation's scale moves, the first layer is adjusted so that no output changes. The
+rewards' scales need no such care, since they change no action's rank.
 """
 
 import math
@@ -27,11 +27,13 @@ from raydqn.learner.weights import Weights
 _FORGETTING, _HEAD_START = 8, 32
 _SAMPLED_ROWS, _SAMPLED_REWARDS = 1024, 2**15
 _DEVIATIONS = 2.0  # on each side of an element's mean, that map to -1..1
-_USUAL_SURPRISE = 0.2  # the deviation of a scaled reward
 _LARGEST = 5.0  # a rare value widens its scale, so as to stay within this
 # An observation's scale moves only once it is off by this factor, or by this share of its reach.
 _SLACK_FACTOR, _SLACK_SHARE = 1.4, 0.3
 _SETTLED = 0.7  # the share of the budget after which those scales stand still
+# Until a reward has surprised, the centre is too high by this, so known states look the worst.
+_OPTIMISM = 3.0
+_ROUNDING = 2e-4  # of the mean reward; float32 discounts alone make surprises nearly this large
 _SHORTEST_DECAY = 1e-4  # 1 - discount, on average; undiscounted play may never end
 
 
@@ -51,7 +53,7 @@ class RunningScales:
         self._batches = torch.zeros(1, dtype=torch.int64, device=weights.device)
         self.observations = self.rewards = None
         if hasattr(networks[0], "observation_scales"):
-            self.observations = _Observations(networks, spaces, batch, self._rates[:1])
+            self.observations = _Observations(weights, spaces, batch, self._rates[:1])
         if hasattr(networks[0], "reward_scales"):
             self.rewards = _Rewards(networks[0], spaces, batch, self._rates[1:])
 
@@ -82,11 +84,15 @@ class RunningScales:
 
 
 class _Observations:
-    def __init__(self, networks: list[Any], spaces: Spaces, batch: Records, rate: Tensor) -> None:
+    def __init__(self, weights: Weights, spaces: Spaces, batch: Records, rate: Tensor) -> None:
+        networks = [network for copy in weights.networks for network in copy.children()]
         self._encoder = Encoder(spaces.observation, networks[0]).to(rate.device)
-        self._scales: Any = networks[0].observation_scales
-        held = (getattr(network, "observation_scales", None) for network in networks[1:])
-        self._copies = [t for t in held if t is not None and t.shape == self._scales.shape]
+        self._scales: Any = self._encoder.scales.clone()  # the next ones
+        self._networks: list[Any] = [
+            network
+            for network in networks
+            if getattr(network, "observation_scales", rate).shape == self._scales.shape
+        ]
         self._rows = batch.obs[_spread_over(len(batch), _SAMPLED_ROWS)]
         self._rate: Any = rate
         self._follows = torch.ones_like(self._scales[0], dtype=torch.bool)
@@ -100,9 +106,24 @@ class _Observations:
         inputs = self._encoder(self._rows)
         figures = torch.stack((*torch.var_mean(inputs, 0, correction=0), *inputs.aminmax(dim=0)))
         average(figures)
+        self._scales.copy_(self._encoder.scales)
         self._move(figures.shape[1], figures)
-        for copy in self._copies:
-            copy.copy_(self._scales)
+        for network in self._networks:
+            if layer := getattr(network, "input_layer", None):
+                weight, bias = layer.weight.detach(), layer.bias.detach()
+                self._preserve(len(bias), weight, bias, network.observation_scales)
+            network.observation_scales.copy_(self._scales)
+
+    @kernel
+    @float32
+    def _preserve(self, unit: int, weight: Tensor, bias: Tensor, before: Tensor) -> None:
+        """The unit computes the same of an observation as it did, as in PopArt."""
+        change = 0.0
+        for i in range(len(before[0])):
+            ratio = before[0, i] / self._scales[0, i]
+            change += weight[unit, i] * (before[1, i] - ratio * self._scales[1, i])
+            weight[unit, i] *= ratio
+        bias[unit] += change
 
     @kernel
     def _move(self, i: int, figures: Tensor) -> None:
@@ -177,12 +198,13 @@ class _Rewards:
         rate = self._rate[0] if decay else 1.0
         reward += rate * (means[0] / means[2] - reward)
         decay += rate * (max(means[1] / means[2], _SHORTEST_DECAY) - decay)
-        if spread[1] > 1e-3 * abs(means[0] / means[2]):  # more than rounding
+        if spread[1] > _ROUNDING * abs(means[0] / means[2]):
             rate = self._rate[0] if deviation else 1.0
             deviation += rate * (math.sqrt(spread[0]) - deviation)
             peak = _peak(peak, float(spread[1]), rate)
-            self._scales[1] = max(deviation / _USUAL_SURPRISE, peak / _LARGEST)
-        self._scales[0] = reward / decay if self._centred else 0.0
+            self._scales[1] = max(deviation / math.sqrt(decay), peak / _LARGEST)
+        hope = 0.0 if deviation else _OPTIMISM * self._scales[1]
+        self._scales[0] = reward / decay + hope if self._centred else 0.0
         self.averages[:] = reward, decay, deviation, peak
 
     @kernel

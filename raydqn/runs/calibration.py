@@ -9,30 +9,29 @@ import math
 import numpy as np
 import torch
 
-from raydqn.base.devices import card_index
+from raydqn.base.devices import card_index, device_type
 from raydqn.base.limits import total_memory
 from raydqn.base.progress import doing
 from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.migrations import is_whole, migrated
-from raydqn.config.presets import with_presets
+from raydqn.config.presets import read_preset, with_presets
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build
 from raydqn.envs.audit import try_briefly
 from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import make_batch, stays_in_python
-from raydqn.envs.random_play import RandomPlay, play_randomly
+from raydqn.envs.random_play import STEPS, RandomPlay, play_randomly
 from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.envs import BUILTIN, is_compiled
 from raydqn.kernels.spaces import Spaces, Values, flat, pieces_of
 from raydqn.learner.memory.history import with_history
-from raydqn.learner.networks.convolution import ConvNet, is_image
-from raydqn.learner.networks.parts import PartsNet, has_grid
 from raydqn.runs import gym_defaults
 from raydqn.runs.memory_defaults import check_memory, measured_time_limit, settings_for_memory
 from raydqn.runs.pairing import paired
 from raydqn.runs.part_ranges import part_ranges
-from raydqn.runs.runaway import worst_reward
-from raydqn.runs.sizing import check_first_layer, sizes_for_memory, sizes_for_pace
+from raydqn.runs.runaway import YOUNG, drifts, worst_reward
+from raydqn.runs.sizing import check_first_layer, reuse_of_steps, sizes_for_memory, sizes_for_pace
+from raydqn.runs.tailoring import inherited_network, kinds_of, network_for
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
 _DEVIATIONS = 3.0  # on each side of the mean, that the policy maps to -1..1
@@ -55,13 +54,18 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     in_python = stays_in_python(asked.env, asked.options)
     thrifty = in_python or (gym and gym_defaults.has_few_steps(given, device))
     preset = asked.env if builtin else "gym" if thrifty else "own"
-    kinds = ("players",) if spaces.players == 2 else ()
+    kinds = kinds_of(spaces) if not builtin else ()
     settings = {**with_presets({**given, "env": preset}, device, kinds), "env": asked.env}
     config = build(Config, settings)
     check_memory(config, spaces)
     found = settings_for_memory(config, envs, given)
     config = build(Config, {**settings, **found, **given})
     seen = with_history(spaces, config.network.history)
+    if not builtin:
+        found |= network_for(config, seen, given, thrifty)
+    if config.init and not is_whole(given):
+        found |= inherited_network(config)
+    config = build(Config, {**settings, **found, **given})
     memory = _memory(device, local)
     found |= sizes_for_memory(config, seen, memory, tuned=builtin)
     if builtin:
@@ -69,12 +73,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     if not (in_python or gym):
         with doing("checking the environment"):
             try_briefly(asked.env, config.options)
-    if is_image(spaces.observation) and not config.network.history and not config.network.module:
-        found["network.module"] = f"{ConvNet.__module__}:{ConvNet.__name__}"
-    elif has_grid(seen.observation) and not config.network.module:
-        found["network.module"] = f"{PartsNet.__module__}:{PartsNet.__name__}"
-    else:
-        check_first_layer(config, seen, memory)
+    check_first_layer(config, seen, memory)
 
     algorithm = config.algorithm_class
     scale_key = f"{algorithm.sections[0]}.reward_scale"
@@ -91,22 +90,26 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     )
     sample = None
     if algorithm.return_size and is_wanted:
-        sample = _sample(config)
+        sample = measured = _sample(config)
         if spaces.action.values and (worst := worst_reward(sample)) is not None:
             found["rollout.worst_reward"] = worst = given.get("rollout.worst_reward", worst)
-            sample = _sample(config, float(worst))
-        returns = _discounted_returns(sample, algorithm.learning(config).gamma)
+            sample = measured = _sample(config, float(worst))
+        elif not spaces.action.values and drifts(sample):
+            found |= read_preset(config.algo, "drifting", device_type(device))
+            measured = _sample(config, steps=YOUNG)
+        returns = _discounted_returns(measured, algorithm.learning(config).gamma)
         # Bad play can run far from where a policy will be, so only the better lanes count.
         better = returns.mean(0) >= np.quantile(returns.mean(0), 0.75)
         scored = returns[:, better] if returns[:, better].any() else returns
         found[scale_key] = _reward_scale(scored, algorithm.return_size)
         if is_new_in_parts:
-            ends = part_ranges(spaces, sample, lambda own: _ranges(own, better).values(), gym)
+            ends = part_ranges(spaces, measured, lambda own: _ranges(own, better).values(), gym)
             found |= _inherited_ranges(config) or dict(zip(_RANGE_KEYS, ends, strict=True))
         elif needs_range:
-            found |= _inherited_ranges(config) or _ranges(sample, better)
+            found |= _inherited_ranges(config) or _ranges(measured, better)
         elif is_new_gym and isinstance(spaces.observation, Values):
             found |= _declared_ranges(config, spaces, sample)
+        found |= reuse_of_steps(config, sample)
         if gym and config.rollout.segments and algorithm.samples_replay:
             found["rollout.time_limit"] = measured_time_limit(sample)
         if in_python and local and config.layout == "ray" and "actors" not in given:
@@ -129,13 +132,13 @@ def _memory(device: str, local: bool) -> dict[str, float]:
     return memory
 
 
-def _sample(config: Config, worst: float = -math.inf) -> RandomPlay:
+def _sample(config: Config, worst: float = -math.inf, steps: int = STEPS) -> RandomPlay:
     lanes = _GYM_LANES if stays_in_python(config.env, config.options) else _COMPILED_LANES
     share = _TIME_SHARE * (config.seconds or math.inf)
     with doing("measuring the environment"), calls_limited(config.cluster.hang_seconds):
         envs = make_batch(config.env, config.options, lanes, "cpu")
         envs.episodes.worst_reward.fill_(worst)
-        return play_randomly(envs, True, min(max(share, _LEAST_SECONDS), _MOST_SECONDS))
+        return play_randomly(envs, True, min(max(share, _LEAST_SECONDS), _MOST_SECONDS), steps)
 
 
 def _discounted_returns(sample: RandomPlay, gamma: float) -> np.ndarray:

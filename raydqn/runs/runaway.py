@@ -11,15 +11,21 @@ from raydqn.envs.random_play import RandomPlay
 _FIRST_STEPS = 2  # of an episode, whose costs are the usual ones
 _ALLOWED = 3.0  # times a usual cost
 _RUNAWAY = 4.0  # times that, in a quarter of all steps
+YOUNG, _OLD = 32, 128  # steps into an episode
+_DRIFT = 1.5  # deviations of the young steps' rewards
 
 
 def worst_reward(sample: RandomPlay) -> float | None:
     """The reward below which an episode has run away, or None if episodes do not."""
-    ages = np.zeros(sample.rewards.shape, int)
-    for step in range(1, len(ages)):
-        ages[step] = (ages[step - 1] + 1) * ~sample.ended[step - 1]
-    low, high = np.quantile(sample.rewards[ages < _FIRST_STEPS], (0.1, 1))
+    low, high = np.quantile(sample.rewards[sample.ages < _FIRST_STEPS], (0.1, 1))
     allowed = _ALLOWED * (high - low)
     if allowed == 0 or np.quantile(sample.rewards, 0.25) > high - _RUNAWAY * allowed:
         return None
     return float(f"{high - allowed:.6g}")
+
+
+def drifts(sample: RandomPlay) -> bool:
+    """Whether rewards slowly fall as an episode goes on, as where a stock or a queue builds up."""
+    ages = sample.ages
+    young, old = sample.rewards[ages < YOUNG], sample.rewards[ages >= _OLD]
+    return old.size > young.size / 2 and bool(old.mean() < young.mean() - _DRIFT * np.std(young))

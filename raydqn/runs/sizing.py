@@ -24,6 +24,7 @@ _MOST_FRAME = 2**27
 _BYTES_PER_WEIGHT = 64  # in the learner with its moments, in the actors, and in a checkpoint
 _FRAMES_IN_A_RUN, _WARMUP_SHARE = 24, 0.1
 _FEWEST_UPDATES, _HIGHEST_RATIO = 400, 64.0  # a few steps are each learned from more often
+_PLENTY_OF_FRAMES, _QUICK_STEPS_PER_S, _MOST_REUSE = 256, 4e5, 4
 _FEWEST_ENVS, _FEWEST_STEPS, _FEWEST_EPISODES = 4, 4, 2
 
 
@@ -96,3 +97,11 @@ def sizes_for_pace(config: Config, sample: RandomPlay, seconds: float) -> Settin
     if envs < config.rollout.envs:
         sizes |= algorithm.for_few_games()
     return sizes | algorithm.for_smaller_frames(config, envs * steps)
+
+
+def reuse_of_steps(config: Config, sample: RandomPlay) -> Settings:
+    """The presets learn once from each step. Steps that are few or slow are worth more passes."""
+    few = _PLENTY_OF_FRAMES * config.frame_count / (config.steps or math.inf)
+    slow = _QUICK_STEPS_PER_S / sample.steps_per_s if config.seconds else 0.0
+    times = min(int(max(few, slow)), _MOST_REUSE)
+    return config.algorithm_class.for_reuse(config, times) if times > 1 else {}

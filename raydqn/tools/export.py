@@ -45,7 +45,8 @@ class _Graph(nn.Module):
             results = policy.advance(observations, inputs[-1], mask)
         else:
             results = (policy.legal_scores(observations, mask),)
-        return *own_parts(spaces.action, policy.head.modes(results[0])).values(), *results
+        actions = own_parts(spaces.action, policy.head.modes(results[0])).values()
+        return *actions, policy.reported(results[0]), *results[1:]
 
 
 def export(

@@ -55,9 +55,9 @@ def test_rewards_are_centred_and_scaled_whatever_they_were_at_first(device):
         batch.discount.fill_(0.9)
 
     learner, network = followed(device, costs)
-    assert network.reward_scales.tolist() == pytest.approx([-5 / (1 - 0.9), 2 / 0.2], rel=0.02)
+    assert network.reward_scales.tolist() == pytest.approx([-5 / 0.1, 2 / 0.1**0.5], rel=0.02)
     rewards = learner.batch.reward
-    assert (rewards.mean().item(), rewards.std().item()) == pytest.approx((0, 0.2), abs=0.015)
+    assert (rewards.mean().item(), rewards.std().item()) == pytest.approx((0, 0.1**0.5), abs=0.02)
 
 
 def test_a_game_that_always_pays_is_scaled_by_what_its_end_loses(device):
@@ -86,8 +86,8 @@ class Clock(Environment):
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_the_scales_are_stored_resumed_inherited_and_exported(algo, tmp_path, device):
     onnxruntime = None if device.type == "cuda" else pytest.importorskip("onnxruntime")
-    given = {**TINY, "device": device.type, "algo": algo, "network": {**FOLLOWING, "hidden": [64]}}
-    steps = 1e5 if device.type == "cpu" else 1e7
+    given = {**TINY, "device": device.type, "algo": algo}
+    steps = 2e5 if device.type == "cpu" else 1e7
     run = raydqn.train(Clock, out=tmp_path / "run", steps=steps, **given)
     times = 1.7e9 + np.arange(4.0)[:, None]
     assert run.metrics[-1]["eval_return_mean"] == 10_010
@@ -100,11 +100,15 @@ def test_the_scales_are_stored_resumed_inherited_and_exported(algo, tmp_path, de
     before = batches(run)
     assert batches(raydqn.resume(run.path, steps=1, quiet=True)) > before > 0
     again = raydqn.train(Clock, out=tmp_path / "again", steps=1, init=str(run.path), **given)
-    assert again.metrics[-1]["return_mean"] > 10_007  # its actors play well from the first step
+    assert again.metrics[-1]["eval_return_mean"] > 10_007
 
+    if algo == "dqn":  # a step pays 1,001 for ever, and naming a wrong cell loses 1
+        q, dqn = raydqn.load(run.path).scores(times), run.config.dqn
+        assert q.max(1) / dqn.reward_scale == pytest.approx(1001 / (1 - dqn.gamma), rel=1e-3)
+        assert (q.max(1) - np.median(q, 1)) / dqn.reward_scale == pytest.approx(1, abs=0.4)
     if onnxruntime and algo == "dqn":
         export(run.path, tmp_path / "policy.onnx", trust_code=True)
         session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
         actions, scores = session.run(None, {"observation": times})
         assert actions.tolist() == [0, 1, 2, 3]
-        assert scores == pytest.approx(raydqn.load(run.path).scores(times), abs=1e-4)
+        assert scores == pytest.approx(raydqn.load(run.path).scores(times), rel=1e-5)

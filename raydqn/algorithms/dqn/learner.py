@@ -65,10 +65,9 @@ class DQN(PrioritizedLearner):
                 partial(self.target, batch.next_obs),
                 partial(self.online.differentiate, batch.obs),
             )
-            masks = masks_of(batch, self.spaces, "next_")
-            self._loss(
-                len(batch), batch, masks, importance[update], q, next_q, next_target_q, feedback
-            )
+            masks = masks_of(batch, self.spaces) if self.config.both_masks else None
+            ahead = masks_of(batch, self.spaces, "next_"), next_q, next_target_q
+            self._loss(len(batch), batch, importance[update], masks, q, *ahead, feedback)
             backward(self._q_gradient)
             self.optimizer.step(update)
         if self.config.volatility_damping:
@@ -82,16 +81,24 @@ class DQN(PrioritizedLearner):
         self,
         row: int,
         batch: Records,
-        masks: Tensor | None,
         importance: Tensor,
+        masks: Tensor | None,
         q: Tensor,
+        next_masks: Tensor | None,
         next_q: Tensor,
         next_target_q: Tensor,
         feedback: Records,
     ) -> None:
-        """The gradient, by Q, of the weighted mean of huber(Q - target)."""
+        """The gradient, by Q, of the weighted mean of huber(Q - target).
+
+        Advantage learning (Bellemare et al. 2016) lowers the target of an action that is not the
+        best. The best one stays the same, and a network's errors less often hide which it is.
+        """
         head, action, delta = self.head, batch[row].action, self.config.huber_delta
-        error = head.q(q, row, action) - td_target(head, batch, masks, row, next_q, next_target_q)
+        target = td_target(head, batch, next_masks, row, next_q, next_target_q)
+        error = head.q(q, row, action) - target
+        if self.config.action_gap and head.space.exists(best := head.mode(q, masks, row)):
+            error += self.config.action_gap * (head.q(q, row, best) - head.q(q, row, action))
         if not math.isfinite(error):
             raise FloatingPointError("the loss is not finite")
         weight = importance[row] * (self.config.pessimism if error > 0 else 1)

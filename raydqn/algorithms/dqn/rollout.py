@@ -15,7 +15,7 @@ from raydqn.algorithms.off_policy import NStepRollout
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
-from raydqn.kernels.records import Records
+from raydqn.kernels.records import Records, copy_array
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import QHead
 from raydqn.learner.optimizer import anneal
@@ -45,12 +45,15 @@ class DQNRollout(NStepRollout):
         # Actors take alternate rungs, so that each of them spans the whole ladder.
         rungs = torch.arange(envs.lanes) * identity.actors + identity.index
         exponents = 1 + dqn.ladder_alpha * rungs / (envs.lanes * identity.actors)
-        self.epsilon = (dqn.epsilon**exponents).to(envs.device)
+        self._ladder = (dqn.epsilon**exponents).to(envs.device)
+        self.epsilon = self._ladder.clone()
 
     def receive(self, values: Tensor, version: int, progress: float) -> None:
         super().receive(values, version, progress)
         if self.dqn.epsilon_schedule != "ladder":
             self.epsilon.fill_(decayed_epsilon(self.dqn, progress))
+        elif opening := self.dqn.ladder_opening:
+            torch.pow(self._ladder, min(progress / opening, 1.0), out=self.epsilon)
 
     def play(self) -> None:
         super().play()
@@ -64,6 +67,8 @@ class DQNRollout(NStepRollout):
     def choose(self, lane: int, row: int, scores: Any, key: int) -> Any:
         action = self.explore(lane, scores, key)
         self._taken_q[row] = self.head.q(scores, lane, action)
+        if self.dqn.both_masks and self.envs.spaces.mask_bytes:
+            copy_array(self.records[row].mask, self.envs.mask[lane])
         if self.dqn.greedy_returns:
             greedy = self.head.mode(scores, self.envs.mask, lane)
             self._explored[row] = bool(np.any(action != greedy))

@@ -27,6 +27,10 @@ class PPOAlgorithm(Algorithm):
     return_size = 5.0
 
     @classmethod
+    def for_reuse(cls, config: "Config", times: int) -> dict[str, Any]:
+        return {"ppo.epochs": max(config.ppo.epochs, times)}
+
+    @classmethod
     def for_smaller_frames(cls, config: "Config", transitions: int) -> dict[str, Any]:
         if transitions == config.frame_count and not config.network.memory:
             return {}

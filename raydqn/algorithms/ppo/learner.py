@@ -60,6 +60,8 @@ def _initialize(tower: nn.Module, last_gain: float) -> None:
         assert isinstance(layer, nn.Linear) and isinstance(tower, MLP)
         nn.init.orthogonal_(layer.weight, last_gain if layer is tower.layers[-1] else 2**0.5)
         nn.init.zeros_(layer.bias)
+        if layer is tower.layers[0] and tower.config.hidden and tower.config.follow_observations:
+            nn.init.normal_(layer.bias, std=0.3)  # or every unit would bend at the centre
 
 
 class PPO(GradientLearner):

@@ -11,6 +11,7 @@ from raydqn.actors.records import masks_of
 from raydqn.algorithms.ppo.learner import PPO
 from raydqn.algorithms.ppo.rollout import PPORollout
 from raydqn.kernels.compiler import kernel
+from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.random import derive, shuffled
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.memory.sequences import Sequences
@@ -26,8 +27,8 @@ class RecurrentRollout(PPORollout):
         self._shares = self.records.state.unflatten(0, (self.steps, lanes)).transpose(0, 1)
         self._sent = self.state.new_zeros(self._shares.shape)
 
-    def prepare(self) -> None:
-        super().prepare()
+    def restart(self, seeds: Seeds) -> None:
+        super().restart(seeds)
         self._starts.fill_(True)
 
     def play(self) -> None:

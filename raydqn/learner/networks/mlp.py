@@ -67,6 +67,11 @@ class MLP(nn.Module):
         self.norms = nn.ModuleList(_NORMS[config.normalization](width) for width in config.hidden)
         self.activations = nn.ModuleList(_ACTIVATIONS[name]() for name in names)
 
+    @property
+    def input_layer(self) -> nn.Module | None:
+        """The linear layer that alone reads the inputs, and so can make up for a new scale."""
+        return self.layers[0] if self.gate is None else None
+
     def forward(self, x: Tensor) -> Tensor:
         if self.gate is not None:
             x = x * 2 * self.gate(x).sigmoid()

@@ -128,13 +128,15 @@ def test_actors_draw_new_noise_and_a_policy_has_none(device):
 )
 def test_exploration_follows_its_schedule(device, schedule, epsilons):
     dqn = {"epsilon_schedule": schedule, "epsilon": 0.8, "final_epsilon": 0.2, "epsilon_decay": 0.5}
+    dqn |= {"ladder_alpha": 7, "ladder_opening": 0.5}
     sizes = {"rollout": {"envs": 4096}, "replay": {"capacity": 2**14}}
     rollout = algorithm(device, dqn=dqn, **sizes).rollout(Identity())
     rollout.prepare()
-    ladder = (0.8 ** (1 + 7 * torch.arange(4096) / 4096)).mean().item()
+    rungs = 0.8 ** (1 + 7 * torch.arange(4096) / 4096)
+    ladder = [(rungs**opened).mean().item() for opened in (0, 0.5, 1, 1)]
     # With equal scores the greedy action is 0, so half of the random actions show.
     zeros = torch.zeros_like(rollout.weights.values)
-    for progress, epsilon in zip((0, 0.25, 0.5, 1), epsilons or [ladder] * 4, strict=True):
+    for progress, epsilon in zip((0, 0.25, 0.5, 1), epsilons or ladder, strict=True):
         rollout.receive(zeros, 0, progress)
         rollout.collect()
         assert 2 * rollout.records.action.float().mean().item() == pytest.approx(epsilon, abs=0.025)
@@ -143,7 +145,7 @@ def test_exploration_follows_its_schedule(device, schedule, epsilons):
 @pytest.mark.parametrize("strength", [0.0, 1.0])
 def test_the_learning_rate_drops_while_the_error_is_volatile(device, strength):
     torch.manual_seed(0)
-    dqn = {"volatility_damping": strength, "learning_rate": 1e-5, "burst": 1}
+    dqn = {"volatility_damping": strength, "learning_rate": 1e-5, "burst": 1, "reward_scale": 1}
     learner = algorithm(device, dqn=dqn).learner()
     learner.prepare()
 

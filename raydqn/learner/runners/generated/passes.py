@@ -11,8 +11,9 @@ CHUNK = 64
 
 
 def padded_widths(stack: Stack) -> list[int]:
-    """Of the features and of each layer. With hidden layers under 64, ptxas 12.8 goes wrong."""
+    """Of the features and each layer. ptxas 12.8 fails on hidden ones under 64 and heads of 32."""
     *hidden, head = (layer.units for layer in stack.layers)
+    head = CHUNK if _padded(head) == CHUNK // 2 else head
     sizes = (stack.layers[0].inputs, *(max(units, CHUNK) for units in hidden), head)
     return list(map(_padded, sizes))
 

@@ -1,0 +1,55 @@
+"""Which presets and which network suit an environment's spaces."""
+
+from raydqn.checkpoints import Checkpoint, find_policy
+from raydqn.config.migrations import migrated
+from raydqn.config.schema import Config
+from raydqn.config.settings import Settings
+from raydqn.kernels.spaces import Spaces, Values, flat
+from raydqn.learner.networks.convolution import ConvNet, is_image
+from raydqn.learner.networks.parts import PartsNet, has_grid
+
+_FEW_FEATURES = 64
+_LARGEST_BOARD = 2048  # values; plain layers learn a smaller image sooner, if steps are cheap
+_SHAPING = ("hidden", "activation", "dueling", "normalization", "noisy", "attention")
+_CONV_NET, _PARTS_NET = (f"{net.__module__}:{net.__name__}" for net in (ConvNet, PartsNet))
+_FOLLOWING = ("network.follow_observations", "network.follow_rewards")
+
+
+def kinds_of(spaces: Spaces) -> tuple[str, ...]:
+    """The presets that an environment's spaces call for, the weightiest last."""
+    applies = {
+        "wide": spaces.observation.features > _FEW_FEATURES,
+        "values": spaces.action.values > 0,
+        "players": spaces.players == 2,
+    }
+    return tuple(kind for kind in applies if applies[kind])
+
+
+def network_for(config: Config, spaces: Spaces, given: Settings, thrifty: bool) -> Settings:
+    """`thrifty`: steps are scarce, so the fewer that a network needs, the better."""
+    found: Settings = {}
+    observation, module = spaces.observation, config.network.module
+    convolves = not module and (thrifty or observation.features > _LARGEST_BOARD)
+    if convolves and has_grid(observation):
+        module = found["network.module"] = _PARTS_NET
+    elif convolves and is_image(observation):
+        module = found["network.module"] = _CONV_NET
+    # Only the plain network can make up for a scale that moves, and what a user states stays.
+    is_plain = not (module or config.network.attention or config.network.memory)
+    if (
+        not (is_plain and isinstance(flat(observation), Values))
+        or "options.observation_low" in given
+    ):
+        found["network.follow_observations"] = False
+    if f"{config.algorithm_class.sections[0]}.reward_scale" in given:
+        found["network.follow_rewards"] = False
+    return found
+
+
+def inherited_network(config: Config) -> Settings:
+    """Weights to start from need the network that learned them, whatever today's default is."""
+    stored = migrated(Checkpoint.read(find_policy(config.init)).config)
+    found = {key: stored[key] for name in _SHAPING if (key := f"network.{name}") in stored}
+    if stored.get("network.module") in ("", _CONV_NET, _PARTS_NET):  # any other is the user's code
+        found["network.module"] = stored["network.module"]
+    return found | {key: True for key in _FOLLOWING if stored.get(key)}
