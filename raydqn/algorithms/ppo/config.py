@@ -17,7 +17,10 @@ class PPOConfig(LearningConfig):
     entropy: float = option(0.01, "weight of the entropy bonus at the start", 0)
     final_entropy: float = option(1.0, "share of that weight left at the budget's end", 0, 1)
     exploration: float = option(
-        0.3, "share of the budget in which continuous values get wider and longer noise", 0, 1
+        0.3, "share of the budget in which continuous values keep their noise for longer", 0, 1
+    )
+    final_deviation: float = option(
+        0.03, "a value's least noise at the budget's end, as a share of half its range", 1e-6, 1
     )
     value_weight: float = option(0.25, "weight of the squared value error", 0)
     max_lag: int = option(

@@ -1,30 +1,29 @@
-"""How PPO explores continuous values early in a run.
+"""Keeps PPO's Gaussians from narrowing sooner than the budget calls for.
 
-Where moving costs something, a policy narrows to standing still long before any game has met a
-distant reward. So for the first `ppo.exploration` of the budget, Gaussians are kept wide, and some
-games hold their noise (`actors/held_noise.py`). Both bias the gradient, and so both fade out.
+Noise always costs something, so left alone they narrow within a few batches. A policy then stands
+still before any game has met a distant reward. Its mean also stops improving, since the effect of
+so little noise is lost in the critic's error.
 """
 
+import math
 from typing import Any
 
 import torch
 
-from raydqn.actors.held_noise import exploration_left
 from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.kernels.intrinsics import float32
-from raydqn.learner.distributions import FIRST_LOG_DEVIATION, LEAST_LOG_DEVIATION
+from raydqn.learner.distributions import FIRST_LOG_DEVIATION
 from raydqn.learner.heads import Head
+from raydqn.learner.optimizer import anneal
 
 
 class Widening:
     def __init__(self, config: PPOConfig, head: Head, device: torch.device) -> None:
-        self._config, self._head = config, head
+        self._final, self._head = math.log(config.final_deviation), head
         self._floor: Any = torch.zeros(1, device=device)  # of the log of a deviation
 
     def plan(self, progress: float) -> None:
-        reach = FIRST_LOG_DEVIATION - LEAST_LOG_DEVIATION
-        left = exploration_left(self._config.exploration, progress)
-        self._floor.fill_(LEAST_LOG_DEVIATION + reach * left**0.5)
+        self._floor.fill_(anneal(FIRST_LOG_DEVIATION, self._final, math.sqrt(progress)))
 
     @float32
     def add_gradient(self, scores: Any, row: int, share: float, out: Any) -> None:

@@ -230,7 +230,7 @@ class PPO(GradientLearner):
         entropy = policy.gradient(sample.action, by_log_prob, by_entropy, self._score_gradient[row])
         self._widening.add_gradient(scores, row, share, self._score_gradient[row])
 
-        self._figures[0, row] = ratio - 1 - log_ratio
+        self._figures[0, row] = ratio - 1 - min(log_ratio, math.log(MAX_RATIO))
         self._figures[1, row] = abs(ratio - 1) > self.config.clip
         self._figures[2, row] = entropy
 
