@@ -28,7 +28,7 @@ from raydqn.bench.reference import TARGET_TAU, dqn_burst
 
 PEERS = Path(__file__).parent / "peers"
 BREAKOUT = Path(__file__).parent / "breakout.py"
-RESIDUAL = Path(__file__).parent / "residual.py"
+OWN_NETWORKS = Path(__file__).parent / "own_networks.py"
 PENDULUM = Path(__file__).parents[1] / "examples" / "pendulum.py"
 BENCH = [sys.executable, "-m", "raydqn", "bench"]
 JAX_SETTINGS = {
@@ -46,11 +46,13 @@ class Shape:
     hidden: tuple[int, ...]
     norm: bool = False
     task: str = "CartPole"  # or "Pendulum", or "flags" or "image", which are Breakout
-    residual: bool = False
+    block: str = "plain"  # or "residual" or "gated", which raydqn gets as a user's own module
     memory: bool = False
 
     def peer_flags(self) -> list:
-        flags = ["--hidden", *self.hidden, *["--norm"] * self.norm, *["--residual"] * self.residual]
+        flags = ["--hidden", *self.hidden, *["--norm"] * self.norm]
+        if self.block != "plain":
+            flags += ["--block", self.block]
         if self.task == "Pendulum":
             flags += ["--env", "Pendulum-v1"]
         elif self.task != "CartPole":
@@ -63,8 +65,8 @@ class Shape:
             *self.hidden,
             *["--network.normalization", "layer"] * self.norm,
         ]
-        if self.residual:
-            flags += ["--network.module", f"{RESIDUAL}:Residual"]
+        if self.block != "plain":
+            flags += ["--network.module", f"{OWN_NETWORKS}:{self.block.title()}"]
         if self.memory:  # the peer's network does not see its last action
             flags += ["--network.memory", "--network.history", 0]
         if self.task in ("flags", "image"):  # as the peer: rewards as they come, at a steady rate
@@ -97,8 +99,10 @@ SHAPES = {
     "ppo-flags": Shape("ppo", (128, 128), task="flags"),
     "dqn-image": Shape("dqn", (128,), task="image"),
     "ppo-image": Shape("ppo", (128,), task="image"),
-    "dqn-residual": Shape("dqn", (256, 256, 256), residual=True),
-    "ppo-residual": Shape("ppo", (128, 128, 128), residual=True),
+    "dqn-residual": Shape("dqn", (256, 256, 256), block="residual"),
+    "ppo-residual": Shape("ppo", (128, 128, 128), block="residual"),
+    "dqn-gated": Shape("dqn", (256, 256, 256), block="gated"),
+    "ppo-gated": Shape("ppo", (128, 128, 128), block="gated"),
     "ppo-continuous": Shape("ppo", (64, 64), task="Pendulum"),
     "sac": Shape("sac", (256, 256), task="Pendulum"),
     "sac-small": Shape("sac", (128, 128), task="Pendulum"),

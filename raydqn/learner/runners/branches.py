@@ -6,25 +6,26 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from raydqn.learner.runners.layers import Layer, Spread, Stack, Unfit
+from raydqn.learner.runners.layers import Spread, Stack, Unfit, product
 
 
 def side_by_side(stacks: Sequence[Stack]) -> Stack:
     """All read the features. Each layer's units are those of the first stack, and so on."""
     outlines = {(s.scale, s.shift, *(layer.activation for layer in s.layers)) for s in stacks}
     layers = [layer for stack in stacks for layer in stack.layers]
-    if len(outlines) > 1 or any(layer.norm or layer.bias is None for layer in layers):
-        raise Unfit("its branches differ in their layers, or have norms")
+    if len(outlines) > 1 or any(x.norm or x.skip or x.bias is None for x in layers):
+        raise Unfit("its branches differ in their layers, or have norms or skips")
     joined = []
     for depth, blocks in enumerate(zip(*(stack.layers for stack in stacks), strict=True)):
-        weight, weights = _from_first([(x.weight, x.places().weight) for x in blocks])
+        weight, weights = _from_first(
+            [(x.weight, x.places().weight) for x in blocks if x.weight is not None]
+        )
         bias, biases = _from_first(
             [(x.bias, x.places().bias) for x in blocks if x.bias is not None]
         )
         matrix = torch.block_diag(*(w + 1 for w in weights)) - 1 if depth else torch.cat(weights)
-        joined.append(
-            Layer(weight, bias, Spread(matrix, torch.cat(biases)), None, blocks[0].activation)
-        )
+        layer = product(weight, bias).spread_as(Spread(matrix, torch.cat(biases)))
+        joined.append(replace(layer, activation=blocks[0].activation))
     return replace(stacks[0], layers=tuple(joined))
 
 

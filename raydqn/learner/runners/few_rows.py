@@ -35,8 +35,10 @@ class FewRows:
         x, stack = self._features(rows), self._stack
         if stack.scale != 1 or stack.shift:
             x = x * stack.scale + stack.shift
+        outputs = [x]
         for layer in self._layers:
-            x = layer(x)
+            outputs.append(layer(outputs))
+        x = outputs[-1]
         if stack.dueling:
             advantages = x[:, :-1]
             return advantages + (x[:, -1:] - _row_means(advantages))
@@ -56,13 +58,17 @@ class FewRows:
         return features
 
 
-def _numpy_layer(layer: Layer) -> Callable[[np.ndarray], np.ndarray]:
-    matrix, bias, norm = _view(layer.weight).T, _view(layer.bias), layer.norm
+def _numpy_layer(layer: Layer) -> Callable[[list[np.ndarray]], np.ndarray]:
+    """A function of the outputs of all layers before it."""
+    weight, bias, norm = _view(layer.weight), _view(layer.bias), layer.norm
+    matrix = None if weight is None else weight.T
     gain, shift = (_view(norm.gain), _view(norm.shift)) if norm else (None, None)
     activate = ACTIVATIONS[layer.activation]
 
-    def apply(x: np.ndarray) -> np.ndarray:
-        x = x.dot(matrix)
+    def apply(earlier: list[np.ndarray]) -> np.ndarray:
+        x = earlier[-1].copy() if matrix is None else earlier[-1].dot(matrix)
+        if layer.skip:
+            x += earlier[-layer.skip]
         if bias is not None:
             x += bias
         if norm:

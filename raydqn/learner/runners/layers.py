@@ -1,7 +1,7 @@
 """A network as a list of layers, which is all that the fast runners know about it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -40,26 +40,34 @@ class Spread:
 
 @dataclass(frozen=True)
 class Layer:
-    """activation(norm(x @ matrix.T + bias)). Its tensors are the module's own parameters."""
+    """activation(norm(x @ matrix.T + bias + skipped)). Its tensors are the module's own parameters.
 
-    weight: Tensor
-    bias: Tensor | None
+    A layer without a `weight` takes x as it is, for a norm or a skip that follows an activation.
+    """
+
+    units: int
+    inputs: int
+    weight: Tensor | None = None
+    bias: Tensor | None = None
     spread: Spread | None = None  # None if `weight` is the matrix as it stands
+    skip: int = 0  # it adds the outputs of the layer that lies so many back
     norm: Norm | None = None
     activation: ActivationName = "none"
 
-    @property
-    def units(self) -> int:
-        return (self.spread or self).weight.shape[0]
-
-    @property
-    def inputs(self) -> int:
-        return (self.spread or self).weight.shape[1]
-
     def places(self) -> Spread:
         """`spread`, which for a plain layer just counts."""
-        counted = torch.arange(self.weight.numel()).view(self.weight.shape)
-        return self.spread or Spread(counted, torch.arange(self.units))
+        shape = torch.Size((0, 0)) if self.weight is None else self.weight.shape
+        return self.spread or Spread(
+            torch.arange(shape.numel()).view(shape), torch.arange(self.units)
+        )
+
+    def spread_as(self, places: Spread) -> "Layer":
+        units, inputs = places.weight.shape
+        return replace(self, units=units, inputs=inputs, spread=places)
+
+
+def product(weight: Tensor, bias: Tensor | None = None) -> Layer:
+    return Layer(len(weight), weight[0].numel(), weight, bias)
 
 
 @dataclass(frozen=True)

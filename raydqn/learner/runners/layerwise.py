@@ -83,11 +83,11 @@ class _Saved(NamedTuple):
 class _Dense:
     """An RMS norm, and an activation that cannot work in place, are left to autograd."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, device: torch.device) -> None:
         self.layer = layer
-        self.weight = layer.weight.detach()
+        self.weight: Any = None if layer.weight is None else layer.weight.detach()
         self.bias = (
-            self.weight.new_zeros(layer.units) if layer.bias is None else layer.bias.detach()
+            torch.zeros(layer.units, device=device) if layer.bias is None else layer.bias.detach()
         )
         norm = layer.norm
         affine = (norm.gain, norm.shift) if norm else ()
@@ -95,19 +95,30 @@ class _Dense:
         is_usual = norm is None or (norm.centred and len(self._affine) == 2)
         self._in_place = is_usual and layer.activation in _IN_PLACE
 
-    def forward(self, x: Tensor, out: Tensor | None, learns: bool) -> _Saved:
+    def forward(
+        self, x: Tensor, skipped: Tensor | None, out: Tensor | None, learns: bool
+    ) -> _Saved:
         """Bytes are packed flags, of which few are set."""
         if self._in_place and (norm := self.layer.norm):
-            sums = self._product(x, out, "none")
+            sums = self._sums(x, skipped, out, "none")
             gain, shift = (tensor.to(sums.dtype) for tensor in self._affine)
             y, *moments = torch.native_layer_norm(sums, gain.shape, gain, shift, norm.epsilon)
             return _Saved(x, sums, _IN_PLACE[self.layer.activation](y), moments)
         if self._in_place:
-            y = self._product(x, out, self.layer.activation)
+            y = self._sums(x, skipped, out, self.layer.activation)
             return _Saved(x, y, y)
-        sums = self._product(x, out, "none").detach().requires_grad_(learns)
+        sums = self._sums(x, skipped, out, "none").detach().requires_grad_(learns)
         with torch.set_grad_enabled(learns):
             return _Saved(x, sums, _ACTIVATIONS[self.layer.activation](self._normalize(sums)))
+
+    def _sums(self, x: Tensor, skipped: Tensor | None, out: Tensor | None, then: str) -> Tensor:
+        if self.weight is None and skipped is None:
+            return x if then == "none" else _ACTIVATIONS[then](x)
+        if skipped is None:
+            return self._product(x, out, then)
+        if self.weight is None:
+            return _IN_PLACE[then](torch.add(x, skipped, out=out))
+        return _IN_PLACE[then](self._product(x, out, "none").add_(skipped))
 
     def _product(self, x: Tensor, out: Tensor | None, then: str) -> Tensor:
         if x.dtype == torch.uint8:
@@ -142,9 +153,16 @@ class _Dense:
             _aten.threshold_backward.grad_input(gradient, saved.outputs, 0, grad_input=gradient)
         if saved.moments:
             gradient = self._through_norm(saved, gradient, frozen)
-        if not frozen:
+        if not frozen and self.weight is not None:
             self._add_gradients(saved.inputs, gradient)
         return gradient
+
+    def by_inputs(self, by_sums: Tensor, out: Tensor | None) -> Tensor:
+        if self.weight is None:
+            return by_sums.clone() if out is None else out.copy_(by_sums)
+        if _suits_onednn(by_sums, self.layer.inputs):
+            return _onednn(by_sums, self.weight.T)
+        return torch.mm(by_sums, self.weight.to(by_sums.dtype), out=out)
 
     def _through_norm(self, saved: _Saved, gradient: Tensor, frozen: bool) -> Tensor:
         norm: Any = self.layer.norm
@@ -159,7 +177,7 @@ class _Dense:
         return by_sums
 
     def _add_gradients(self, x: Tensor, gradient: Tensor) -> None:
-        by_weight: Any = self.layer.weight.grad
+        by_weight: Any = self.layer.weight.grad  # type: ignore[union-attr]
         rows, inputs = x.shape
         threads = math.gcd(rows, torch.get_num_threads()) if x.is_cpu else 1
         if x.dtype == torch.uint8:
@@ -187,7 +205,7 @@ class Layerwise:
             raise Unfit("it has a convolution or several heads")
         self.encoder = Encoder(job.observation, job.network).to(job.device)
         self._stack, self._dtype, self._device = stack, job.dtype, job.device
-        self._layers = list(map(_Dense, stack.layers))
+        self._layers = [_Dense(layer, job.device) for layer in stack.layers]
         self._widths = [layer.units for layer in stack.layers[:-1]]
         widest = max([job.observation.features, *self._widths])
         self._rows = _LEAST_ROWS * max(_TILE_NUMBERS[job.device.type] // widest // _LEAST_ROWS, 1)
@@ -228,9 +246,11 @@ class Layerwise:
         return through(self._ending, head, backward)
 
     def _forward(self, stored: Tensor, tile: list[Tensor | None], learns: bool) -> list[_Saved]:
-        x, saved = self._inputs(stored), []
+        x = self._inputs(stored)
+        saved: list[_Saved] = []
         for layer, out in zip(self._layers, (*tile, None), strict=True):
-            saved.append(layer.forward(x, _head_of(out, x), learns))
+            skipped = saved[-skip].outputs.detach() if (skip := layer.layer.skip) else None
+            saved.append(layer.forward(x, skipped, _head_of(out, x), learns))
             x = saved[-1].outputs.detach()
         return saved
 
@@ -246,13 +266,15 @@ class Layerwise:
 
     def _backward(self, saved: list[_Saved], gradient: Tensor, frozen: bool) -> Tensor:
         """It returns the gradient by the first layer's sums."""
+        by_skips: dict[int, Tensor] = {}
         for index, layer in reversed(list(enumerate(self._layers))):
+            if index in by_skips:
+                gradient.add_(by_skips.pop(index))
             gradient = layer.backward(saved[index], gradient, frozen)
-            if index and _suits_onednn(gradient, layer.layer.inputs):
-                gradient = _onednn(gradient, layer.weight.T)
-            elif index:
-                out = _head_of(self._scratch[index - 1], gradient)
-                gradient = torch.mm(gradient, layer.weight.to(self._dtype), out=out)
+            if layer.layer.skip:
+                by_skips[index - layer.layer.skip] = gradient
+            if index:
+                gradient = layer.by_inputs(gradient, _head_of(self._scratch[index - 1], gradient))
         return gradient
 
     def _tiles(self, stored: Tensor) -> Iterator[slice]:

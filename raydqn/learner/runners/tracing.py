@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -12,12 +13,22 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raydqn.learner.runners.branches import side_by_side
-from raydqn.learner.runners.layers import LEAK, ActivationName, Layer, Norm, Spread, Stack, Unfit
+from raydqn.learner.runners.layers import (
+    LEAK,
+    ActivationName,
+    Layer,
+    Norm,
+    Spread,
+    Stack,
+    Unfit,
+    product,
+)
 from raydqn.learner.runners.recording import Call, Ending, record, tensors_in
 
 Mode = Callable[[nn.Module], AbstractContextManager[Any]]
 
 _ROWS = 3
+_PARTS = ("skip", "norm", "activation")  # of a layer, in the order in which they follow its product
 _MOST_SPREAD = 2**22  # elements in the matrix of one convolution
 _ACTIVATIONS: dict[str, ActivationName] = {
     **{"relu": "relu", "leaky_relu": "leaky_relu", "tanh": "tanh"},
@@ -59,7 +70,7 @@ def trace(
 
 
 def _outline(stack: Stack) -> list[Any]:
-    layers = [(id(x.weight), x.activation, x.norm is None) for x in stack.layers]
+    layers = [(id(x.weight), x.skip, x.activation, x.norm is None) for x in stack.layers]
     return [stack.scale, stack.shift, stack.dueling, stack.ending is None, *layers]
 
 
@@ -92,15 +103,20 @@ def _watch(network: nn.Module, features: int, parameters: list[nn.Parameter]) ->
 
 
 def _followed(chain: "_Chain", calls: list[tuple[Call, Any]]) -> "_Chain":
-    """The chain that leads to the last result. It may fork, if `cat` joins its branches again."""
+    """The chain that leads to the last result. It may fork, if `cat` or `add` joins it again."""
     chains = {id(chain.latest): chain}
     for call, result in calls:
-        sources = [chains.get(id(tensor)) for tensor in tensors_in(call.args[0])]
+        adds = call.name == "add" and len(call.operands()) == 2 and not call.kwargs
+        sources = [chains.get(id(x)) for x in tensors_in(call.args if adds else call.args[0])]
         if not isinstance(result, Tensor) or not sources or None in sources:
             raise Unfit(f"{call.name} is outside its chain of layers")
         chain = copy.copy(chains[id(next(tensors_in(call.args[0])))])
         if call.name == "cat":
             chain.join([source for source in sources if source], result)
+        elif adds:
+            skipped, longer = sorted(filter(None, sources), key=lambda source: len(source.earlier))
+            chain = copy.copy(longer)
+            chain.add(skipped, result)
         else:
             chain.follow(call, result)
         if result is call.args[0] and call.name not in (*_REARRANGEMENTS, "float", "dropout"):
@@ -117,6 +133,7 @@ class _Chain:
 
     def __init__(self, features: Tensor) -> None:
         self.stack = Stack(())
+        self.earlier: tuple[Stack, ...] = ()  # what `stack` has been
         self.latest = features
         self.order = _counted(features)
         self._features = features.shape[1]
@@ -127,6 +144,7 @@ class _Chain:
             isinstance(t, nn.Parameter) for t in call.operands()[1:]
         ):
             raise Unfit(f"{name} is outside its chain of layers")
+        self.earlier += (self.stack,)
         if name in _REARRANGEMENTS:
             self.order = call.function(self.order, *args, **kwargs)
         elif name != "float" and (name, kwargs.get("training")) != ("dropout", False):
@@ -134,6 +152,21 @@ class _Chain:
         self.latest = result
         if name in ("linear", "conv2d"):
             self.order = _counted(result)
+
+    def add(self, skipped: "_Chain", result: Tensor) -> None:
+        """A residual connection: `skipped` is what this chain was at an earlier layer."""
+        if not any(stack is skipped.stack for stack in self.earlier):
+            raise Unfit("it adds two branches")
+        layers = _split_at(self.stack.layers, skipped.stack.layers)
+        if (
+            not self.order.equal(skipped.order)
+            or layers[-1].units != skipped.stack.layers[-1].units
+        ):
+            raise Unfit("a skip connection rearranges its units")
+        self.earlier += (self.stack,)
+        self.stack, self.latest = replace(self.stack, layers=layers), result
+        depth = len(layers) + bool(_parts_of(layers[-1]))  # `_amend` may start a layer
+        self._amend("skip", depth - len(skipped.stack.layers))
 
     def join(self, branches: list["_Chain"], result: Tensor) -> None:
         if result.ndim != 2 or len(result) != _ROWS or len(branches[0].latest) != _ROWS:
@@ -158,9 +191,9 @@ class _Chain:
         biases = [layer.bias for layer in layers if layer.bias is not None]
         if len(biases) < len(layers):
             raise Unfit("one of its heads has no bias")
-        weight, by_weight = _joined([layer.weight for layer in layers])
+        weight, by_weight = _joined([x.weight for x in layers if x.weight is not None])
         bias, by_bias = _joined(biases)
-        return self._multiply(Layer(weight, bias, Spread(by_weight, by_bias)))
+        return self._multiply(product(weight, bias).spread_as(Spread(by_weight, by_bias)))
 
     def _in_order(self) -> bool:
         width = self.stack.layers[-1].units
@@ -177,7 +210,7 @@ class _Chain:
         if name in notes:
             notes[name](*args, **kwargs)
         elif name in _ACTIVATIONS and not args and kwargs.items() <= _USUAL_SETTINGS.items():
-            self._amend(activation=_ACTIVATIONS[name])
+            self._amend("activation", _ACTIVATIONS[name])
         elif not self.stack.layers and not kwargs and [type(a) for a in args] in ([int], [float]):
             self._rescale(name, args[0])
         else:
@@ -200,9 +233,9 @@ class _Chain:
         sources, width = self._sources()
         if sources.equal(torch.arange(width)):
             self._append(layer)
-        elif layers and (spread := layers[-1].spread) and not layers[-1].norm:
+        elif layers and (spread := layers[-1].spread) and not (layers[-1].norm or layers[-1].skip):
             # A convolution's units may as well be made in the order in which they are wanted.
-            moved = replace(layers[-1], spread=Spread(spread.weight[sources], spread.bias[sources]))
+            moved = layers[-1].spread_as(Spread(spread.weight[sources], spread.bias[sources]))
             self.stack = replace(self.stack, layers=(*layers[:-1], moved))
             self._append(layer)
         else:
@@ -229,7 +262,7 @@ class _Chain:
             raise Unfit("its images are large")
         channel = torch.arange(channels).repeat_interleave(positions)
         places = Spread(_counted(weight).flatten(1)[channel], channel)
-        self._append_spread(Layer(weight, bias), places, patches.repeat(channels, 1), width)
+        self._append_spread(product(weight, bias), places, patches.repeat(channels, 1), width)
 
     def _append_spread(self, layer: Layer, places: Spread, sources: Tensor, width: int) -> None:
         """Unit `u` multiplies input `sources[u, i]` by weight `places.weight[u, i]`."""
@@ -237,7 +270,7 @@ class _Chain:
         matrix.scatter_(1, sources % (width + 1), places.weight)
         if (matrix[:, :width] >= 0).sum() != (sources >= 0).sum():
             raise Unfit("a layer reads an input twice")
-        self._append(replace(layer, spread=Spread(matrix[:, :width], places.bias)))
+        self._append(layer.spread_as(Spread(matrix[:, :width], places.bias)))
 
     def _layer_norm(self, _: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> None:
         self._normalize(Norm(True, eps, weight, bias))
@@ -246,15 +279,20 @@ class _Chain:
         self._normalize(Norm(False, torch.finfo().eps if eps is None else eps, weight, None))
 
     def _normalize(self, norm: Norm) -> None:
-        if not self.stack.layers or self.stack.layers[-1].norm or not self._in_order():
-            raise Unfit("a norm does not follow a linear layer")
-        self._amend(norm=norm)
+        if not self.stack.layers or not self._in_order():
+            raise Unfit("a norm does not take the whole of a layer")
+        self._amend("norm", norm)
 
-    def _amend(self, **changes: Any) -> None:
-        if not self.stack.layers or self.stack.layers[-1].activation != "none":
-            raise Unfit("a norm or an activation does not follow a linear layer")
-        *earlier, last = self.stack.layers
-        self.stack = replace(self.stack, layers=(*earlier, replace(last, **changes)))
+    def _amend(self, part: str, value: Any) -> None:
+        """Give the last layer one of `_PARTS`, or start a layer for it if it is too late."""
+        if not self.stack.layers:
+            raise Unfit("an activation does not follow a linear layer")
+        layers = self.stack.layers
+        if _parts_of(layers[-1]).keys() & _PARTS[_PARTS.index(part) :]:
+            layers += (Layer(layers[-1].units, layers[-1].units),)
+        self.stack = replace(
+            self.stack, layers=(*layers[:-1], replace(layers[-1], **{part: value}))
+        )
 
     def _append(self, layer: Layer) -> None:
         self.stack = replace(self.stack, layers=(*self.stack.layers, layer))
@@ -272,7 +310,27 @@ class _Chain:
 def _dense(weight: Tensor, bias: Tensor | None = None) -> Layer:
     if not isinstance(weight, nn.Parameter) or not isinstance(bias, nn.Parameter | None):
         raise Unfit("it computes its weights")
-    return Layer(weight, bias)
+    return product(weight, bias)
+
+
+def _parts_of(layer: Layer) -> dict[str, Any]:
+    bare = Layer(layer.units, layer.inputs)
+    return {p: getattr(layer, p) for p in _PARTS if getattr(layer, p) != getattr(bare, p)}
+
+
+def _split_at(layers: tuple[Layer, ...], start: tuple[Layer, ...]) -> tuple[Layer, ...]:
+    """The same chain, beginning with `start`, whose last layer may since have got more parts."""
+    later = layers[len(start) :]
+    if not start or all(layer.weight is None for layer in later):
+        raise Unfit("a skip connection starts at the features, or passes no product")
+    last, grown = start[-1], layers[len(start) - 1]
+    if grown.spread is not last.spread or any(map(operator.is_not, start[:-1], layers)):
+        raise Unfit("a skip connection starts at a layer that was rearranged")
+    more = {part: value for part, value in _parts_of(grown).items() if part not in _parts_of(last)}
+    rest = (Layer(last.units, last.units, **more), *later) if more else later
+    if "skip" in more or any(layer.skip > index for index, layer in enumerate(rest)):
+        raise Unfit("its skip connections cross, or start at one layer")
+    return (*start, *rest)
 
 
 def _joined(parameters: list[Tensor]) -> tuple[Tensor, Tensor]:

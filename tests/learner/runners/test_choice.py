@@ -41,9 +41,15 @@ NOT_CHAINS = {
     "another leak": lambda: nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU(0.2), nn.Linear(4, 2)),
     "a normalised end": lambda: nn.Sequential(nn.Linear(4, 2), nn.LayerNorm(2)),
     "frozen": frozen,
-    "residual": lambda: Around(lambda net, x: x + net.first(x)),
+    "a skip from the features": lambda: Around(lambda net, x: x + net.first(x)),
+    "two branches": lambda: Around(lambda net, x: (y := net.first(x)).relu() + net.first(y)),
+    "a weighted skip": lambda: Around(
+        lambda net, x: (y := net.first(x)).add(net.first(y), alpha=2)
+    ),
+    "two skips from one layer": lambda: Around(
+        lambda net, x: (y := net.first(x)) + net.first(y + net.first(y))
+    ),
     "scaled inside": lambda: Around(lambda net, x: 2 * net.first(x)),
-    "late norm": lambda: Around(lambda net, x: nn.functional.rms_norm(net.first(x).relu(), (4,))),
     "data decides": lambda: Around(lambda net, x: net.first(x) if x.sum() == 0 else x),
     "mode decides": lambda: Around(lambda net, x: net.first(x) if net.training else x),
     "mixed rows": lambda: Around(lambda net, x: net.first(x).transpose(0, 1).reshape(-1, 4)),

@@ -18,6 +18,17 @@ def own(observation, outputs):
     return torch.nn.Sequential(*layers, torch.nn.ELU(), torch.nn.Linear(5, outputs))
 
 
+class Residual(torch.nn.Module):
+    def __init__(self, observation, outputs):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(3, 5), torch.nn.Linear(5, 5)
+        self.norm, self.head = torch.nn.LayerNorm(5), torch.nn.Linear(5, outputs)
+
+    def forward(self, x):
+        x = self.first(x)
+        return self.head(x + self.second(self.norm(x)).relu())
+
+
 @pytest.mark.parametrize(
     ("space", "settings"),
     [
@@ -26,6 +37,7 @@ def own(observation, outputs):
         (Flags(3), {"activation": ("swish", "leaky_relu"), "normalization": "rms"}),
         (Categories([2, 3, 4]), {"noisy": True}),
         (Values(3), {"module": f"{__name__}:own"}),
+        (Values(3), {"module": f"{__name__}:Residual"}),
     ],
     ids=str,
 )

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.dqn.learner import DQN
@@ -82,6 +83,50 @@ class OwnHead(nn.Module):
         return value + advantages - advantages.mean(1, keepdim=True)
 
 
+BLOCKS = {
+    "skip after an activation": lambda b, x: x + b.same(x).tanh(),
+    "skip before an activation": lambda b, x: b.down(b.up(x).relu()).add_(x).relu(),
+    "norm first": lambda b, x: x + b.down(functional.gelu(b.up(b.norm(x)))),
+    "norm last": lambda b, x: b.norm(b.down(b.up(x).relu()) + x),
+    "skip after a norm": lambda b, x: functional.silu(x + b.norm(b.same(x))),
+    "activation first": lambda b, x: x + b.same(functional.elu(b.norm(x))).relu(),
+    "one skip in another": lambda b, x: x + b.down((y := b.up(x)) + b.inner(y.relu())),
+    "norm after an activation": lambda b, x: b.norm(b.same(x).relu()).tanh(),
+}
+
+
+class Residual(nn.Module):
+    def __init__(self, form, width):
+        super().__init__()
+        self.form, self.first, self.head = form, nn.Linear(9, width), nn.Linear(width, 3)
+        self.blocks = nn.ModuleList(self.block(width, 2 * width + 8) for _ in range(2))
+
+    @staticmethod
+    def block(width, inner):
+        sizes = {"same": (width, width), "up": (width, inner), "down": (inner, width)}
+        layers = {name: nn.Linear(*size) for name, size in sizes.items()}
+        return nn.ModuleDict(
+            layers | {"inner": nn.Linear(inner, inner), "norm": nn.LayerNorm(width)}
+        )
+
+    def forward(self, x):
+        x = self.first(x)
+        for block in self.blocks:
+            x = self.form(block, x)
+        return self.head(x)
+
+
+class ResidualBoard(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(2, 4, 3, padding=1), nn.Conv2d(4, 4, 3, padding=1)
+        self.head = nn.Linear(4 * 12, 3)
+
+    def forward(self, x):
+        x = self.first(x.view(-1, 2, 4, 3)).relu()
+        return self.head((x + self.second(x)).relu().permute(0, 2, 3, 1).flatten(1))
+
+
 def image_case(seed):
     torch.manual_seed(seed)
     image = Values((9, 7, 3), low=0, high=9, dtype="uint8")
@@ -129,9 +174,12 @@ def compare(build, rows, space, network, device, precision="bf16"):
         assert relative_error(results[0][name], wanted) < (rounding if weights.bf16 else 2e-4), name
 
 
-def compare_input_gradients(build, rows, seed, device):
+def values_case(seed):
     _, space, network = random_case(3 * seed)
-    space = Values(space.size, space.low, space.high)
+    return Values(space.size, space.low, space.high), network
+
+
+def compare_input_gradients(build, rows, space, network, device):
     weights = Weights({"net": network}, NetworkConfig(fused=False), device)
     runner = build(weights.runner("net", space).job)
     stored = observations(space, rows, device)
@@ -172,16 +220,34 @@ def test_generated_kernels_match_autograd(device, seed):
 def test_input_gradients_match_autograd_and_leave_the_weights_alone(monkeypatch, device, seed):
     monkeypatch.setitem(layerwise._TILE_NUMBERS, device.type, 1)
     for build in (layerwise.Layerwise, Autograd, *[Compiled] * (device == GPU and seed == 0)):
-        compare_input_gradients(build, 600, seed, device)
+        compare_input_gradients(build, 600, *values_case(seed), device)
     if device == GPU or seed < 6:
         rows = (1500, 9001, 40_003, 700)[seed % 4] if device == GPU else 70
-        compare_input_gradients(generated(device, seed), rows, seed, device)
+        compare_input_gradients(generated(device, seed), rows, *values_case(seed), device)
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_generated_convolutions_match_autograd(device, seed):
     rows, space, network = image_case(seed)
     compare(generated(device, seed), rows * (100 if device == GPU else 1), space, network, device)
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_residual_blocks_match_autograd(device, block):
+    seed, space = list(BLOCKS).index(block), Values(9, low=0, high=9)
+    torch.manual_seed(seed)
+    wide, narrow = [(256, 9001), (300, 40_003), (128, 1500)], [((40, 70)[seed % 2], 30)]
+    for width, rows in wide if device == GPU else narrow:
+        for build in (layerwise.Layerwise, generated(device, seed)):
+            compare(build, rows, space, Residual(BLOCKS[block], width), device)
+    if device == GPU or seed % 4 == 2:
+        network = Residual(BLOCKS[block], 40)
+        compare_input_gradients(generated(device, seed), rows, space, network, device)
+
+
+def test_a_residual_convolution_matches_autograd(device):
+    torch.manual_seed(0)
+    compare(generated(device, 1), 7000 if device == GPU else 40, Flags(24), ResidualBoard(), device)
 
 
 def test_a_network_with_a_branch_for_each_part_is_one_chain(device):

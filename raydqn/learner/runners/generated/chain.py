@@ -79,7 +79,12 @@ def _chunk(
     else:
         before: tl.constexpr = CHAIN.steps[INDEX - 1]
         sums = tl.full((CHAIN.rows, step.chunk), 0, tl.float32)
-        if CHAIN.persistent:
+        if step.matrix == ABSENT and before.held:
+            sums = held.to(tl.float32)
+        elif step.matrix == ABSENT:
+            x = _chunk(at, CHAIN, STAGES, INDEX - 1, rows, start, held, matrices, writes)
+            sums = x.to(tl.float32)
+        elif CHAIN.persistent:
             sums = tl.dot(held, matrices[INDEX], sums)
         elif before.held:
             sums = tl.dot(held, _matrix(at, CHAIN, INDEX, 0, start), sums)
@@ -96,6 +101,8 @@ def _chunk(
             for inner in tl.range(0, before.width, before.chunk, num_stages=STAGES):
                 x = _chunk(at, CHAIN, STAGES, INDEX - 1, rows, inner, held, matrices, first)
                 sums = tl.dot(x, _matrix(at, CHAIN, INDEX, inner, start), sums)
+        if step.skipped != ABSENT:
+            sums += load_work(at, step.skipped, step, rows, columns)
         if not step.backward:
             result = _forward(at, step, rows, columns, sums, writes)
         elif step.is_output:

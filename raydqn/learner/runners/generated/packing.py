@@ -50,7 +50,9 @@ class Packed:
                     bias=self._add(layer.bias, places.bias, (units,)),
                     gain=self._add(norm.gain if norm else None, counted, (units,)),
                     shift=self._add(norm.shift if norm else None, counted, (units,)),
-                    direct=ABSENT if layer.spread else self._start(layer.weight),
+                    direct=ABSENT
+                    if layer.spread or layer.weight is None
+                    else self._start(layer.weight),
                 )
             )
         self._parts.append(torch.full((-self._size() % _BLOCK,), ABSENT, dtype=torch.int32))

@@ -51,7 +51,7 @@ def forward_steps(stack: Stack, offsets: list[Offsets], source: Source) -> list[
 
 
 def _layer_step(layer: Layer, width: int, at: Offsets) -> Step:
-    step = Step(layer.units, width, matrix=at.matrix, bias=at.bias)
+    step = Step(layer.units, width, matrix=at.matrix, bias=at.bias, skip=layer.skip)
     if norm := layer.norm:
         kind = "layer" if norm.centred else "rms"
         step = replace(step, norm=kind, epsilon=norm.epsilon, gain=at.gain, shift=at.shift)  # type: ignore[arg-type]
@@ -78,10 +78,11 @@ def upstream_of(head: Step) -> Step:
 def backward_steps(kept: list[Step], work: Work) -> list[Step]:
     """The gradient by each layer's sums, from the last layer to the first."""
     steps = [replace(upstream_of(kept[-1]), write=work.take(kept[-1].width))]
-    for step, later in zip(kept[-2:0:-1], kept[:1:-1], strict=True):
+    skips = {index - step.skip: step.skip for index, step in enumerate(kept) if step.skip}
+    for index in range(len(kept) - 2, 0, -1):
+        step = replace(kept[index], matrix=kept[index + 1].matrix, skip=skips.get(index, 0))
         memo = step.write if step.memo == ABSENT else step.memo
-        write = work.take(step.width)
-        steps.append(replace(step, backward=True, matrix=later.matrix, memo=memo, write=write))
+        steps.append(replace(step, backward=True, memo=memo, write=work.take(step.width)))
     return steps
 
 
@@ -98,6 +99,7 @@ def products_of(inputs: list[Step], errors: list[Step], offsets: list[Offsets]) 
     return [
         Product(error, x, at.matrix, at.bias, at.direct)
         for error, x, at in zip(errors, inputs, offsets, strict=False)
+        if at.matrix != ABSENT
     ]
 
 

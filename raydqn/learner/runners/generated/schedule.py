@@ -33,13 +33,18 @@ def _whole(step: Step) -> Step:
 
 
 def _weights(steps: list[Step]) -> int:
-    return sum(before.width * step.width for before, step in pairwise(steps))
+    products = [pair for pair in pairwise(steps) if pair[1].matrix != ABSENT]
+    return sum(before.width * step.width for before, step in products)
+
+
+def _is_plain(steps: list[Step]) -> bool:
+    return all(step.matrix != ABSENT and not step.skip for step in steps[1:])
 
 
 def persistent_launch(steps: list[Step], card: Card, height: int, branches: int) -> Launch | None:
     """A pass that keeps all its matrices in shared memory, if they fit there."""
     widest = max(step.width for step in steps)
-    if widest > WIDEST_HELD or steps[0].width > CHUNK:
+    if widest > WIDEST_HELD or steps[0].width > CHUNK or not _is_plain(steps):
         return None
     if 2 * _weights(steps) + 2 * _SPARE_BYTES > card.shared_bytes:
         return None
@@ -87,35 +92,59 @@ class _Cutter:
     def __init__(self, work: Work, card: Card, few_rows: bool) -> None:
         self.work, self.card, self.few_rows = work, card, few_rows
         self.parts: list[list[Step]] = []
+        self._skipped: set[int] = set()
 
     def cut(self, steps: list[Step]) -> list[list[Step]]:
         self._open(steps[0])
         if steps[0].source != "flags" and steps[0].width > CHUNK:
             self._break()  # once decoded, the rows are aligned and load sixteen bytes at a time
+        steps = self._with_skips(steps)
         for index, step in enumerate(steps[1:], 1):
             next_width = steps[index + 1].width if index + 1 < len(steps) else 0
-            if step.norm and (step.backward or step.width > WIDEST_HELD):
-                bare = Step(step.units, step.width, matrix=step.matrix, backward=step.backward)
-                self._add(replace(bare, bias=step.bias), 0)
-                alone = replace(step, read=self._written().write, bias=ABSENT)
-                self.parts.append([_whole(alone)])
-                self._break()
+            holdable = step.width <= WIDEST_HELD and (step.matrix != ABSENT or self._last.held)
+            if step.norm and (step.backward or not holdable):
+                self._add_with_norm_alone(step)
             else:
                 self._add(step, next_width)
         return [part for part in self.parts if len(part) > 1 or part[0].write != ABSENT]
+
+    @property
+    def _last(self) -> Step:
+        return self.parts[-1][-1]
+
+    def _with_skips(self, steps: list[Step]) -> list[Step]:
+        """A skip goes through memory, from one launch to a later one."""
+        steps = list(steps)
+        for index, step in enumerate(steps):
+            if step.skip:
+                source = steps[index - step.skip] = self._writing(steps[index - step.skip])
+                steps[index] = replace(step, skipped=source.write)
+                self._skipped.add(source.write)
+        return steps
+
+    def _add_with_norm_alone(self, step: Step) -> None:
+        bare = Step(step.units, step.width, matrix=step.matrix, backward=step.backward)
+        if step.matrix != ABSENT or step.skip:
+            self._add(replace(bare, bias=step.bias, skipped=step.skipped), 0)
+        self.parts.append([_whole(replace(step, read=self._written(), bias=ABSENT))])
+        self._break()
 
     def _open(self, source: Step) -> None:
         chunk = source.width if source.dueling else min(source.width, CHUNK)
         self.parts.append([replace(source, chunk=chunk)])
 
-    def _written(self) -> Step:
-        part = self.parts[-1]
-        if part[-1].write == ABSENT:
-            part[-1] = replace(part[-1], write=self.work.take(part[-1].width))
-        return part[-1]
+    def _writing(self, step: Step) -> Step:
+        return replace(step, write=self.work.take(step.width)) if step.write == ABSENT else step
+
+    def _written(self) -> int:
+        """Where the latest step's result lies in memory."""
+        if self._last.source == "work":
+            return self._last.read
+        self.parts[-1][-1] = self._writing(self._last)
+        return self._last.write
 
     def _break(self) -> None:
-        self._open(reading(self._written()))
+        self._open(reading(replace(self._last, write=self._written())))
 
     def _add(self, step: Step, next_width: int) -> None:
         if not self._chunk(step, next_width):
@@ -125,6 +154,12 @@ class _Cutter:
     def _chunk(self, step: Step, next_width: int) -> int:
         """The chunk with which `step` can join the latest launch, or 0."""
         *earlier, before = self.parts[-1]
+        if step.matrix == ABSENT:
+            return before.chunk
+        if earlier and any(s.write in self._skipped for s in self.parts[-1]):
+            return 0
+        if earlier and before.matrix == ABSENT and not before.held:
+            return 0
         size, holdable = before.width * step.width, step.width <= WIDEST_HELD
         needs_whole = step.norm or step.dueling
         if self.few_rows and earlier and max(size, _weights(self.parts[-1])) > _LARGE_MATRIX:
@@ -181,6 +216,8 @@ def products_launch(products: list[Product], card: Card, height: int) -> Launch:
 
 def resident_launch(steps: list[Step], offsets: list[Offsets], height: int) -> Launch | None:
     """The whole backward pass in one launch, if the weights' gradient fits in the registers."""
+    if not _is_plain(steps):
+        return None
     first, *hidden, head = steps = list(map(_whole, [*steps[:-1], upstream_of(steps[-1])]))
     if not hidden or any(step.norm for step in steps) or max(first.width, head.width) > 128:
         return None

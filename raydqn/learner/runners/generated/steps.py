@@ -44,7 +44,9 @@ class Step:
     read: int = ABSENT  # in `work`
     off: float = 0.0  # what a flag, or a scaled value, of 0 becomes
     on: float = 1.0
-    matrix: int = ABSENT
+    matrix: int = ABSENT  # without one, it takes the step before as it is
+    skip: int = 0  # it adds the result of the step that lies so many back
+    skipped: int = ABSENT  # in `work`: that result
     backward: bool = False  # through the next layer's matrix, then this one's activation and norm
     bias: int = ABSENT
     norm: Literal["layer", "rms"] | None = None

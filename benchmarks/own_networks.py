@@ -1,4 +1,4 @@
-"""A user's own network that is no chain of layers, so that `torch.compile` has to run it."""
+"""Networks as a user writes them. The peer has the same ones."""
 
 from torch import nn
 
@@ -15,9 +15,19 @@ class Residual(nn.Module):
         self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(depth - 1))
         self.head = nn.Linear(width, outputs + self.dueling)
 
+    def combine(self, x, sums):
+        return x + self.activation(sums)
+
     def forward(self, x):
         x = self.activation(self.first(x))
         for block in self.blocks:
-            x = x + self.activation(block(x))
+            x = self.combine(x, block(x))
         x = self.head(x).float()
         return x[:, :1] + x[:, 1:] - x[:, 1:].mean(1, keepdim=True) if self.dueling else x
+
+
+class Gated(Residual):
+    """Each such layer gates its input instead. That is no chain, so `torch.compile` runs it."""
+
+    def combine(self, x, sums):
+        return x * sums.sigmoid()
