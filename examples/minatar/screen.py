@@ -13,7 +13,7 @@ def on_screen(place):
 class Game(Environment):
     """A game has `planes` flags for each cell. It writes `play` and `observe`."""
 
-    max_steps = 10**9  # scores are published for games with no time limit
+    max_steps = 100_000  # MinAtar has no limit; this one stops a player that never loses
     held = state(int)
 
     def __init__(self, sticky=0.1):

@@ -1,0 +1,144 @@
+"""How well the defaults learn: each run is given only its algorithm, its seed and its seconds.
+
+    python benchmarks/learning.py --device cuda
+    python benchmarks/learning.py --device cpu
+    python benchmarks/learning.py --only 'breakout ppo' --seconds 10 --seeds 1
+    python benchmarks/learning.py --report
+
+Each run adds a line to --results, and one that is there already is not repeated. `--together`
+processes start their runs at once, and take turns to train.
+"""
+
+import argparse
+import json
+import multiprocessing
+import re
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+
+from learning_report import MINATAR, draw_curves, print_tables
+from lost_sales_costs import LEAST, long_run_cost
+
+import raydqn
+
+ROOT = Path(__file__).parents[1]
+CORNERS = [(4, 1), (4, 4), (39, 1), (39, 4)]
+_turn = multiprocessing.Lock()
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    env: str
+    budgets: dict[str, tuple[float, ...]]  # in seconds, by device
+    options: dict = field(default_factory=dict)
+
+
+def problems() -> list[Problem]:
+    found = []
+    for game, (_, seconds) in MINATAR.items():
+        env = f"examples/minatar/{game}.py:{game.title().replace('_', '')}"
+        found.append(Problem(game, env, {"cuda": (round(seconds / 3, 1), 30)}))
+    for penalty, lead in LEAST:
+        budgets = {"cuda": (10,), "cpu": (60,) * ((penalty, lead) in CORNERS)}
+        options, env = {"penalty": penalty, "lead": lead}, "examples/lost_sales.py:LostSales"
+        found.append(Problem(f"lost_sales_{penalty}_{lead}", env, budgets, options))
+    for env in (
+        "examples/scheduling.py:Scheduling",
+        "benchmarks/held_out.py:Routing",
+        "benchmarks/held_out.py:Fares",
+    ):
+        found.append(Problem(env.rpartition(":")[2].lower(), env, {"cuda": (2,), "cpu": (15,)}))
+    return found
+
+
+def wait_for_turn(stack: ExitStack) -> None:
+    stack.enter_context(_turn)
+
+
+def measure(problem: Problem, settings: dict) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        with ExitStack() as stack:
+            run = raydqn.train(
+                f"{ROOT / problem.env}",
+                options=problem.options,
+                out=folder,
+                quiet=True,
+                on_ready=lambda: wait_for_turn(stack),
+                **settings,
+            )
+        played = [record for record in run.metrics if "return_mean" in record]
+        return {
+            "problem": problem.name,
+            **settings,
+            "steps": run.summary["env_steps"],
+            **scores(problem, run),
+            "curve": [[round(r["train_seconds"], 1), round(r["return_mean"], 1)] for r in played],
+        }
+
+
+def scores(problem: Problem, run: raydqn.Run) -> dict:
+    """Of the best checkpoint and the last one."""
+    paths = {"best": run.checkpoint("best"), "last": run.checkpoint("latest")}
+    if problem.name in MINATAR:  # the run's own greedy games, which it stops if they go on and on
+        last = run.metrics[-1]
+        found = {"best": run.summary["best"]["return_mean"], "last": last["eval_return_mean"]}
+        return {**found, "cut": "eval_cut_after_steps" in last}
+    if problem.options:  # the percentage above the least cost
+        costs = {k: long_run_cost(raydqn.load(p).act, **problem.options) for k, p in paths.items()}
+        least = LEAST[problem.options["penalty"], problem.options["lead"]]
+        return {name: 100 * (cost / least - 1) for name, cost in costs.items()}
+    return {k: raydqn.evaluate(p, device="cpu")["return_mean"] for k, p in paths.items()}
+
+
+def read(path: Path) -> list[dict]:
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def share_turn(lock) -> None:
+    global _turn
+    _turn = lock
+
+
+def measure_all(args: argparse.Namespace) -> None:
+    done, wanted = read(args.results), []
+    for seed, problem, algo in product(range(args.seeds), problems(), ("ppo", "dqn")):
+        budgets = problem.budgets.get(args.device, ())
+        for seconds in args.seconds if args.seconds and budgets else budgets:
+            settings = {"algo": algo, "device": args.device, "layout": args.layout}
+            settings |= {"seconds": seconds, "seed": seed}
+            is_done = any({"problem": problem.name, **settings}.items() <= r.items() for r in done)
+            if re.search(args.only, f"{problem.name} {algo}") and not is_done:
+                wanted.append((problem, settings))
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(args.together, context, share_turn, (context.Lock(),)) as pool:
+        for future in [pool.submit(measure, *run) for run in wanted]:
+            result = future.result()
+            print({key: value for key, value in result.items() if key != "curve"}, flush=True)
+            with args.results.open("a") as results:
+                print(json.dumps(result), file=results)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
+    parser.add_argument("--layout", choices=["ray", "inline"], default="inline")
+    parser.add_argument("--only", default="", help="a pattern for 'PROBLEM ALGORITHM'")
+    parser.add_argument("--seconds", type=float, nargs="+", help="in place of the usual budgets")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--together", type=int, default=1)
+    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks" / "learning.jsonl")
+    parser.add_argument("--report", action="store_true", help="measure nothing")
+    args = parser.parse_args()
+    if not args.report:
+        measure_all(args)
+    print_tables(read(args.results))
+    draw_curves(read(args.results), ROOT / "docs" / "images" / "minatar.png")
+
+
+if __name__ == "__main__":
+    main()
