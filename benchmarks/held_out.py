@@ -33,7 +33,7 @@ class Routing(Environment):
 
 
 class Fares(Environment):
-    """Price a flight's seats on each day. At most one customer comes, and more often near the end."""
+    """Price a flight's seats on each day. One customer may come, more often near the end."""
 
     observation, actions = Values(2), len(FARES)
     sold = state(int)
