@@ -10,6 +10,7 @@ from raydqn.base.formatting import amount
 from raydqn.base.progress import shown
 from raydqn.config.schema import Config
 from raydqn.runs.folder import Run
+from raydqn.runs.tailoring import described
 
 if TYPE_CHECKING:  # rich is slow to import, and only a terminal needs it
     from rich.panel import Panel
@@ -37,11 +38,12 @@ def dashboard(
         from rich.live import Live
         from rich.text import Text
 
+        print(described(config), file=sys.stderr, flush=True)
         starting = Text(f"{title}: starting")
         with Live(starting, console=Console(stderr=True), auto_refresh=False) as live:
             yield lambda record: live.update(view.panel(record), refresh=True)
     else:
-        print(f"{title}, in {run.location}", file=sys.stderr, flush=True)
+        print(f"{title}, in {run.location}\n{described(config)}", file=sys.stderr, flush=True)
         shown()
         yield view.print_line
 

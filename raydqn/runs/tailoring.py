@@ -53,3 +53,21 @@ def inherited_network(config: Config) -> Settings:
     if stored.get("network.module") in ("", _CONV_NET, _PARTS_NET):  # any other is the user's code
         found["network.module"] = stored["network.module"]
     return found | {key: True for key in _FOLLOWING if stored.get(key)}
+
+
+def described(config: Config) -> str:
+    """One line on the network, the scales and the horizon that a run has."""
+    network, learning = config.network, config.algorithm_class.learning(config)
+    layers = " x ".join(map(str, network.hidden)) + " " + "/".join(network.activation)
+    if network.normalization != "none":
+        layers += f" with {network.normalization} norm"
+    name = network.module.rpartition(":")[2] or (layers if network.hidden else "linear")
+    observations = "follow the policy" if network.follow_observations else "are fixed"
+    rewards = f"x {getattr(learning, 'reward_scale', 1):g}"
+    parts = [
+        f"network {name}" + " and memory" * network.memory,
+        f"observation scales {observations}",
+        "reward scales follow the policy" if network.follow_rewards else f"rewards {rewards}",
+        f"discount {learning.gamma:g}",
+    ]
+    return ", ".join(parts + ["games start short"] * bool(config.rollout.short_games))

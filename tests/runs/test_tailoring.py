@@ -8,6 +8,7 @@ from helpers import CHECKOUT, TINY
 import raydqn
 from raydqn import Environment, Values
 from raydqn.actors.rollout import Identity
+from raydqn.runs.tailoring import described
 from raydqn.runs.training import checked_algorithm, resolve
 
 LOST_SALES = f"{CHECKOUT}/examples/lost_sales.py:LostSales"
@@ -36,6 +37,16 @@ def test_a_board_gets_plain_layers_and_a_large_image_convolutions():
     board, image = (resolved(f"{__file__}:Picture", **{"options.side": n}) for n in (8, 32))
     assert (board.network.module, board.network.follow_observations) == ("", True)
     assert image.network.module.endswith("ConvNet") and not image.network.follow_observations
+
+
+def test_a_run_says_in_one_line_what_it_chose():
+    assert described(resolved(LOST_SALES)) == (
+        "network 64 x 64 relu with layer norm, observation scales follow the policy, "
+        "reward scales follow the policy, discount 0.995, games start short"
+    )
+    assert described(resolved("minefield", algo="tabular")) == (
+        "network QTable, observation scales are fixed, rewards x 1, discount 0.9"
+    )
 
 
 def test_scales_that_the_user_states_stay_as_they_are():
