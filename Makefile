@@ -11,8 +11,10 @@ demo: .venv/.base
 	$(BIN)/raydqn train arcade --seconds 30 --out $(RUN)
 	$(BIN)/raydqn eval $(RUN) --episodes 100000
 
+# Tests start many processes. Where Python may not write bytecode, each would compile the package.
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q raydqn
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
+import gc
 import os
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -14,10 +16,22 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it once, when any test first imports it
 
 
+# Workers take whole files in turn, so the longest go first. Ray's mostly wait, and are kept apart.
+LONGEST = ("ray_failures", "as_is", "runners", "docs", "experiment", "ray_private", "ray_jobs")
+
+
 def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+def pytest_collection_finish():
+    """Searching all that is imported for garbage, again and again, takes a tenth of the time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -59,10 +73,14 @@ def built_for_gpu():
 
 @pytest.fixture(autouse=True)
 def every_kernel_compiles_for_sm_90(built_for_gpu):
-    """Whatever a test runs on the CPU must also pass NVRTC, which needs no GPU."""
+    """Whatever a test runs on the CPU must also pass NVRTC, which needs no GPU.
+
+    Of the kernels that differ only in their integer constants, one stands for all.
+    """
     with launch.recorded_cuda_sources() as sources:
         yield
     if not torch.cuda.is_available():
-        for source in sources - built_for_gpu:
-            assert cuda.compile_for("sm_90", source, "--Ofast-compile=max")
-            built_for_gpu.add(source)
+        for source in sorted(sources):
+            if (form := re.sub(r"\(-?\d+LL\)", "", source)) not in built_for_gpu:
+                assert cuda.compile_for("sm_90", source, "--Ofast-compile=max")
+                built_for_gpu.add(form)

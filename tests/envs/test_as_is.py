@@ -62,8 +62,11 @@ def test_usual_environments_compile_and_play_alike_on_either_device(name, device
     if ":" not in name and name not in gymnasium.registry:
         name = "Taxi-v3"
     options = settled_options(name, {"compile": True})
-    first, second = (make_batch(name, options, 8, where) for where in ("cpu", device))
+    first = make_batch(name, options, 8, "cpu")
     assert first.spaces == make_batch(name, {}, 1, "cpu").spaces
+    if device.type == "cpu":
+        return  # settling the options has compared it with the original
+    second = make_batch(name, options, 8, device)
     first.reset(Seeds()), second.reset(Seeds())
     generator = np.random.default_rng(0)
     for _ in range(30):
