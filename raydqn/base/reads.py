@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,23 +12,29 @@ from threading import get_ident
 from typing import Any
 
 from raydqn.base.caches import cache_folder
-from raydqn.base.sources import is_file, is_private
+from raydqn.base.sources import is_file
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
+_CLOCK_TICK_NS = 10**7  # by which a file's time can lag
 _opened: dict[int, set[str]] = {}  # by the thread that is watched
 
 
 @contextmanager
 def files_read() -> Iterator[list[Path]]:
-    """After the block, the list has the user's data files, each by the path that opened it."""
+    """After the block, the list has the user's data files, each by the path that opened it.
+
+    A file that changes meanwhile is some program's output, and is left out.
+    """
     _listen()
+    began = time.time_ns() - _CLOCK_TICK_NS
     found: list[Path] = []
     opened = _opened[get_ident()] = set()
     try:
         yield found
     finally:
         del _opened[get_ident()]
-    found += sorted(filter(_is_users_data, map(Path, opened)))
+    paths, ended = filter(_is_users_data, map(Path, opened)), time.time_ns()
+    found += sorted(path for path in paths if not began <= path.stat().st_mtime_ns <= ended)
 
 
 @cache
@@ -43,7 +50,7 @@ def _note(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_users_data(path: Path) -> bool:
-    if not is_file(path) or is_private(path.name) or path.name.endswith(tuple(all_suffixes())):
+    if not is_file(path) or path.name.endswith(tuple(all_suffixes())):
         return False
     full = path.resolve()
     if full.is_relative_to(ours := cache_folder().resolve()):

@@ -87,6 +87,49 @@ def test_a_change_that_the_copy_cannot_undo_is_told_of(tmp_path, monkeypatch, ca
         score(run.path)
 
 
+LEVELS = """
+import os
+from pathlib import Path
+
+import gymnasium
+
+LEVELS = Path(__file__).parent / "levels"
+
+
+class Game(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        level = LEVELS / self.np_random.choice(sorted(os.listdir(LEVELS)))
+        return 0, float(level.read_text()), True, False, {}
+"""
+
+
+def test_all_levels_are_kept_though_a_step_opens_only_one(tmp_path):
+    (levels := tmp_path / "project" / "levels").mkdir(parents=True)
+    for pay in range(150):
+        (levels / f"{pay}.map").write_text(str(pay))
+    (levels.parent / "game.py").write_text(LEVELS)
+    run = trained(levels.parent, out=tmp_path / "run", options={"compile": False})
+    before = score(run.path)
+    shutil.rmtree(levels.parent)
+    assert len(list(run.path.glob("kept/*/levels/*"))) == 150 and score(run.path) == before
+
+
+def test_a_file_that_the_game_writes_and_reads_back_is_not_its_data(tmp_path):
+    reading = "(HERE / 'answer').write_text('1') and (HERE / 'answer').read_text()"
+    assert not trained(project(tmp_path, "src/answer", reading)).document["kept"]["data"]
+
+
+def test_a_file_that_may_be_a_secret_is_left_out_with_a_word(tmp_path, caplog):
+    run = trained(project(tmp_path, "src/tokens.txt", "(HERE / 'tokens.txt').read_text()"))
+    assert "neither keeps nor watches" in caplog.text and not list(run.path.rglob("tokens.txt"))
+
+
 def test_only_a_word_of_its_own_makes_a_key():
     assert all(map(is_private, ["api_key.txt", "keys.json", "apikey.txt", "a.key", "id_rsa"]))
     assert not any(map(is_private, ["hockey.csv", "monkeys.npy", "keyboard.txt"]))
