@@ -31,7 +31,7 @@ from raydqn.runs.pairing import paired
 from raydqn.runs.part_ranges import part_ranges
 from raydqn.runs.runaway import YOUNG, drifts, worst_reward
 from raydqn.runs.sizing import check_first_layer, reuse_of_steps, sizes_for_memory, sizes_for_pace
-from raydqn.runs.tailoring import inherited_network, kinds_of, network_for
+from raydqn.runs.tailoring import inherited_memory, inherited_network, kinds_of, network_for
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
 _DEVIATIONS = 3.0  # on each side of the mean, that the policy maps to -1..1
@@ -47,6 +47,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     if gym := is_gym(build(Config, given).env):
         given = gym_defaults.with_compiling_settled(given)
     asked = build(Config, given)
+    if asked.init and not is_whole(given):
+        given = {**inherited_memory(asked), **given}
     options = build(Config, with_presets(given, device)).options
     envs = make_batch(asked.env, options, 1, "meta")
     given = paired(given, spaces := envs.spaces)

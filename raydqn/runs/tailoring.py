@@ -12,6 +12,7 @@ _FEW_FEATURES = 64
 _LARGEST_BOARD = 2048  # values; plain layers learn a smaller image sooner, if steps are cheap
 _SHAPING = ("hidden", "activation", "dueling", "normalization", "noisy", "attention")
 _CONV_NET, _PARTS_NET = (f"{net.__module__}:{net.__name__}" for net in (ConvNet, PartsNet))
+_REMEMBERING = ("network.history", "network.memory", "network.memory_size")
 _FOLLOWING = ("network.follow_observations", "network.follow_rewards")
 
 
@@ -46,9 +47,17 @@ def network_for(config: Config, spaces: Spaces, given: Settings, thrifty: bool) 
     return found
 
 
+def inherited_memory(config: Config) -> Settings:
+    """Weights to start from remember what they did. The algorithm and the sizes depend on that."""
+    stored = _settings_of(config.init)
+    if not (stored.get("network.history") or stored.get("network.memory")):
+        return {}
+    return {key: stored[key] for key in _REMEMBERING if key in stored}
+
+
 def inherited_network(config: Config) -> Settings:
     """Weights to start from need the network that learned them, whatever today's default is."""
-    stored = migrated(Checkpoint.read(find_policy(config.init)).config)
+    stored = _settings_of(config.init)
     found = {key: stored[key] for name in _SHAPING if (key := f"network.{name}") in stored}
     if stored.get("network.module") in ("", _CONV_NET, _PARTS_NET):  # any other is the user's code
         found["network.module"] = stored["network.module"]
@@ -71,3 +80,7 @@ def described(config: Config) -> str:
         f"discount {learning.gamma:g}",
     ]
     return ", ".join(parts + ["games start short"] * bool(config.rollout.short_games))
+
+
+def _settings_of(policy: str) -> Settings:
+    return migrated(Checkpoint.read(find_policy(policy)).config)

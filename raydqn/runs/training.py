@@ -1,5 +1,6 @@
 """`train` and `resume`: check everything that can be checked, then hand a layout to the driver."""
 
+import json
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
@@ -16,9 +17,10 @@ from raydqn.base.sources import frozen
 from raydqn.base.values import plain_settings
 from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.files import move_files
+from raydqn.config.migrations import acting_settings
 from raydqn.config.presets import with_presets
 from raydqn.config.schema import Config, algorithm_for
-from raydqn.config.settings import build, flatten, layer
+from raydqn.config.settings import build, flatten, layer, to_dict
 from raydqn.envs.gym_make import registered_by_caller
 from raydqn.envs.lookup import checked_spaces
 from raydqn.kernels.random import derive
@@ -216,7 +218,13 @@ def _check_weights(algorithm: Algorithm, checkpoint: Checkpoint, name: str) -> N
     try:
         algorithm.policy().take(checkpoint.policy_weights())
     except RaydqnError as error:
+        stored, now = acting_settings(checkpoint.config), flatten(to_dict(algorithm.config))
+        others = [
+            f"{key} = {json.dumps(value)}"
+            for key, value in stored.items()
+            if key.startswith("network.") and json.dumps(value) != json.dumps(now.get(key))
+        ]
         raise RaydqnError(
             f"the network in {name} does not fit this environment and these network settings: "
-            f"{error}; it has {checkpoint.config.get('env')} and {checkpoint.config.get('network')}"
+            f"{error}; it has {', '.join([str(stored.get('env')), *others])}"
         ) from error

@@ -30,6 +30,13 @@ def test_a_recurrent_run_is_scored_watched_and_resumed(recurrent):
     assert resumed.metrics[-1]["eval_return_mean"] == 1
 
 
+def test_a_run_that_starts_from_a_recurrent_policy_is_recurrent(recurrent, tmp_path):
+    config = resolve({"env": MAZE, "init": str(recurrent.path), "device": "cpu"})
+    assert (config.algo, config.network) == ("ppo", recurrent.config.network)
+    with pytest.raises(RaydqnError, match=r"it has \S+TMaze, network.memory_size = 64$"):
+        raydqn.train(MAZE, init=recurrent.path, network={"memory_size": 128}, out=tmp_path, **SHORT)
+
+
 def test_onnx_takes_and_gives_the_state(recurrent, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     from raydqn.tools.export import export

@@ -173,10 +173,11 @@ class PrioritizedReplay(Replay):
 
     def load(self, stored: Mapping[str, np.ndarray]) -> None:
         self.inserted = int(stored["inserted"][0])
+        way_out = "delete checkpoints/replay.safetensors to resume without it"
         if stored["records"].shape != (len(self), self.memory.dtype.itemsize):
-            raise RaydqnError("the stored replay does not match these settings; delete its file")
+            raise RaydqnError(f"the stored replay does not match these settings; {way_out}")
         if self._unpack and stored["frame"].tolist() != [self._unpack.steps, self._unpack.lanes]:
-            raise RaydqnError("the stored replay has other rollout.steps or envs; delete its file")
+            raise RaydqnError(f"the stored replay has other rollout.steps or envs; {way_out}")
         self.memory.block[: len(self)].copy_(as_tensor(stored["records"]))
         self.tree.load(as_tensor(stored["leaves"]))
         self._top.copy_(as_tensor(stored["top"]))
