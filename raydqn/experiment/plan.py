@@ -26,6 +26,7 @@ from raydqn.kernels.fields import declared_state
 from raydqn.kernels.starts import Restartable
 from raydqn.learner.play import Greedy, Player
 from raydqn.runs.policies import open_policy
+from raydqn.runs.reopening import RANGE_KEYS
 from raydqn.runs.training import checked_algorithm, resolve
 
 _PROTOCOL_SETS = (
@@ -50,7 +51,7 @@ class Plan:
         self.inherited = self._run("inherited", {"seed": config.seed}, {"algo": "ppo"})
         self.shaped = self._run(
             "shaped",
-            {"seed": config.seed + 1, "gail.centre": "half"},
+            {"seed": config.seed + 1, "gail.centre": "half", **_network_settings(self.inherited)},
             {"algo": "gail", "gail.inputs": "states", "gail.frozen": True},
         )
         if self.shaped.init or self.shaped.network != self.inherited.network:
@@ -149,6 +150,12 @@ class Plan:
             checked_algorithm(replace(run, algo="ppo"))
         with torch.random.fork_rng(devices=[]):
             Discriminator(self.shaped.gail, self.spaces, torch.device("cpu"))
+
+
+def _network_settings(config: Config) -> Settings:
+    """What its weights depend on, whatever another algorithm's preset would choose."""
+    settings = flatten(to_dict(config))
+    return {key: v for key, v in settings.items() if key.startswith(("network.", *RANGE_KEYS))}
 
 
 def _is_stored(reference: str) -> bool:
