@@ -13,7 +13,7 @@ from raydqn.base.imports import import_object
 from raydqn.base.passwords import without_passwords
 from raydqn.base.storage import is_uri
 from raydqn.base.values import plain_settings
-from raydqn.checkpoints import Checkpoint, find_policy
+from raydqn.checkpoints import Checkpoint
 from raydqn.config.schema import Config
 from raydqn.config.settings import build, flatten
 from raydqn.envs.gym_make import is_gym
@@ -97,8 +97,8 @@ def open_entrant(
     """A stored policy knows its game. Any other player needs `env`."""
     name = name_of(reference)
     if not callable(reference) and is_stored(reference):
-        policy, config, _ = open_playable(reference, env, options, trust_code)
-        return Entrant(name, config, policy, stored=Checkpoint.read(find_policy(reference)).config)
+        policy, config, stored = open_playable(reference, env, options, trust_code)
+        return Entrant(name, config, policy, stored=stored)
     if not env:
         raise RaydqnError(f"{name} needs an environment to play; name it with --env")
     config = build(Config, plain_settings(flatten({"env": env, "options": options or {}})))

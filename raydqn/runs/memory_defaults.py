@@ -23,8 +23,6 @@ def check_memory(config: Config, spaces: Spaces) -> None:
     if network.memory and not algorithm.takes_memory:
         instead = ", or --network.history K" if algorithm.takes_history else ""
         raise RaydqnError(f"{config.algo} has no network.memory; use --algo ppo{instead}")
-    if config.gail.network.memory or config.gail.network.history:
-        raise RaydqnError("gail.network sees what the policy does; set network.history instead")
     if network.history and not algorithm.takes_history:
         raise RaydqnError(f"{config.algo} simulates each move's result, and has no network.history")
     if (network.memory or network.history) and spaces.players > 1:

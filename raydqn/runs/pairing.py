@@ -10,12 +10,9 @@ _GENERAL = ("dqn", "sac", "ppo")  # in order of preference; the last takes any a
 
 def paired(given: Settings, spaces: Spaces) -> Settings:
     """`given`, with an algorithm that suits the environment's actions. A wrong one is refused."""
-    if "algo" not in given and build(Config, given).network.memory:
-        return {**given, "algo": "ppo"}
     if "algo" not in given:
-        if spaces.agents > 1:  # a replay would hold how the other agents used to act
-            return {**given, "algo": "ppo"}
-        return {**given, "algo": next(filter(lambda algo: _suits(algo, spaces), _GENERAL))}
+        memory = build(Config, given).network.memory
+        return {**given, "algo": next(a for a in _GENERAL if _is_default(a, spaces, memory))}
     others = " or ".join(f"--algo {algo}" for algo in _GENERAL if _suits(algo, spaces))
     if not _suits(given["algo"], spaces):
         bounds = "" if spaces.action.is_bounded else " without finite bounds"
@@ -29,6 +26,13 @@ def paired(given: Settings, spaces: Spaces) -> Settings:
     if spaces.agents > 1 and not algorithm.takes_agents:
         raise RaydqnError(f"{given['algo']} cannot learn with several agents; use {others}")
     return given
+
+
+def _is_default(algo: str, spaces: Spaces, memory: bool) -> bool:
+    algorithm = Config(algo=algo).algorithm_class
+    if spaces.agents > 1 and algorithm.samples_replay:
+        return False  # a replay would hold how the other agents used to act
+    return algorithm.suits(spaces) and (algorithm.takes_memory or not memory)
 
 
 def _suits(algo: str, spaces: Spaces) -> bool:

@@ -16,7 +16,6 @@ from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, read_toml
 from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import make_batch
-from raydqn.kernels.batch import Batch
 from raydqn.kernels.spaces import Spaces, Values, described, flat
 from raydqn.learner.policy import Policy
 from raydqn.runs.game_data import tell_of_changed_data
@@ -40,8 +39,8 @@ def open_playable(
     env: Any = None,
     options: Mapping[str, Any] | None = None,
     trust_code: bool = False,
-) -> tuple[Policy, Config, Batch]:
-    """`open_policy`, with the game in its config, and a batch that shows that the game fits."""
+) -> tuple[Policy, Config, Mapping[str, Any]]:
+    """`open_policy`, with a game that fits in its config, and the config as it is stored."""
     checkpoint, stored = _read(reference)
     given = plain_settings(flatten({"env": env or None, "options": options or {}}))
     config = _reopened(reference, checkpoint, stored, given, trust_code)
@@ -58,7 +57,7 @@ def open_playable(
             f"the observations or actions of {config.env} changed since training, or are not the "
             f"policy's: it has {_shown(sample.spaces)}, and the policy has {_shown(spaces)}"
         )
-    return _policy(checkpoint, config, sample.spaces), config, sample
+    return _policy(checkpoint, config, sample.spaces), config, checkpoint.config
 
 
 def _fits(policy: Spaces, game: Spaces, strictly: bool) -> bool:

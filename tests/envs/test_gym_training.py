@@ -160,7 +160,7 @@ def test_a_dim_image_is_seen_and_the_original_is_scored(tmp_path, device):
     run = raydqn.train("gym:gym_quirks:Dim-v0", out=tmp_path / "run", steps=4096, **settings)
     options = run.config.options
     assert (options["observation_low"], options["observation_high"]) == ([1], [2])
-    assert options["compile"] and isinstance(open_playable(run.path)[2], GymBatch)
+    assert options["compile"] and not open_playable(run.path)[1].options["compile"]
     assert raydqn.evaluate(run.path, 20)["return_mean"] == 4
 
 

@@ -1,7 +1,7 @@
 """Checks that `simulate` and then a `deal` are `step`, by playing both in plain Python."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 
@@ -87,18 +87,19 @@ class Trial:
 
 def simulate_repeats_step(env: Searchable) -> bool:
     """Whether `simulate`, on a copy of a game, reaches the afterstate that its `step` will."""
-    return overrides(env, "simulate") and all(trial.same_luck for trial in _trials(env))
+    return _repeat_step(env, _trials(env))
 
 
 def audit_split(env: Searchable) -> None:
     """Raises where `step` does what `simulate` and `deal` cannot, or does it at other odds."""
     if not (overrides(env, "simulate") or overrides(env, "deal")):
         return
-    name, repeats = type(env).__name__, simulate_repeats_step(env)
+    name, trials = type(env).__name__, list(_trials(env))
+    repeats = _repeat_step(env, trials)
     wrong = f"{name}.simulate and then {name}.deal must do what step does, but"
     expected, found, differences = np.zeros(env.deals), np.zeros(env.deals), []
     generator = np.random.default_rng(0)
-    for trial in _trials(env):
+    for trial in trials:
         if repeats and not (trial.simulated.ended or overrides(env, "deal")):
             continue  # what `step` does after `simulate` is the deal
         chances, outcomes = np.ones(1), [trial.simulated]
@@ -138,6 +139,10 @@ def afterstate_seen(game: Searchable) -> np.ndarray:
     out = np.zeros(space.size, np.uint8 if isinstance(space, Flags) else float)
     game.observe_afterstate(out)
     return out
+
+
+def _repeat_step(env: Searchable, trials: Iterable[Trial]) -> bool:
+    return overrides(env, "simulate") and all(trial.same_luck for trial in trials)
 
 
 def _trials(env: Searchable) -> Iterator[Trial]:

@@ -26,6 +26,8 @@ class GAILAlgorithm(PPOAlgorithm):
     def __init__(self, config: "Config", spaces: Spaces) -> None:
         super().__init__(config, spaces)
         gail = config.gail
+        if gail.network.memory or gail.network.history:
+            raise RaydqnError("gail.network sees what the policy does; set network.history instead")
         self.fitted = self.demonstrations = None
         if gail.discriminator:
             self.fitted = Checkpoint.read(Path(gail.discriminator)).tensors
