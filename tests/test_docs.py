@@ -12,7 +12,7 @@ import raydqn
 from raydqn import RaydqnError, cli
 from raydqn.config.schema import Config
 from raydqn.config.settings import build, flatten, layer
-from raydqn.runs import training
+from raydqn.runs import seeds, training
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -86,7 +86,8 @@ def test_every_command_parses_and_every_name_exists(page):
 )
 def test_the_page_runs_from_top_to_bottom(name, tmp_path, monkeypatch):
     resolve = training.resolve
-    monkeypatch.setattr(training, "resolve", lambda given: resolve(layer(dict(given), TINY)))
+    for module in (training, seeds):
+        monkeypatch.setattr(module, "resolve", lambda given: resolve(layer(dict(given), TINY)))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     (tmp_path / "examples").symlink_to(ROOT / "examples")

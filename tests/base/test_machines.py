@@ -141,10 +141,11 @@ def test_presets_shrink_to_a_small_card_and_stay_as_they_are_on_a_large_one(mach
     monkeypatch.setattr("raydqn.kernels.availability.cupy_obstacle", lambda: None)
     machine(13.0, (9, 0), "13.0", gib=80)
     large = resolve({"env": "drop7"})
-    assert (large.rollout.envs, large.replay.capacity, large.dqn.burst) == (32768, 2**21, 16)
+    assert (large.frame_count, large.replay.capacity, large.dqn.burst) == (2**17, 2**21, 16)
     machine(13.0, (8, 6), "13.0", gib=6)
     small, transition_bytes = resolve({"env": "drop7"}), 2064
-    assert small.replay.capacity == 1.5 * GIB // transition_bytes
+    stored_bytes = 1.5 * GIB / small.replay.capacity  # a segment holds each observation once
+    assert transition_bytes / 2 < stored_bytes < transition_bytes * 0.7
     assert small.frame_count * transition_bytes <= 6 * GIB / 64
     assert resolve({"env": "drop7", "replay.capacity": 2**21}).replay.capacity == 2**21
 

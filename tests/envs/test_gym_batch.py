@@ -115,7 +115,7 @@ def test_several_choices_come_back_in_their_own_form(tmp_path, device):
     run = raydqn.train("gym:gym_quirks:Pair-v0", out=tmp_path / "run", device=device.type, **QUICK)
     assert raydqn.evaluate(run.path, 20)["return_mean"] == 4
     policy, cards, mask = raydqn.load(run.path), np.eye(3, dtype=np.float32), np.ones((3, 5), bool)
-    mask[2, 4] = False
+    mask[1, 3] = mask[2, 4] = False
     assert policy.act(cards, mask)[:, 1].tolist() == [6, 6, 5]
     assert policy.act(cards, mask)[:2].tolist() == [[0, 6], [1, 6]]
 

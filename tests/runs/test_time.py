@@ -56,8 +56,9 @@ def test_scores_are_compared_over_the_steps_that_both_had_time_for():
     assert whole.matches(whole) and brief.matches(Score({}, []))
 
 
-def test_a_run_on_endless_episodes_ends_and_says_that_its_score_is_cut(tmp_path, caplog):
-    run = raydqn.train(TOLL, out=tmp_path / "run", seconds=0.5, **SMALL)
+def test_a_run_on_endless_episodes_ends_and_says_its_score_is_cut(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("raydqn.runs.driver._LEAST_WITHOUT_CLOCK", 0.05)
+    run = raydqn.train(TOLL, out=tmp_path / "run", steps=4096, **SMALL)
     assert run.status == "finished" and run.summary["best"]["cut_after_steps"] > 0
     assert caplog.text.count("evaluations run out of time") == 1
 

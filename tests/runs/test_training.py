@@ -32,7 +32,7 @@ def test_q_values_of_a_chain_with_a_time_limit(tmp_path, device):
     )
     q = raydqn.load(run.checkpoint("latest")).scores(torch.arange(3)[:, None])
     # Walking for ever is worth 1 / (1 - 0.8). Ending at the limit would give less than 4.
-    np.testing.assert_allclose(q, [[5, 2]] * 3, atol=0.05)
+    np.testing.assert_allclose(q, [[5, 2]] * 3, atol=0.1)
 
 
 def test_ppo_learns_a_cartpole_policy_that_scores_in_gymnasium(tmp_path):

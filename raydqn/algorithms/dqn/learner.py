@@ -97,7 +97,7 @@ class DQN(PrioritizedLearner):
         head, action, delta = self.head, batch[row].action, self.config.huber_delta
         target = td_target(head, batch, next_masks, row, next_q, next_target_q)
         error = head.q(q, row, action) - target
-        if self.config.action_gap and head.space.exists(best := head.mode(q, masks, row)):
+        if self.config.action_gap > 0 and head.space.exists(best := head.mode(q, masks, row)):
             error += self.config.action_gap * (head.q(q, row, best) - head.q(q, row, action))
         if not math.isfinite(error):
             raise FloatingPointError("the loss is not finite")

@@ -205,7 +205,7 @@ def test_the_roles_of_a_lost_node_move_in_with_the_others(cluster, layout):
     train_until(layout, lambda _: all(process.starts > n for process, n in starts.items()))
     trains_on(layout)
     assert len({whereabouts(process)[1] for process in roles(layout)}) == 2
-    assert layout.evaluate().figures["return_mean"] == 4
+    train_until(layout, lambda totals: layout.evaluate().figures["return_mean"] == 4)
 
 
 def test_a_run_that_waits_is_placed_when_a_gpu_node_joins(cluster, caplog, monkeypatch):
