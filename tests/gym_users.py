@@ -1,6 +1,8 @@
 """Gymnasium environments of the usual kinds, written with no thought of a compiler."""
 
 import enum
+import heapq
+import itertools
 import math
 import random
 import time
@@ -447,6 +449,43 @@ class Market(Line):
         reward += self.month.loc[day].close - frame.drop(columns="date").iloc[day, 0]
         info = {"date": frame["date"].iloc[day], "took": time.time() - self.began}
         return self.place.copy(), reward, self.time == 2900, False, {**info, f"day {day}": 1}
+
+
+class Indicators(Market):
+    def begin(self):
+        self.history = {}
+
+    def step(self, action):
+        self.time += 1
+        window = self.frame.iloc[self.time % 9 :].head(6)[["open", "close"]]
+        close = window["close"]
+        change = np.log(close / close.shift(1)).dropna()
+        reward = close.rolling(3).std().iloc[-1] + close.ewm(span=4).mean().iloc[-1] % 1
+        reward += close.diff().clip(lower=0).sum() + close[close > 50].count() + change.median()
+        reward += ((window - window.min()) / window.mean()).to_numpy().sum()
+        if not self.history:
+            self.history = {name: [] for name in ("reward", "action")}
+        self.history["reward"].append(reward)
+        return self.place.copy(), reward, False, False, {}
+
+
+class Depot(Line):
+    """Lists in a dictionary, a heap of events with a count, and a draw from a set."""
+
+    def __init__(self):
+        self.numbers = itertools.count()
+
+    def begin(self):
+        self.bays, self.events = {name: [] for name in "ab"}, []
+        self.action_space.seed(int(self.np_random.integers(99)))
+
+    def pay(self):
+        size = random.choice(list({8, 1, 16, 3} - {self.time}))
+        heapq.heappush(self.events, (size, next(self.numbers), {"bay": "ab"[size % 2]}))
+        if self.time % 2:
+            size, _, event = heapq.heappop(self.events)
+            self.bays[event["bay"]].append(size)
+        return sum(self.bays["a"]) - len(self.bays["b"])
 
 
 class Dungeon(Line):

@@ -1,5 +1,6 @@
 """Random play of a compiled environment under watch, with plain Python replaying its steps."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from raydqn.envs.repeatability import compared_elsewhere
 from raydqn.envs.shown import unpacked
 from raydqn.kernels import envs
 from raydqn.kernels.agents import batch_of
+from raydqn.kernels.compiler.launch import recorded_unbounded_lines
 from raydqn.kernels.compiler.values import ENDLESS
 from raydqn.kernels.environment import Environment, play
 from raydqn.kernels.episodes import Seeds
@@ -24,6 +26,7 @@ from raydqn.kernels.parties import has_agents
 from raydqn.kernels.spaces import Categories
 from raydqn.kernels.states import Viewer
 
+_log = logging.getLogger("raydqn")
 _MOST_ACTIONS_SHOWN = 40
 _TRIAL_LANES, _TRIAL_STEPS, _TRIAL_SECONDS = 16, 300, 0.25
 
@@ -31,13 +34,30 @@ _TRIAL_LANES, _TRIAL_STEPS, _TRIAL_SECONDS = 16, 300, 0.25
 def try_briefly(name: str, options: Mapping[str, Any]) -> None:
     """The quickest part of `raydqn check`, for the start of a run."""
     with compared_elsewhere(name, options):
-        checked_spaces(name, options)
-        audit = audit_of(envs.create(name, options), _TRIAL_LANES)
+        with recorded_unbounded_lines() as unbounded:
+            checked_spaces(name, options)
+        audit = audit_of(env := envs.create(name, options), _TRIAL_LANES)
+        if request := request_for_bound(env, unbounded):
+            _log.warning(request)
         audit.step()  # which compiles
         deadline = time.perf_counter() + _TRIAL_SECONDS
         for _ in range(_TRIAL_STEPS):
             if time.perf_counter() < deadline:
                 audit.step()
+
+
+def request_for_bound(env: Environment, lines: set[str]) -> str:
+    """What to ask of the author, unless the class states `max_items` or has no need to."""
+    scopes = [env, *(kind for kind in type(env).__mro__ if kind is not Environment)]
+    if not lines or any("max_items" in vars(scope) for scope in scopes):
+        return ""
+    first, *others = sorted(lines, key=lambda line: (len(line), line))
+    also = f" (and {len(others)} more)" if others else ""
+    return (
+        f"{first}{also}: no bound can be inferred for this list or array, so item "
+        f"{env.max_items + 1} would stop the run; state the most that it needs as `max_items` in "
+        f"{type(env).__name__}"
+    )
 
 
 class Audit:

@@ -8,7 +8,7 @@ import numpy as np
 
 from raydqn.algorithms.afterstate.audit import audit_searchable, search_once
 from raydqn.base.errors import RaydqnError, describe
-from raydqn.envs.audit import audit_of
+from raydqn.envs.audit import audit_of, request_for_bound
 from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import checked_spaces, gym_choices, make_batch, stays_in_python
 from raydqn.envs.random_play import play_randomly
@@ -16,7 +16,7 @@ from raydqn.envs.repeatability import compared_elsewhere
 from raydqn.kernels import envs
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import cuda
-from raydqn.kernels.compiler.launch import recorded_cuda_sources
+from raydqn.kernels.compiler.launch import recorded_cuda_sources, recorded_unbounded_lines
 from raydqn.kernels.episodes import summarize
 from raydqn.kernels.searchable import Searchable
 from raydqn.kernels.spaces import Spaces, Values, described
@@ -28,7 +28,7 @@ _FAR = 20  # an input of this size, after scaling, is hard on a network
 
 def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[Finding]:
     """What each test finds. The first mistake is raised as a `RaydqnError`."""
-    with recorded_cuda_sources() as sources:
+    with recorded_cuda_sources() as sources, recorded_unbounded_lines() as unbounded:
         spaces = checked_spaces(name, options)
     yield "ok", _summary(spaces)
     if is_gym(name) or stays_in_python(name, options):
@@ -39,6 +39,8 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
     yield _compile_for_gpu(sources)
 
     env = envs.create(name, options)
+    if request := request_for_bound(env, unbounded):
+        yield "warning", request
     with compared_elsewhere(name, options):
         audit = audit_of(env, _LANES)
         for _ in range(steps):

@@ -18,7 +18,7 @@ pytest.importorskip("pandas")
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 TOY_TEXT = ["FrozenLake-v1", "CliffWalking-v1", "Blackjack-v1"]
 USERS = "GridWorld Maze Snake Inventory Trading Shop TicTacToe Collector Portfolio shaped_car"
-USERS += " Market Dungeon Plant"
+USERS += " Market Dungeon Plant Indicators Depot"
 
 
 @pytest.mark.parametrize("name", CLASSIC + TOY_TEXT)

@@ -6,14 +6,14 @@ import numpy as np
 from gymnasium import wrappers
 
 from raydqn.base.errors import CompileError
-from raydqn.envs.as_is.guest import Guest
+from raydqn.envs.as_is.guest import Guest, place_of
 from raydqn.envs.gym_make import Env, layers
 from raydqn.envs.parts import MASK_KEY
 from raydqn.kernels.actions import Slot
 from raydqn.kernels.compiler.library.primitives import each, need
 from raydqn.kernels.compiler.lowering import indexing, operators
 from raydqn.kernels.compiler.lowering.context import Context
-from raydqn.kernels.compiler.lowering.entry import lower
+from raydqn.kernels.compiler.lowering.entry import TooLarge, lower
 from raydqn.kernels.compiler.program import Program
 from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Static, Value
@@ -214,7 +214,7 @@ def seen_through(env: Env) -> tuple[Env, int]:
 def learn_state(guest: Guest, spaces: Spaces) -> None:
     """Lower `reset` and `step` until the guest knows all that they keep."""
     for _ in range(_MOST_ROUNDS):
-        lessons, errors = guest.ledger.lessons, []
+        lessons, errors = (guest.ledger.lessons, bool(guest.doubts)), []
         games = GameStates(Adapter(guest, spaces, 1), 1, "meta")
         for function in (_try_reset, _try_step):
             try:
@@ -222,14 +222,18 @@ def learn_state(guest: Guest, spaces: Spaces) -> None:
                 lower(program, function, [], [program.lift(games, "games")])
             except CompileError as error:
                 errors.append(error)
-        if guest.ledger.lessons == lessons:
+        if (guest.ledger.lessons, bool(guest.doubts)) == lessons or guest.words() > _MOST_WORDS:
             break
     else:
         raise CompileError("its state takes ever new forms")
+    if guest.words() > _MOST_WORDS:
+        largest = max(guest.variables.values(), key=lambda variable: variable.slot.words())
+        raise TooLarge(
+            f"{place_of(guest.env)}: one game's state takes {8 * guest.words():,} bytes, mostly "
+            f"for {largest.name}, and {8 * _MOST_WORDS:,} is the most"
+        )
     if errors:
         raise errors[0]
-    if guest.words() > _MOST_WORDS:
-        raise CompileError(f"one game's state takes {8 * guest.words():,} bytes, which is too much")
 
 
 def _try_reset(lane: int, games: Any) -> None:

@@ -18,10 +18,12 @@ from raydqn.envs.gym_batch import played_spaces
 from raydqn.envs.gym_make import Env, label, make_envs
 from raydqn.envs.gym_options import GymOptions
 from raydqn.kernels.batch import CompiledBatch
+from raydqn.kernels.compiler.lowering.entry import TooLarge
 from raydqn.kernels.spaces import Spaces, Values, rescaled
 
 _log = logging.getLogger("raydqn")
 _LONGEST_LIST = 2048  # each step loads and saves all of a list, so Python is as quick for more
+_SHORT_LISTS = (64, 16)
 # What a refusal advises is meant for a raydqn.Environment.
 _ADVICE = re.compile(r"; (write it with|declare|--options.compile|remove it)[^\[]*?(?= \[| \(in|$)")
 _last: dict[str, "Compiled"] = {}  # a run makes several batches of one environment
@@ -44,7 +46,7 @@ class Compiled:
     def checked(name: Any, options: GymOptions, spaces: Spaces) -> "Compiled":
         """It raises a `CompileError` of one line, unless the two forms play the same games."""
         try:
-            made = Compiled.of(name, options, spaces)
+            made = _fitted(name, options, spaces)
             originals = make_envs(name, options, replay.GAMES)
             try:
                 games, room = replay.record(originals, made.guest, spaces, options.leave_out)
@@ -56,7 +58,7 @@ class Compiled:
                     f"a list in its state may grow to {room:,} items, and {_LONGEST_LIST:,} is the "
                     "most; a lower --options.max-episode-steps may bound it"
                 )
-            made.guest.ledger.capacity = max(room, options.longest_list)
+            made.guest.ledger.capacity = max(room, made.guest.ledger.capacity)
             replay.compare(made.adapter(), games)
         except (CompileError, KernelFault) as error:
             raise CompileError(_ADVICE.sub("", str(error).splitlines()[0])) from error
@@ -70,6 +72,16 @@ class Compiled:
     def adapter(self, obeys_masks: bool = False) -> Adapter:
         kind = MaskedAdapter if obeys_masks and self.spaces.masked else Adapter
         return kind(self.guest, self.spaces, self.limit)
+
+
+def _fitted(name: Any, options: GymOptions, spaces: Spaces) -> Compiled:
+    """Lists within lists multiply their room, so they may get less than is usual."""
+    for room in (options.longest_list, *(n for n in _SHORT_LISTS if n < options.longest_list)):
+        try:
+            return Compiled.of(name, replace(options, longest_list=room), spaces)
+        except TooLarge as error:
+            refusal = error
+    raise refusal
 
 
 def tried(name: Any, options: GymOptions, spaces_of: Callable[[Env], Spaces]) -> Compiled | None:
@@ -95,7 +107,7 @@ def settled_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     if not (made := tried(name, own, partial(played_spaces, options=options))):
         return {"compile": False}
     settled: dict[str, Any] = {"compile": True}
-    if made.guest.ledger.capacity > own.longest_list:
+    if made.guest.ledger.capacity != own.longest_list:
         settled["longest_list"] = made.guest.ledger.capacity
     _last[_key(name, {**options, **settled})] = made
     return settled

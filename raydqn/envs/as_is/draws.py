@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.library.primitives import build, need
+from raydqn.kernels.compiler.library.primitives import build, each, need
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.random import uniform
 
@@ -22,6 +22,7 @@ _NUMERIC = (int, float, np.number, np.bool_, np.ndarray, list, tuple)
 class Cursor:
     seed: int = 0
     count: int = 0
+    is_order_open: bool = False
 
 
 CURSOR = Cursor()  # of the game that Python is playing
@@ -30,6 +31,30 @@ CURSOR = Cursor()  # of the game that Python is playing
 def next_draw() -> float:
     CURSOR.count += 1
     return uniform(CURSOR.seed, CURSOR.count)
+
+
+def is_order_open() -> bool:
+    """Whether the code loops over a set, whose order differs between the two forms."""
+    return CURSOR.is_order_open
+
+
+def _is_sortable(item: Any) -> bool:
+    if isinstance(item, tuple):
+        return all(each(_is_sortable, item))
+    return isinstance(item, int | float | np.number | str)
+
+
+def _settled(items: Any) -> Any:
+    """For a draw with even chances, in which any order will do, as in `choice(list(free))`."""
+    if is_order_open() and isinstance(items, list | tuple) and items and _is_sortable(items[0]):
+        return sorted(items)
+    return items
+
+
+def _shuffle(items: Any) -> None:
+    if is_order_open() and isinstance(items, list):
+        items[:] = _settled(items)
+    _STREAM.shuffle(items)
 
 
 class _Stream(Environment):
@@ -220,6 +245,7 @@ class _NumPy:
         return _vectors(lambda: root @ self.standard_normal(len(root)) + np.asarray(mean), size)
 
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+        a = _settled(a) if p is None else a
         population = int(a) if isinstance(a, int | np.integer) else len(a)
         if size is None:
             picked = _STREAM.choice(population, p)
@@ -234,7 +260,7 @@ class _NumPy:
         return np.asarray(a)[picked].copy()
 
     def shuffle(self, x: Any) -> None:
-        _STREAM.shuffle(x)
+        _shuffle(x)
 
     def permutation(self, x: Any) -> Any:
         items = np.arange(x) if isinstance(x, int | np.integer) else np.array(x)
@@ -329,16 +355,17 @@ class Random:
         return counted[_below(len(counted))]
 
     def choice(self, seq: Any) -> Any:
-        return seq[_below(len(seq))]
+        return _settled(seq)[_below(len(seq))]
 
     def choices(self, population: Any, weights: Any = None, *, k: int = 1) -> Any:
         return [_STREAM.choice(population, weights) for _ in range(k)]
 
     def sample(self, population: Any, k: int) -> Any:
-        return [population[int(place)] for place in _distinct(len(population), k, None)]
+        items = _settled(population)
+        return [items[int(place)] for place in _distinct(len(items), k, None)]
 
     def shuffle(self, x: Any) -> None:
-        _STREAM.shuffle(x)
+        _shuffle(x)
 
 
 GENERATOR, RANDOM_STATE, RANDOM = Generator(), RandomState(), Random()

@@ -5,14 +5,15 @@ Labels can stand for rows only where they are integers that count up by one.
 """
 
 import sys
-from collections.abc import Iterator
+import zlib
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from raydqn.envs.as_is.series import Numbers, Rows, Series, Table
 from raydqn.envs.as_is.stand_ins import UNKNOWN
-from raydqn.kernels.compiler.library.primitives import need
+from raydqn.kernels.compiler.library.primitives import each, need
 from raydqn.kernels.compiler.lowering import tables
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import native
@@ -43,54 +44,14 @@ def _numbers_of(table: Any) -> np.ndarray | None:
     return np.ascontiguousarray(values) if values.dtype.kind in "biuf" else None
 
 
-def _rows_of(table: Any) -> "_Rows":
+def _rows_of(table: Any) -> Rows:
     labels = table.index
     counts_up = labels.dtype.kind in "iu" and len(labels) and (np.diff(labels) == 1).all()
-    return _Rows(0, np.empty((len(table), 0)), int(labels[0]) if counts_up else None)
-
-
-class _Rows:
-    """A run of rows, which also serves as their `index`."""
-
-    def __init__(self, start: int, extent: Any, first_label: int | None) -> None:
-        self.start, self.first_label = start, first_label
-        self.extent = extent  # has their number of rows, and no columns; an array keeps its bound
-
-    def __len__(self) -> int:
-        return len(self.extent)
-
-    def __getitem__(self, index: int) -> Any:
-        place = range(len(self))[index]
-        return UNKNOWN if self.first_label is None else self.first_label + place
-
-    def of(self, values: Any) -> Any:
-        need(values is not None, "only columns of numbers can be taken from a table as an array")
-        return values[self.start :][: len(self)]
-
-    def at(self, index: Any) -> Any:
-        """A row's place in the arrays, or for a slice, other rows."""
-        if not isinstance(index, slice):
-            return self.start + range(len(self))[index]
-        need(index.step is None, "the rows of a table cannot be taken with a step")
-        skipped = range(len(self))[index].start
-        label = None if self.first_label is None else self.first_label + skipped
-        return _Rows(self.start + skipped, self.extent[index], label)
-
-    def labelled(self, label: Any) -> Any:
-        """As `at`. A slice of labels includes its end."""
-        if isinstance(label, slice) and label.start is None and label.stop is None:
-            return self.at(label)
-        first: Any = self.first_label
-        need(first is not None, "its labels do not count up by one; read it by position, with iloc")
-        if not isinstance(label, slice):
-            need(0 <= label - first < len(self), "KeyError: the table has no such row")
-            return self.at(label - first)
-        start = 0 if label.start is None else label.start - first
-        stop = len(self) if label.stop is None else label.stop - first + 1
-        if label.start is not None and label.stop is not None:
-            count = max(len(range(label.start, label.stop + 1)) + min(start, 0), 0)
-            return self.at(slice(max(start, 0), None, label.step)).at(slice(count))
-        return self.at(slice(max(start, 0), max(stop, 0), label.step))
+    extent = np.empty((len(table), 0))
+    if counts_up:
+        return Rows(0, extent, int(labels[0]), None)
+    summary = zlib.crc32(sys.modules["pandas"].util.hash_pandas_object(labels).to_numpy().tobytes())
+    return Rows(0, extent, None, (summary, 0))
 
 
 class _Columns:
@@ -138,172 +99,69 @@ def _subset(columns: _Columns, names: tuple[Any, ...]) -> _Columns:
     return columns if names == columns.names else _Columns(columns._frame[list(names)])
 
 
-class _Indexer:
-    def __init__(self, table: Any, how: str) -> None:
-        self._table, self._how = table, how
+class _Named(Numbers):
+    """Numbers whose last axis has the names of columns. Those that a step computes are a block."""
 
-    def __getitem__(self, index: Any) -> Any:
-        table, row = self._table, index[0] if isinstance(index, tuple) else index
-        if isinstance(index, tuple):
-            table = table.taking(_chosen(table._columns, self._how, index[1]))
-        return table.part(table.index.at(row) if self._how == "iloc" else table.index.labelled(row))
-
-
-class _Numbers:
-    values: Any
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return self.values
-
-    def to_numpy(self, dtype: Any = None) -> Any:
-        return self.values if dtype is None else self.values.astype(dtype)
-
-    def tolist(self) -> Any:
-        return self.values.tolist()
-
-
-class _Table(_Numbers):
-    index: _Rows
-
-    def part(self, rows: Any) -> Any:
-        """What it has in one row, or in a run of them."""
-        raise NotImplementedError
-
-    def __len__(self) -> int:
-        return len(self.index)
-
-    @property
-    def iloc(self) -> Any:
-        return _Indexer(self, "iloc")
-
-    @property
-    def loc(self) -> Any:
-        return _Indexer(self, "loc")
-
-    iat, at = iloc, loc
-
-    @property
-    def empty(self) -> bool:
-        return len(self) == 0
-
-    def head(self, n: int = 5) -> Any:
-        return self.iloc[:n]
-
-    def tail(self, n: int = 5) -> Any:
-        return self.iloc[-n:] if n else self.iloc[:0]
-
-    def copy(self) -> Any:
-        return self  # nothing can change it
-
-    def reset_index(self, *, drop: bool = False) -> Any:
-        need(drop, "reset_index() needs drop=True")
-        return self.part(_Rows(self.index.start, self.index.extent, 0))
-
-
-class Series(_Table):
-    """Its sums and means leave out NaNs, as those of pandas do."""
-
-    def __init__(self, numbers: Any, index: _Rows) -> None:
-        self._numbers, self.index = numbers, index
-
-    def part(self, rows: Any) -> Any:
-        if isinstance(rows, _Rows):
-            return Series(self._numbers, rows)
-        return UNKNOWN if self._numbers is None else self._numbers[rows]
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.iloc[index] if isinstance(index, slice) else self.loc[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return (value.item() for value in self.values)
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        need(not np.isnan(self._numbers).any(), "this column has NaNs; take its values first")
-        return self.values
-
-    @property
-    def values(self) -> Any:
-        return self.index.of(self._numbers)
-
-    @property
-    def shape(self) -> Any:
-        return (len(self),)
-
-    def astype(self, dtype: Any) -> Any:
-        return self._holding(self.values.astype(dtype))
-
-    def fillna(self, value: float) -> Any:
-        return self._holding(np.where(np.isnan(self.values), value, self.values))
-
-    def diff(self) -> Any:
-        return self._holding(np.diff(self.values, prepend=np.nan))
-
-    def pct_change(self) -> Any:
-        return self._holding(self.values / np.append(np.nan, self.values)[:-1] - 1)
-
-    def __add__(self, other: Any) -> Any:
-        return self._holding(self.values + self._aligned(other))
-
-    def __sub__(self, other: Any) -> Any:
-        return self._holding(self.values - self._aligned(other))
-
-    def __mul__(self, other: Any) -> Any:
-        return self._holding(self.values * self._aligned(other))
-
-    def __truediv__(self, other: Any) -> Any:
-        return self._holding(self.values / self._aligned(other))
-
-    __radd__, __rmul__ = __add__, __mul__
+    _columns: _Columns
 
     def _holding(self, numbers: Any) -> Any:
-        return Series(numbers, _Rows(0, self.index.extent, self.index.first_label))
+        return _Block(self._columns, numbers)
 
     def _aligned(self, other: Any) -> Any:
-        if not isinstance(other, Series):
+        if not isinstance(other, Numbers):
             return other
-        first = self.index.first_label
-        is_alike = first is not None and (first, len(self)) == (other.index.first_label, len(other))
-        need(is_alike, "these columns may have different labels; take their values first")
+        is_alike = isinstance(other, _Named) and other._columns.names == self._columns.names
+        need(is_alike, "these may have different columns; take their values first")
+        need(self.values.ndim + other.values.ndim < 4, "take the values of these tables first")
         return other.values
 
+    def _reduced(self, reduce: Any) -> Any:
+        result = reduce(self.values, 0)
+        return self._holding(result) if self.values.ndim > 1 else result
+
     def sum(self) -> Any:
-        return np.nansum(self.values)
+        return self._reduced(np.nansum)
 
     def mean(self) -> Any:
-        return np.nanmean(self.values)
+        return self._reduced(np.nanmean)
 
     def std(self, ddof: int = 1) -> Any:
-        values = self.values
-        return np.std(values[~np.isnan(values)], ddof=ddof)
+        need(not np.isnan(self.values).any(), "std() of a table takes no NaNs; use fillna()")
+        return self._reduced(lambda values, axis: np.std(values, axis, ddof=ddof))
 
     def min(self) -> Any:
-        return np.nanmin(self.values)
+        return self._reduced(np.nanmin)
 
     def max(self) -> Any:
-        return np.nanmax(self.values)
+        return self._reduced(np.nanmax)
 
 
-class DataFrame(_Table):
-    def __init__(self, columns: _Columns, index: _Rows) -> None:
+class _Block(_Named):
+    def __init__(self, columns: _Columns, values: Any) -> None:
+        self._columns, self.values = columns, values
+
+
+class DataFrame(Table, _Named):
+    def __init__(self, columns: _Columns, index: Rows) -> None:
         self._columns, self.index = columns, index
 
     def part(self, rows: Any) -> Any:
-        kind = self._columns.frame if isinstance(rows, _Rows) else self._columns.row
+        kind = self._columns.frame if isinstance(rows, Rows) else self._columns.row
         return kind(self._columns, rows)
 
-    def taking(self, chosen: Any) -> Any:
-        if isinstance(chosen, _Columns):
+    def taking(self, how: str, key: Any) -> Any:
+        if isinstance(chosen := _chosen(self._columns, how, key), _Columns):
             return chosen.frame(chosen, self.index)
         return Series(self._columns.series[chosen], self.index)
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return self.iloc[key]
-        return self.taking(_chosen(self._columns, "loc", key))
+        return self.taking("loc", key)
 
     def drop(self, labels: Any = None, *, axis: Any = 0, columns: Any = None) -> Any:
         need(labels is None or axis in (1, "columns"), "only columns can be dropped from a table")
-        return self.taking(_chosen(self._columns, "drop", columns if labels is None else labels))
+        return self.taking("drop", columns if labels is None else labels)
 
     @property
     def values(self) -> Any:
@@ -318,7 +176,7 @@ class DataFrame(_Table):
         return len(self), len(self._columns.names)
 
 
-class Row(_Numbers):
+class Row(_Named):
     def __init__(self, columns: _Columns, place: int) -> None:
         self._columns, self._place = columns, place
 
@@ -331,6 +189,9 @@ class Row(_Numbers):
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self._columns.names else default
+
+    def to_dict(self) -> Any:
+        return dict(each(lambda name: (name, self[name]), self._columns.names))
 
     def drop(self, labels: Any) -> Any:
         kept = _chosen(self._columns, "drop", labels)

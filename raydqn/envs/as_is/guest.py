@@ -7,28 +7,43 @@ is a variable, which a slot keeps between steps. Lowering is repeated until noth
 import inspect
 from collections import OrderedDict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.utils import seeding
 
 from raydqn.envs.as_is import draws, logs, stand_ins
 from raydqn.envs.as_is.frames import with_stand_ins
-from raydqn.envs.as_is.records import record_of
+from raydqn.envs.as_is.records import Record, record_of
+from raydqn.envs.as_is.series import Numbers
 from raydqn.envs.as_is.slots import CONTAINERS, KeptArray, Ledger, Slot, Unkept, changeable, places
 from raydqn.envs.gym_reader import mask_method
 from raydqn.kernels.compiler import ir
+from raydqn.kernels.compiler.builder import distance
 from raydqn.kernels.compiler.library import dictionaries
-from raydqn.kernels.compiler.lowering import arrays, calls, flow, foreign, mappings, objects, text
+from raydqn.kernels.compiler.lowering import (
+    arrays,
+    calls,
+    flow,
+    foreign,
+    forms,
+    iteration,
+    mappings,
+    objects,
+    text,
+)
 from raydqn.kernels.compiler.lowering.context import Context, Frame, Key
 from raydqn.kernels.compiler.values import (
     NONE,
     SPOILED,
     UNBOUND,
+    List,
     Method,
+    Object,
     Refusal,
     Scalar,
     Spoiled,
@@ -41,8 +56,10 @@ from raydqn.kernels.compiler.values import (
     is_static,
     scalar,
 )
+from raydqn.kernels.compiler.values import Iterator as Generated
 
 _DRAWS = "the count of draws"
+_MOST_NAMED = 32  # keys of a comprehension that is kept as a record
 _RANDOM_NAMES = ("np_random", "_np_random")
 
 
@@ -63,13 +80,23 @@ class Variable:
     slot: Slot
     is_read: bool = False  # other than to append to it
     is_carried: bool = False  # whether it may be read as an earlier step left it
-    is_appended_to: bool = False
+    uses: set[logs.Use] = field(default_factory=set)
     reach: int | None = 1  # how many of its last items are read; None for any other use
 
     @property
     def is_log(self) -> bool:
-        """Whether a `logs.End` takes the place of its list."""
-        return self.is_appended_to and self.reach is not None
+        """Whether a `logs.End` or a `logs.Keys` takes the place of what it holds."""
+        is_nested = self.uses - {"length"} == {"append within"}
+        is_flat = "append" in self.uses and "append within" not in self.uses
+        return (is_flat or is_nested) and self.reach is not None
+
+    def note(self, cx: Context, use: logs.Use | None) -> None:
+        if use is None:
+            return self.reach_back(cx, None)
+        was_log = self.is_log
+        self.uses.add(use)
+        if self.is_read and self.is_log != was_log:
+            raise self.forget(cx)
 
     def reach_back(self, cx: Context, count: int | None) -> None:
         if self.reach is not None and (count is None or count > self.reach):
@@ -113,7 +140,8 @@ class Guest:
         self.doubts: list[str] = []
         for holder, name, item in list(contents(env)):
             if vars(holder)[name] is item:
-                vars(holder)[name] = with_stand_ins(item)
+                vars(holder)[name] = twin = stand_ins.for_count(with_stand_ins(item))
+                self.ledger.owned[id(twin)] = twin
             self.ledger.owned[id(item)] = item
             if isinstance(item, CONTAINERS):
                 self._homes.setdefault(id(item), []).append((holder, name))
@@ -160,8 +188,8 @@ class Guest:
             cx.shared, cx.program.guest = shared, None
 
     def _load(self, cx: Context, variables: list[Variable], starts: list[Any]) -> None:
-        for turn, (variable, start) in enumerate(zip(variables, starts, strict=True)):
-            with cx.turn(turn):
+        for variable, start in zip(variables, starts, strict=True):
+            with cx.apart((variable, start is None)):
                 if start is not None and variable.slot.boxes:
                     value = variable.slot.load(cx, start)
                 elif variable.first is UNBOUND or not variable.is_read:
@@ -180,15 +208,15 @@ class Guest:
             if not is_void and not (is_kept and self._is_step and variable.slot.boxes):
                 changed.append((variable, start, value if variable.is_read else UNBOUND))
         late = []
-        for turn, (variable, start, value) in enumerate(changed):
-            with cx.turn(turn):
+        for variable, start, value in changed:
+            with cx.apart((variable, "saved")):
                 if variable.slot.is_pointed_into():
                     value = flow.distribute(cx, [value], partial(_apart, cx))
                     late.append((variable, start, value))
                 else:
                     self._save_one(cx, variable, start, value)
-        for turn, (variable, start, value) in enumerate(late, len(changed)):
-            with cx.turn(turn):
+        for variable, start, value in late:
+            with cx.apart((variable, "saved late")):
                 self._save_one(cx, variable, start, value)
 
     def _save_one(self, cx: Context, variable: Variable, start: Any, value: Value) -> None:
@@ -201,7 +229,10 @@ class Guest:
         """What the variable holds once it has been given this value."""
         if variable.is_log and variable.is_read:
             kinds = {objects.class_of(option) for option in getattr(value, "options", [value])}
-            if kinds == {list}:
+            if "append within" in variable.uses:
+                if _is_plain_dictionary(value):
+                    return calls.call(cx, Static(logs.Keys), [value])
+            elif kinds == {list}:
                 return calls.call(cx, Static(logs.End), [value, Static(variable)])
             if value != NONE:
                 variable.reach_back(cx, None)
@@ -265,13 +296,8 @@ class Guest:
         if variable := self.variables.get((id(holder), name)):
             within = next(f.definition for f in cx.frame.callers() if f.definition)
             use = logs.uses_in(within).get(cx.frame.node)
-            if use is None:
-                variable.reach_back(cx, None)
-            elif use == "append" and not variable.is_appended_to:
-                variable.is_appended_to = True
-                if variable.is_log and variable.is_read:
-                    raise variable.forget(cx)
-            if use == "append" and not variable.is_read:
+            variable.note(cx, use)
+            if use in ("append", "append within") and not variable.is_read:
                 return Static(logs.UNREAD)
             return _bound(cx, self._value(cx, variable), name)
         return calls.call(cx, Method(getattr(type(holder), name).fget, owner), [])
@@ -317,12 +343,15 @@ class Guest:
         if twin or function in stand_ins.SEEDERS or function in _METHODS_THAT_SEED:
             seeds = [value for name, value in keywords.items() if name != "options"]
             seeds += arguments[1:] if function in _METHODS_THAT_SEED else arguments
-            if any(seed not in (NONE, self._seed) for seed in seeds):
+            is_space = function is gymnasium.Space.seed
+            if not all(self._varies_by_episode(seed, is_space) for seed in seeds):
                 raise Unsupported("only the episode's own seed can be given to a generator")
             made = Static(stand_ins.SEEDERS.get(function))
             return Tuple((made, self._seed)) if function is seeding.np_random else made
         if function is draws.next_draw:
             return self._draw(cx)
+        if function is draws.is_order_open:
+            return Static(bool(self.doubts))
         if function in foreign.MAKE_TEXT and not _is_known_text(cx, given):
             return Static(stand_ins.UNKNOWN)
         if function in stand_ins.CLOCKS:
@@ -334,6 +363,9 @@ class Guest:
             return calls.call(cx, Static(chosen), arguments, keywords)
         if str(getattr(function, "__module__", "")).startswith("numpy.random"):
             raise Unsupported(f"the random function {function.__name__}() does not compile")
+        if isinstance(function, np.ufunc) and issubclass(objects.class_of(arguments[0]), Numbers):
+            operands = [arguments[0], Static(function), *arguments[1:]]
+            return calls.call(cx, Static(Numbers.mapped), operands, keywords)
         if function is OrderedDict:
             return calls.call(cx, Static(dict), arguments, keywords)
         if function in (dict, dictionaries.new_dict) and len(arguments) <= 1:
@@ -344,6 +376,12 @@ class Guest:
         if type(function) is FunctionType and foreign.compiles(function):
             self.namespaces[id(function.__globals__)] = function.__globals__
         return None
+
+    def _varies_by_episode(self, seed: Any, is_space: bool) -> bool:
+        """None, or the episode's seed plus a constant. A space may also get a drawn one."""
+        if type(seed) is not Scalar:
+            return bool(seed == NONE)
+        return is_space or distance(self._seed.operand, seed.operand) is not None  # type: ignore[attr-defined]
 
     def _draw(self, cx: Context) -> Value:
         self._check_scope(cx)
@@ -419,8 +457,36 @@ def _bound(cx: Context, value: Value, name: str) -> Value:
 
 def _named_items(cx: Context, given: Value) -> dict[Any, Value] | None:
     """The items that `dict(given)` would have, if they are known one by one."""
+    if type(given) is Generated:
+        return _named_containers(cx, given)
     items = mappings.known_items(cx, given)
     return mappings.known_pairs(cx, given) if items is None else items
+
+
+def _named_containers(cx: Context, pairs: Generated) -> dict[Any, Value] | None:
+    """As in `{name: [] for name in names}`, where spare room for more lists would be large."""
+    if not 0 < (pairs.length or 0) <= _MOST_NAMED:
+        return None
+    undo, found = cx.checkpoint(), list[Value]()
+    iteration.iterate(cx, pairs, found.append)
+    items = mappings.known_pairs(cx, Tuple(tuple(found))) if len(found) == pairs.length else None
+    if (
+        items
+        and all(type(key) is str for key in items)
+        and forms.contains(tuple(items.values()), (List, Object))
+    ):
+        return items
+    undo()
+    pairs.used = False
+    return None
+
+
+def _is_plain_dictionary(value: Value) -> bool:
+    """Whether reading a key never adds it."""
+    kind = objects.class_of(value, object)
+    if type(value) is Object and kind is dictionaries.Dict:
+        return value.layout.root().forms["_factory"] == NONE
+    return kind is dict or issubclass(kind, Record)
 
 
 def _is_known_text(cx: Context, parts: list[Value]) -> bool:

@@ -14,7 +14,7 @@ from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Static, Value, is_number
 
-Use = Literal["append", "end"]
+Use = Literal["append", "append within", "end", "length"]
 _LONGEST_END = 1024
 
 
@@ -23,6 +23,9 @@ class _Unread:
 
     def append(self, item: Any) -> None:
         pass
+
+    def __getitem__(self, key: Any) -> Any:
+        return self
 
 
 UNREAD = _Unread()
@@ -50,6 +53,19 @@ class End:
         return self._last[index]
 
 
+class Keys:
+    """A dictionary of such lists, of which only the number is read, as in `if not history`."""
+
+    def __init__(self, logs: Any) -> None:
+        self._length = len(logs)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, key: Any) -> Any:
+        return UNREAD
+
+
 def _reach_back(variable: Any, index: int) -> None:
     raise NotImplementedError("this runs only in a kernel")
 
@@ -63,19 +79,21 @@ def _lower_reach_back(cx: Context, variable: Static, index: Value) -> None:
 
 @cache
 def uses_in(definition: ast.AST) -> dict[ast.AST, Use]:
-    """The `x` of each `x.append(...)`, and of each use that may need only the end of `x`."""
+    """The `x` of each `x.append()` and `x[k].append()`, and of each use that needs only its end."""
     uses: dict[ast.AST, Use] = {}
     for node in ast.walk(definition):
         match node:
+            case ast.Call(ast.Attribute(ast.Subscript(items), "append")):
+                uses[items] = "append within"
             case ast.Call(ast.Attribute(items, "append")):
                 uses[items] = "append"
             case ast.Subscript(items, index, ast.Load()) if _counts_from_the_end(index):
-                uses[items] = "end"
+                uses.setdefault(items, "end")
             case ast.Call(ast.Name("len"), [items]) | ast.UnaryOp(ast.Not(), items):
-                uses[items] = "end"
+                uses[items] = "length"
             case ast.If(test) | ast.IfExp(test):
                 parts = test.values if isinstance(test, ast.BoolOp) else [test]
-                uses |= dict.fromkeys(parts, "end")
+                uses |= dict.fromkeys(parts, "length")
     return uses
 
 

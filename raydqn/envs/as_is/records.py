@@ -10,10 +10,10 @@ from typing import Any
 
 from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.library.primitives import each
-from raydqn.kernels.compiler.lowering import flow, instances, objects
+from raydqn.kernels.compiler.lowering import flow, forms, instances, objects
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import native
-from raydqn.kernels.compiler.values import Object, Static, Unsupported, Value, scalar
+from raydqn.kernels.compiler.values import List, Object, Static, Unsupported, Value, scalar
 
 
 class Record(dictionaries.Dict):
@@ -57,14 +57,16 @@ class Record(dictionaries.Dict):
 def record_of(cx: Context, items: Mapping[Any, Value]) -> Value | None:
     if not items or not all(type(key) is str for key in items):
         return None
-    made = objects.instance(cx, _kind(tuple(items)))
+    # Objects of one class may share a layout, which would mix the items of unrelated lists.
+    origin = cx.frame.node if forms.contains(tuple(items.values()), (List,)) else None
+    made = objects.instance(cx, _kind(tuple(items), origin))
     for key, value in items.items():
         objects.set_field(cx, made, _field(key), value)
     return made
 
 
 @cache
-def _kind(keys: tuple[str, ...]) -> type:
+def _kind(keys: tuple[str, ...], _origin: object) -> type:
     return type("dict", (Record,), {"first_keys": keys, "__module__": __name__})
 
 

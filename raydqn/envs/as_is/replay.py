@@ -50,15 +50,16 @@ class Move:
 def record(envs: list[Env], guest: Guest, spaces: Spaces, leave_out: Any) -> tuple[list[Any], int]:
     """The moves of random play in each, and the room that their lists need."""
     games, watched = [], []
+    draws.CURSOR.is_order_open = bool(guest.doubts)
     for index, env in enumerate(envs):
         player = _Player(env, spaces, Reader(spaces, 1, env, leave_out), index)
         moves, hazards = [], Hazards(env, guest)
-        deadline = time.perf_counter() + _SECONDS
+        deadline = time.thread_time() + _SECONDS
         with _same_draws(env, guest):
             for move in itertools.islice(player.moves(), _STEPS):
                 moves.append(move)
                 hazards.note(move.action is None, move.terminated, move.truncated)
-                if time.perf_counter() > deadline:
+                if time.thread_time() > deadline:  # so that a busy machine sees as much
                     break
         games.append(moves)
         watched.append(hazards)

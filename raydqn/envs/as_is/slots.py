@@ -112,7 +112,7 @@ class Slot:
     def load(self, cx: Context, place: ir.Operand) -> Value:
         def load_from(tag: int) -> Value:
             def this() -> Value:
-                with cx.turn(tag):
+                with cx.apart((self, tag)):
                     return boxes[tag].load(cx, self._place_of(cx, place, tag))
 
             if tag == len(boxes) - 1:
@@ -133,7 +133,8 @@ class Slot:
         if forms.contains(value, (Closure, Iterator)):
             raise Unkept("a generator or a nested function cannot be kept between steps")
         if type(value) is Static and not self._is_plain(cx, value) and not self._is_owned(value):
-            value = changeable(cx, value.object)
+            with cx.apart((self, value)):
+                value = changeable(cx, value.object)
         key, box = self._box_for(cx, value)
         if key not in self.boxes:
             self.boxes[key] = box

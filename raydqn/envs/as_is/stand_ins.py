@@ -1,5 +1,6 @@
 """What takes the place of calls that Gymnasium environments make, and that kernels cannot."""
 
+import itertools
 import logging
 import random
 import time
@@ -13,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.utils import seeding
 
 from raydqn.envs.as_is.draws import GENERATOR, RANDOM, RANDOM_STATE
+from raydqn.kernels.compiler.library.iterables import Count
 from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Unsupported
 
@@ -53,6 +55,14 @@ def stand_in_for(item: Any) -> Any:
     return next((twin for kind, twin in GENERATORS.items() if isinstance(item, kind)), None)
 
 
+def for_count(item: Any) -> Any:
+    """An `itertools.count` as an object with attributes. Anything else is given back as it is."""
+    if type(item) is not itertools.count:
+        return item
+    first = next(item)
+    return Count(first, next(item) - first)
+
+
 def _read_unknown() -> Any:
     raise TypeError(_KEPT_ONLY)
 
@@ -77,6 +87,7 @@ class _Unknown:
     __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __float__ = __repr__ = _read
 
 
+_Unknown.__name__ = "date or text"  # as refusals call it
 UNKNOWN = _Unknown()
 
 

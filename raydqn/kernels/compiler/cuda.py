@@ -1,19 +1,26 @@
 """Prints a kernel in CUDA C, line by line, and builds it with CuPy."""
 
+import logging
 import math
 import struct
+import threading
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from functools import cache
 from importlib import resources
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+from raydqn.base.errors import CompileError
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.ir import BOOL, INT, POINTER, SINGLE, Operand, Type, Var
 
+T = TypeVar("T")
+_log = logging.getLogger("raydqn")
+PATIENCE_SECONDS = 45.0  # for each attempt to build a kernel
 _THREADS = 128
 _OPTIONS = ("--fmad=false",)  # fused multiply-adds would round differently from the CPU
 _SYMBOLS = {
@@ -48,9 +55,13 @@ def build(code: str, entry: str, card: int) -> Callable[..., None]:
     """A function of (count, *arguments) that launches `count` threads on torch's stream."""
     import cupy
 
-    raw = cupy.RawKernel(code, f"launch_{entry}", _OPTIONS)
-    with cupy.cuda.Device(card):
-        raw.compile()
+    def built(options: tuple[str, ...]) -> Any:
+        made = cupy.RawKernel(code, f"launch_{entry}", options)
+        cupy.cuda.Device(card).use()
+        made.compile()
+        return made
+
+    raw = in_time(built)
 
     def launch(count: int, *arguments: float) -> None:
         # CuPy passes a Python int as 64 bits, which serves for addresses too.
@@ -64,15 +75,42 @@ def compile_for(architecture: str, code: str, *options: str) -> bytes:
     """Machine code for a card such as "sm_90", or PTX for "compute_90". It needs no GPU."""
     from cupy.cuda import nvrtc
 
-    program = nvrtc.createProgram(code, "kernel.cu", (), ())
-    try:
-        nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}", *_OPTIONS, *options])
-        is_virtual = architecture.startswith("compute")
-        return bytes(nvrtc.getPTX(program) if is_virtual else nvrtc.getCUBIN(program))
-    except nvrtc.NVRTCError as error:
-        raise RuntimeError(nvrtc.getProgramLog(program)) from error
-    finally:
-        nvrtc.destroyProgram(program)
+    def built(own: tuple[str, ...]) -> bytes:
+        program = nvrtc.createProgram(code, "kernel.cu", (), ())
+        try:
+            nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}", *own, *options])
+            is_virtual = architecture.startswith("compute")
+            return bytes(nvrtc.getPTX(program) if is_virtual else nvrtc.getCUBIN(program))
+        except nvrtc.NVRTCError as error:
+            raise RuntimeError(nvrtc.getProgramLog(program)) from error
+        finally:
+            nvrtc.destroyProgram(program)
+
+    return in_time(built)
+
+
+def in_time(make: Callable[[tuple[str, ...]], T]) -> T:
+    """`make(options)`, and if that takes too long, again with less optimization.
+
+    At its usual level, the ptxas of CUDA 13 never finishes with some loops. Nothing can interrupt
+    it, so each attempt has a thread of its own, which is then left behind.
+    """
+
+    def attempt(result: "Future[T]", options: tuple[str, ...]) -> None:
+        try:
+            result.set_result(make(options))
+        except Exception as error:
+            result.set_exception(error)
+
+    slow = f"NVIDIA's compiler has not built a kernel in {PATIENCE_SECONDS:g} s"
+    for options in (_OPTIONS, (*_OPTIONS, "--ptxas-options=-O1")):
+        if options is not _OPTIONS:
+            _log.warning("%s, so it is built again with less optimization", slow)
+        result: Future[T] = Future()
+        threading.Thread(target=attempt, args=(result, options), daemon=True).start()
+        if wait([result], PATIENCE_SECONDS).done:
+            return result.result()
+    raise CompileError(f"{slow}, even with less optimization; use --device cpu")
 
 
 def source(kernel: ir.Kernel) -> str:

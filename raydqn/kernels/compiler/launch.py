@@ -2,8 +2,8 @@
 
 import inspect
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from operator import attrgetter, call, methodcaller
 from types import SimpleNamespace
@@ -24,7 +24,7 @@ _READERS: dict[Any, Callable[[Any], float]] = {
     ir.FLOAT: float,
 }
 _on_gpu: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
-_recordings: list[set[str]] = []
+_recordings: list[tuple[set[str], Callable[[Program, ir.Kernel], Iterable[str]]]] = []
 
 
 class kernel:
@@ -89,8 +89,8 @@ class Launcher:
             _READERS.get(parameter.source) or _READERS[variable.type]
             for parameter, variable in zip(parameters, lowered.parameters, strict=True)
         ]
-        for recording in _recordings:
-            recording.add(cuda.source(lowered))
+        for recording, take in _recordings:
+            recording.update(take(program, lowered))
         if self._gpu:
             self._call = cuda.build(cuda.source(lowered), lowered.functions[-1].name, device.index)
             _on_gpu.add(self)
@@ -146,12 +146,21 @@ def check_faults() -> None:
         raise faults[0]
 
 
-@contextmanager
-def recorded_cuda_sources() -> Iterator[set[str]]:
+def recorded_cuda_sources() -> AbstractContextManager[set[str]]:
     """Collects the CUDA source of each kernel compiled inside the block, on either device."""
-    _recordings.append(set())
+    return _recorded(lambda _, lowered: [cuda.source(lowered)])
+
+
+def recorded_unbounded_lines() -> AbstractContextManager[set[str]]:
+    """Collects the user's lines with a list or an array whose bound could not be inferred."""
+    return _recorded(lambda program, _: program.unbounded)
+
+
+@contextmanager
+def _recorded(take: Callable[[Program, ir.Kernel], Iterable[str]]) -> Iterator[set[str]]:
+    _recordings.append((found := set[str](), take))
     try:
-        yield _recordings[-1]
+        yield found
     finally:
         _recordings.pop()
 

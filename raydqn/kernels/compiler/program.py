@@ -34,6 +34,7 @@ class Layout:
         self.forms: dict[str, Value] = {}  # of each field; a list has the one named "item"
         self.must_fit: Value | None = None  # the form of its items, once they are back in state
         self.holds_instances = False  # as `State` says, if it is declared
+        self.is_cached = False  # whether a function under `functools.cache` gives it
         self.lengths: set[int | None] = set()  # that it starts with; None if it can be any
         self.slides = False  # whether items leave from the front
         self.first = 0  # the most items that it starts with
@@ -52,6 +53,12 @@ class Layout:
         return next(iter(self.lengths)) if len(self.lengths) == 1 else None
 
     @property
+    def is_bounded(self) -> bool:
+        """Whether its capacity is sure to be enough."""
+        longest = max([self.first, *self.growth.values()])
+        return self.declared or (self.changes <= _MOST_CHANGES and longest <= _LONGEST_INFERRED)
+
+    @property
     def capacity(self) -> int:
         sizes = [self.first, *self.growth.values()]
         if self.declared:
@@ -59,7 +66,7 @@ class Layout:
         if self.changes > _MOST_CHANGES:
             return self.most_items
         known = int(sum(size for size in sizes if size <= _LONGEST_INFERRED))
-        return known if max(sizes) <= _LONGEST_INFERRED else max(known, self.most_items)
+        return known if self.is_bounded else max(known, self.most_items)
 
     def summary(self) -> Hashable:
         return tuple(self.forms.items()), self.length, self.slides, self.capacity, self.merged
@@ -113,6 +120,7 @@ class Program:
         self.frozen: dict[int, Hashable] = {}  # id of a folded list or array -> its site
         self.loop_forms: dict[Hashable, Value] = {}
         self.refusals: list[str] = []  # an empty one stands for a statement that was left out
+        self.unbounded: dict[str, None] = {}  # the user's lines that rely on `most_items`
         self.outlined = 0
         self._thawed_before = len(self.thawed)
         self._before = {site: layout.summary() for site, layout in self.layouts.items()}

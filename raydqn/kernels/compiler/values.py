@@ -13,6 +13,7 @@ from raydqn.kernels.compiler import ir
 
 Shape = tuple[Any, ...]  # of operands
 ENDLESS = "so it probably never will"  # in the fault of a loop that has not ended
+NOT_COMPLEX = "complex numbers do not compile; keep their real and imaginary parts apart"
 LONGEST_TUPLE = 64  # a longer constant is a table, and is not taken apart
 
 

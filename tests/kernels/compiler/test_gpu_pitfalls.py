@@ -1,12 +1,13 @@
 """What goes wrong only on a GPU, as far as it can be seen without one."""
 
 import struct
+import threading
 from types import SimpleNamespace
 
 import pytest
 from snippets import differences, read
 
-from raydqn.base.errors import KernelFault
+from raydqn.base.errors import CompileError, KernelFault
 from raydqn.kernels.compiler import cuda, launch
 
 
@@ -33,3 +34,17 @@ def test_the_faults_of_several_kernels_are_raised_once_and_not_in_a_later_run(mo
     with pytest.raises(KernelFault, match="loss"):
         launch.check_faults()
     launch.check_faults()
+
+
+def test_a_build_that_never_ends_is_tried_with_less_optimization_and_then_refused(
+    monkeypatch, caplog
+):
+    monkeypatch.setattr(cuda, "PATIENCE_SECONDS", 0.2)
+    over = threading.Event()
+    try:
+        assert cuda.in_time(lambda given: "--ptxas-options=-O1" in given or over.wait()) is True
+        assert "built again with less optimization" in caplog.text
+        with pytest.raises(CompileError, match="use --device cpu"):
+            cuda.in_time(lambda _: over.wait())
+    finally:
+        over.set()

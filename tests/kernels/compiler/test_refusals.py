@@ -46,6 +46,10 @@ REFUSED = {
     "self.queue.append((0.5, 1))": "declared as an integer",
     "x = list(zip(filter(None, a), filter(None, n)))": "make a list of a later one",
     "np.full(2, '.')[k] = 'ab'": "only single ASCII characters",
+    "x = 1j * a[0]": "complex numbers do not compile",
+    "x = next([k, 1])": r"needs iter\(\)",
+    "cached_pair(k).append(1)": "cached function share what it gives",
+    "x = copy.deepcopy((NEXT[0], NEXT[0]))": "meets one part twice",
     "def again(m): return m and again(m - 1)\nagain(k)": "recursion",
 }
 
@@ -83,6 +87,7 @@ def test_a_loop_that_never_ends_and_a_list_beyond_its_bound_are_faults(
         "self.stack.extend(range(2 * k))": r"more than the 4 items that state\(\) gave",
         "self.jobs += [Job(1.0)] * (2 * k)": r"jobs has more than the 4 items that state\(\) gave",
         "self.tanks[1].valves[:] = n[:2] * 20 * k": "does not fit int8",
+        "copy.deepcopy([[k]] * k)": "meets one part twice",
     }
     env = load(tmp_path, list(cases))
     run = Compiled(env, device)

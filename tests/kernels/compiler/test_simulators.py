@@ -9,9 +9,11 @@ import simulators
 import torch
 
 from raydqn.base.errors import KernelFault
+from raydqn.envs.audit import request_for_bound
 from raydqn.envs.plain_batch import PlainBatch
 from raydqn.envs.random_play import random_actions
 from raydqn.kernels.batch import CompiledBatch
+from raydqn.kernels.compiler.launch import recorded_unbounded_lines
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.plain import clone
 from raydqn.kernels.states import Viewer
@@ -67,3 +69,25 @@ def test_a_constant_in_state_does_not_change_as_if_it_were_a_copy():
     batch.reset(Seeds())
     with pytest.raises(KernelFault, match="this Order is a constant that all games share"):
         batch.step(batch.new_actions())
+
+
+class Walk(simulators.Environment):
+    observation, actions = simulators.Values(1), 2
+
+    def step(self, action):
+        path = [0]
+        while self.random() < 0.5:
+            path.append(action)
+        return len(path), False
+
+    def observe(self, out):
+        out[0] = 0
+
+
+def test_a_bound_that_cannot_be_inferred_is_asked_for_until_it_is_stated():
+    with recorded_unbounded_lines() as lines:
+        batch = CompiledBatch(Walk(), 1, "meta")
+        batch.step(batch.new_actions())
+    line = Walk.step.__code__.co_firstlineno + 3
+    assert re.match(rf".*py:{line}: .* item 257 .*`max_items`", request_for_bound(Walk(), lines))
+    assert request_for_bound(type("Stated", (Walk,), {"max_items": 256})(), lines) == ""

@@ -8,6 +8,8 @@ import numpy as np
 from raydqn.kernels.compiler.library.primitives import as_array, build, each, elementwise, need
 from raydqn.kernels.compiler.registry import implements
 
+_MOST_SWEEPS = 30
+
 
 def _inner(u: Any, v: Any) -> Any:
     total = np.result_type(u, v).type(0)
@@ -47,6 +49,40 @@ def inner(a: Any, b: Any) -> Any:
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Any:
     return matmul(np.ravel(a), np.ravel(b))
+
+
+@implements(np.einsum)
+def einsum(subscripts: str, *operands: Any) -> Any:
+    need("." not in subscripts, "einsum() takes no `...`; name each axis")
+    given, arrow, named = subscripts.replace(" ", "").partition("->")
+    terms, arrays = given.split(","), each(as_array, operands)
+    letters = "".join(terms)
+    single = each(lambda letter: letter * (letters.count(letter) == 1), sorted(letters))
+    kept = named if arrow else "".join(single)
+    summed = "".join(each(lambda letter: letter * (letter not in kept), sorted(set(letters))))
+    lengths = _chained(each(np.shape, arrays))
+    need(len(lengths) == len(letters), "ValueError: the subscripts do not fit the arrays")
+
+    def sizes(names: str) -> Any:
+        return each(lambda letter: lengths[letters.index(letter)], names)
+
+    def element(*outer: int) -> Any:
+        total = np.result_type(*arrays).type(0)
+        for inner in np.ndindex(sizes(summed)):
+            total += _term(arrays, terms, kept + summed, outer + inner)
+        return total
+
+    need(sizes(letters) == lengths, "einsum() needs one length for each letter")
+    return build(sizes(kept), element)
+
+
+def _chained(parts: Any) -> Any:
+    return parts[0] + _chained(parts[1:]) if parts else ()
+
+
+def _term(arrays: Any, terms: Any, names: str, index: Any) -> Any:
+    factor = arrays[0][each(lambda letter: index[names.index(letter)], terms[0])]
+    return factor * _term(arrays[1:], terms[1:], names, index) if len(arrays) > 1 else factor
 
 
 @implements(np.ufunc.outer)
@@ -109,7 +145,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     a = as_array(x) if np.result_type(x).kind == "f" else np.array(x, float)
     if ord is None and axis is None and not keepdims:
         return np.sqrt(_inner(np.ravel(a), np.ravel(a)))
-    if ord is None or (ord == 2 and (a.ndim == 1 or axis is not None)):
+    if ord is None or (ord == 2 and (a.ndim == 1 or isinstance(axis, int))):
         return np.sqrt(np.sum(a * a, axis, keepdims=keepdims))
     need(a.ndim == 1 or isinstance(axis, int), "norm() takes an order only for vectors")
     if ord == math.inf or ord == -math.inf:
@@ -170,6 +206,26 @@ def cholesky(a: Any) -> Any:
         need(lower[column, column] > 0, "LinAlgError: the matrix is not positive definite")
         lower[column:, column] /= np.sqrt(lower[column, column])
     return lower
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any) -> Any:
+    """By Jacobi's rotations, each of which clears one element beside the diagonal."""
+    m = np.tril(np.array(a, float))
+    need(m.ndim == 2 and len(m) == len(m.T), "LinAlgError: the matrix must be square")
+    m += np.tril(m, -1).T
+    for _ in range(_MOST_SWEEPS):
+        if not np.abs(np.tril(m, -1)).max() > 1e-17 * np.abs(m).max():
+            break
+        for p in range(len(m)):
+            for q in range(p):
+                if m[p, q] != 0:
+                    angle = np.arctan(2 * m[p, q] / (m[p, p] - m[q, q])) / 2
+                    for side in (m, m.T):
+                        c, s = np.cos(angle), np.sin(angle)
+                        side[p], side[q] = c * side[p] + s * side[q], c * side[q] - s * side[p]
+                    m[p, q] = m[q, p] = 0
+    return np.sort(np.diagonal(m))
 
 
 @implements(np.linalg.matrix_power)

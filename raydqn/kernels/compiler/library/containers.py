@@ -235,6 +235,16 @@ def difference(a: Any, b: Any) -> Any:
     return {item for item in a if item not in b}
 
 
+@implements(set.difference_update)
+def difference_update(a: Any, b: Any) -> None:
+    become(a, difference(a, b))
+
+
+@implements(set.intersection_update)
+def intersection_update(a: Any, b: Any) -> None:
+    become(a, intersection(a, b))
+
+
 @implements(set.symmetric_difference, frozenset.symmetric_difference)
 def symmetric_difference(a: Any, b: Any) -> Any:
     return union(difference(a, b), difference(b, a))

@@ -7,13 +7,15 @@ import operator
 import statistics
 import sys
 from collections.abc import Iterator
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.library.primitives import NOTHING, any_order, need
+from raydqn.kernels.compiler.library.primitives import NOTHING, any_order, each, is_constant, need
 from raydqn.kernels.compiler.registry import implements
 
+_ENDLESS = 2**62
 _SUM_COMPENSATES = sys.version_info >= (3, 12)
 
 
@@ -70,6 +72,33 @@ def mean(items: Any) -> float:
     return fsum(values) / len(values)
 
 
+def _spread(items: Any, lost: int) -> float:
+    values = list(items)
+    need(len(values) > lost, "ValueError: there are too few values for a variance")
+    centre = mean(values)
+    return fsum((value - centre) ** 2 for value in values) / (len(values) - lost)
+
+
+@implements(statistics.variance)
+def variance(data: Any) -> float:
+    return _spread(data, 1)
+
+
+@implements(statistics.pvariance)
+def pvariance(data: Any) -> float:
+    return _spread(data, 0)
+
+
+@implements(statistics.stdev)
+def stdev(data: Any) -> float:
+    return math.sqrt(variance(data))
+
+
+@implements(statistics.pstdev)
+def pstdev(data: Any) -> float:
+    return math.sqrt(pvariance(data))
+
+
 @implements(statistics.median)
 def median(items: Any) -> Any:
     ranked = sorted(items)
@@ -118,6 +147,11 @@ def ordered(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
 
 @implements(next)
 def first(items: Any, default: Any = NOTHING) -> Any:
+    need(
+        not isinstance(items, list | tuple | range | set | dict), "next() needs iter() around this"
+    )
+    if hasattr(items, "__next__") and not isinstance(items, GeneratorType) and default is NOTHING:
+        return items.__next__()
     for item in items:
         return item
     if default is NOTHING:
@@ -132,7 +166,7 @@ class _Cursor:
         self._items, self._wraps, self._taken = items, wraps, 0
 
     def __iter__(self) -> Iterator[Any]:
-        for _ in itertools.count() if self._wraps else self._items:
+        for _ in range(_ENDLESS) if self._wraps else self._items:
             if self._taken >= len(self._items) and not (self._wraps and self._items):
                 return
             self._taken += 1
@@ -272,13 +306,37 @@ def islice(items: Any, start: Any, stop: Any = NOTHING, step: int = 1) -> Iterat
                 return
 
 
+class Count:
+    def __init__(self, start: Any, step: Any) -> None:
+        self._next, self._step = start, step
+
+    def __iter__(self) -> Iterator[Any]:
+        for _ in range(_ENDLESS):
+            number = self._next
+            self._next += self._step
+            yield number
+
+
 @implements(itertools.count)
-def count(start: int = 0, step: int = 1) -> Any:
-    return range(start, 2**62 if step > 0 else -(2**62), step)
+def count(start: Any = 0, step: Any = 1) -> Any:
+    return Count(start, step)
+
+
+@implements(itertools.filterfalse)
+def filterfalse(test: Any, items: Any) -> Iterator[Any]:
+    return (item for item in items if not (item if test is None else test(item)))
+
+
+def transposed(rows: Any) -> Any:
+    """`zip(*rows)`, where the number of rows varies and their length does not."""
+    if len(rows) == 0:
+        return ()
+    need(is_constant(len(rows[0])), "zip() takes a varying number of rows only if they are tuples")
+    return each(lambda place: tuple([row[place] for row in rows]), range(len(rows[0])))
 
 
 @implements(itertools.repeat)
-def repeat(item: Any, times: int = 2**62) -> Iterator[Any]:
+def repeat(item: Any, times: int = _ENDLESS) -> Iterator[Any]:
     return (item for _ in range(times))
 
 

@@ -316,9 +316,10 @@ def take(a: Any, indices: Any, axis: Any = None) -> Any:
 @implements(np.ufunc.at)
 def at(function: Any, a: Any, indices: Any, b: Any) -> None:
     parts = each(as_array, indices if isinstance(indices, tuple) else (indices,))
-    values = np.broadcast_to(b, parts[0].shape)
-    for index in np.ndindex(values.shape):
-        place = each(lambda part: part[index], parts)  # noqa: B023
+    shape = np.broadcast_shapes(*each(np.shape, parts))
+    values = np.broadcast_to(b, shape + a.shape[len(parts) :])
+    for index in np.ndindex(shape):
+        place = each(lambda part: np.broadcast_to(part, shape)[index], parts)  # noqa: B023
         a[place] = function(a[place], values[index])
 
 

@@ -87,6 +87,7 @@ def bounded(cx: Context, length: Operand) -> Any:
     most = cx.program.most_items
     if is_known(length) or high(length) <= most:
         return length
+    cx.note_unbounded()
     cx.check(cx.op("le", length, most), f"this has more than {most} items; {MORE_ITEMS}")
     return cx.assume(length, 0, most)
 

@@ -24,11 +24,14 @@ from raydqn.kernels.compiler.registry import LIBRARY, NATIVE, TAKES_UNIONS
 from raydqn.kernels.compiler.values import (
     NONE,
     Closure,
+    List,
     Method,
+    Object,
     Static,
     Union,
     Unsupported,
     Value,
+    View,
     describe,
     is_static,
     tuple_of,
@@ -72,8 +75,29 @@ def call(
         found = [call(cx, read, [*arguments, Static(name)]) for name in names]
         return found[0] if len(found) == 1 else tuple_of(found)
     if hasattr(function, "cache_info") and all(map(_is_plain, arguments)):
-        return call(cx, Static(function.__wrapped__), arguments, keywords)
+        return _call_cached(cx, function.__wrapped__, arguments, keywords)
     return _call_known(cx, function, arguments, keywords)
+
+
+def _call_cached(
+    cx: Context, function: Any, arguments: list[Value], keywords: dict[str, Value]
+) -> Value:
+    """It runs at each call, which is the same as long as nothing changes what it gave."""
+    before, cx.in_cached = cx.in_cached, True
+    try:
+        result = call(cx, Static(function), arguments, keywords)
+    finally:
+        cx.in_cached = before
+    _mark_cached(result)
+    return result.but(frozen=frozenset()) if type(result) is View else result
+
+
+def _mark_cached(value: Value) -> None:
+    parts = getattr(value, "options", None) or getattr(value, "items", ())
+    if isinstance(value, List | Object) and not (layout := value.layout.root()).is_cached:
+        layout.is_cached, parts = True, layout.forms.values()
+    for part in parts:
+        _mark_cached(part)
 
 
 def _is_plain(value: Value) -> bool:

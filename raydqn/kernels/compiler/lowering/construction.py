@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -115,7 +115,7 @@ def replaced(cx: Context, value: Value, changes: dict[str, Value]) -> Value:
     return construct(cx, kind, [], fields | changes)
 
 
-def copied(cx: Context, value: Value, copy_part: Value = NONE) -> Value:
+def copied(cx: Context, value: Value, copy_part: Callable[[Value], Value] | None = None) -> Value:
     """A copy of an object. For a deep one, `copy_part` is called on each of its attributes."""
     if type(value) is Frozen:
         names = field_names(value.kind)
@@ -126,6 +126,6 @@ def copied(cx: Context, value: Value, copy_part: Value = NONE) -> Value:
     else:
         raise Unsupported(f"{describe(value)} cannot be copied")
     parts = {name: objects.attribute(cx, value, name) for name in names}
-    if copy_part != NONE:
-        parts = {name: calls.call(cx, copy_part, [part]) for name, part in parts.items()}
+    if copy_part:
+        parts = {name: copy_part(part) for name, part in parts.items()}
     return _holding(cx, objects.class_of(value), parts)

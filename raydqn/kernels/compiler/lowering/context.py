@@ -93,6 +93,7 @@ class Context(Builder):
         self.any_order = False  # whether the result is the same for any order of a set
         self._turn: Hashable = ()  # tells apart the copies of code that is lowered more than once
         self.detaches = False
+        self.in_cached = False  # whether a function under `functools.cache` is being lowered
         self.catch: Catch | None = None  # of the innermost `try`
         self.being_made: set[Var] = set()  # the pointers of objects in their `__init__`
         self.instances: Any = None  # of the dataclasses in state, while a method changes them
@@ -126,6 +127,17 @@ class Context(Builder):
             yield
         finally:
             self._turn = before
+
+    @contextmanager
+    def apart(self, key: Hashable) -> Iterator[None]:
+        """A turn whose sites stay the same, however many the code before it takes in a pass."""
+        frame, uses = self.frame, self.frame.uses
+        frame.uses = 0
+        try:
+            with self.turn(key):
+                yield
+        finally:
+            frame.uses = uses
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back all that is lowered from now on."""
@@ -175,10 +187,17 @@ class Context(Builder):
         resize(made, size)
         return made
 
+    def _users_frame(self) -> Frame:
+        frames = [frame for frame in self.frame.callers() if not frame.is_library]
+        return next((frame for frame in frames if frame.is_user), frames[0])
+
+    def note_unbounded(self) -> None:
+        if (frame := self._users_frame()).is_user:
+            self.program.unbounded[f"{frame.file}:{frame.node.lineno}"] = None
+
     def refusal(self, advice: str) -> str:
         """The advice, with the innermost line of the user's own."""
-        frames = [frame for frame in self.frame.callers() if not frame.is_library]
-        frame = next((frame for frame in frames if frame.is_user), frames[0])
+        frame = self._users_frame()
         text = source.line_of(frame.file, frame.node.lineno)
         return f"{frame.file}:{frame.node.lineno}: {advice}" + (f" [{text}]" if text else "")
 

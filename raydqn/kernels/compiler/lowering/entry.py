@@ -18,6 +18,10 @@ _RECURSION_LIMIT = 50_000  # each `elif` is nested in the one before it
 _lock = threading.RLock()
 
 
+class TooLarge(CompileError):
+    """The code would compile, if its arrays and lists took less room."""
+
+
 def lower(program: Program, function: Callable[..., Any], before: Any, after: Any) -> ir.Kernel:
     """The kernel of `function(*before, index, *after)`."""
     with _lock:
@@ -34,7 +38,7 @@ def lower(program: Program, function: Callable[..., Any], before: Any, after: An
     if program.refusals:
         raise CompileError("\n".join(dict.fromkeys(filter(None, program.refusals))))
     if entry.stack > 2 * MOST_STACK_BYTES - 2**12:
-        raise CompileError(
+        raise TooLarge(
             f"a step's own arrays and lists take {entry.stack:,} bytes together, and a GPU has "
             f"{2 * MOST_STACK_BYTES - 2**12:,} for them; keep large arrays in state(), and change "
             "them in place"

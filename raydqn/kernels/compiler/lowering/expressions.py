@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from raydqn.kernels.compiler import source
-from raydqn.kernels.compiler.library import containers, dictionaries
+from raydqn.kernels.compiler.library import containers, dictionaries, iterables
 from raydqn.kernels.compiler.lowering import (
     calls,
     flow,
@@ -35,6 +35,7 @@ from raydqn.kernels.compiler.values import (
     Slice,
     Static,
     Tuple,
+    Union,
     Unsupported,
     Value,
     scalar,
@@ -175,6 +176,8 @@ def _call(cx: Context, node: ast.Call) -> Value:
         for argument in filter(_may_change_something, node.args):
             evaluate(cx, argument)
         return NONE
+    if callee == Static(zip) and list(map(type, node.args)) == [ast.Starred] and not node.keywords:
+        return _unzip(cx, node)
     takes_tuples = type(callee) is Static and foreign.is_numpy_function(callee.object)
     arguments = _items(cx, list(map(_as_tuple, node.args)) if takes_tuples else node.args)
     for keyword in node.keywords:
@@ -187,6 +190,15 @@ def _call(cx: Context, node: ast.Call) -> Value:
             raise Unsupported("** takes only a constant dictionary; name the arguments")
     cx.at(node)
     return calls.call(cx, callee, arguments, keywords)
+
+
+def _unzip(cx: Context, node: Any) -> Value:
+    """`zip(*rows)`, which alone among calls may have a varying number of arguments."""
+    rows = evaluate(cx, node.args[0].value)
+    cx.at(node)
+    if iteration.known_length(cx, rows) is not None or type(rows) is Union:
+        return calls.call(cx, Static(zip), iteration.unpacked(cx, rows))
+    return calls.call(cx, Static(iterables.transposed), [lists.collect(cx, rows)])
 
 
 def _may_change_something(node: ast.expr) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from raydqn.kernels.compiler.lowering import tables
 from raydqn.kernels.compiler.values import (
+    NOT_COMPLEX,
     Unsupported,
     Value,
     is_static,
@@ -75,6 +76,8 @@ def unknown(function: Any) -> Unsupported:
             "use self.random(), self.randint(low, high), self.normal(), self.choice(items) or "
             "self.shuffle(items), which draw from the game's own seed"
         )
+    if function in (complex, np.angle, np.conj, np.real, np.imag) or module == "cmath":
+        return Unsupported(NOT_COMPLEX)
     if function is print:
         return Unsupported("print() does not compile; debug with raydqn.play(env)")
     if function in MAKE_TEXT or name.startswith("str."):

@@ -219,7 +219,13 @@ def get(cx: Context, items: List, index: Operand) -> Value:
     return load(cx, items.pointer, _word(cx, items, index), form)
 
 
+def check_not_cached(cx: Context, layout: Layout) -> None:
+    if layout.root().is_cached and not cx.in_cached:
+        raise Unsupported("the callers of a cached function share what it gives; change a copy")
+
+
 def _check_writable(cx: Context, items: List) -> None:
+    check_not_cached(cx, items.layout)
     if items.layout.holds_instances and not cx.instances:
         raise instances.are_needed(cx)
 
@@ -246,6 +252,8 @@ def append(cx: Context, items: List, value: Value) -> None:
     elif not layout.declared:
         most, site = _most_appends(cx, items), cx.site()
         layout.growth[site] = max(most, layout.growth.get(site, 0))
+        if not layout.is_bounded:
+            cx.note_unbounded()
 
     def make_room() -> None:
         cx.check(cx.op("lt", length(cx, items), layout.capacity), _too_long(layout))

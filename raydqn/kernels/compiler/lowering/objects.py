@@ -283,6 +283,7 @@ def set_plainly(cx: Context, owner: Value, name: str, value: Value) -> None:
         if owner.kind in cx.program.kept_classes and not is_being_made:
             instances.check_change(cx, owner, name, value)
         assert type(owner) is Object
+        lists.check_not_cached(cx, owner.layout)
         set_field(cx, owner, name, value)
     elif type(owner) is Row and not hasattr(rows.holders(owner)[0], name):
         raise Unsupported(f"there is no attribute {name!r}; declare it with state()")

@@ -29,6 +29,7 @@ from raydqn.kernels.compiler.lowering import (
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.values import (
     LONGEST_TUPLE,
+    NOT_COMPLEX,
     List,
     Object,
     Range,
@@ -109,6 +110,8 @@ def binary(cx: Context, function: Any, left: Value, right: Value) -> Value:
     left, right = (_as_one(cx, side) for side in (left, right))
     if Union in (type(left), type(right)):
         return flow.distribute(cx, [left, right], lambda a, b: binary(cx, function, a, b))
+    if any(type(side) is Static and _is_complex(side.object) for side in (left, right)):
+        raise Unsupported(NOT_COMPLEX)
     if function is operator.matmul:
         return calls.call(cx, Static(np.matmul), [left, right])
     if arrays.is_array(left) or arrays.is_array(right) or (is_number(left) and is_number(right)):
@@ -118,6 +121,10 @@ def binary(cx: Context, function: Any, left: Value, right: Value) -> Value:
     if function in numbers.COMPARISONS:
         return _compare(cx, function, left, right)
     return _combine(cx, function, left, right)
+
+
+def _is_complex(item: Any) -> bool:
+    return isinstance(item, complex | np.ndarray) and np.iscomplexobj(item)
 
 
 def _unless_declined(result: Value) -> Value | None:
@@ -195,7 +202,9 @@ def _equals_only_its_like(value: Value) -> bool:
     return is_known_kind or kind.__eq__ is object.__eq__ or foreign.is_own_module(kind.__module__)
 
 
-def _compare_items(cx: Context, function: Any, left: list[Value], right: list[Value]) -> Any:
+def _compare_items(
+    cx: Context, function: Any, left: list[Value], right: list[Value], *, is_tie: bool = False
+) -> Any:
     """The first items that differ decide, and if there are none, the lengths do."""
     if not left or not right:
         return function(len(left), len(right))
@@ -207,10 +216,16 @@ def _compare_items(cx: Context, function: Any, left: list[Value], right: list[Va
     def decide() -> Value:
         if function in (operator.eq, operator.ne):
             return Static(function is operator.ne)
-        return scalar(truth(cx, binary(cx, function, left[0], right[0])), bool)
+        try:
+            return scalar(truth(cx, binary(cx, function, left[0], right[0])), bool)
+        except Unsupported as error:
+            if not is_tie:
+                raise
+            # As in a heap of (time, number, event), where no tie ever reaches the event.
+            raise cx.fail(f"after a tie, {error}") from None
 
     def go_on() -> Value:
-        return scalar(_compare_items(cx, function, left[1:], right[1:]), bool)
+        return scalar(_compare_items(cx, function, left[1:], right[1:], is_tie=True), bool)
 
     return truth(cx, flow.branch(cx, equal(cx, left[0], right[0]), go_on, decide))
 

@@ -14,6 +14,7 @@ from raydqn.kernels.compiler.lowering import (
     arrays,
     calls,
     flow,
+    forms,
     gathering,
     iteration,
     numbers,
@@ -28,6 +29,7 @@ from raydqn.kernels.compiler.values import (
     PYTHON_KINDS,
     Iterator,
     Static,
+    Tuple,
     Union,
     Unsupported,
     Value,
@@ -68,9 +70,13 @@ def _array(cx: Context, items: Value, dtype: Value = NONE, *, copy: Value = _TRU
     if not constant(copy, "copy"):
         return _asarray(cx, items, dtype)
     kind = constant(dtype, "dtype")
-    return _for_each_option(
-        cx, items, lambda each: arrays.read(cx, gathering.gather(cx, each, kind))
-    )
+
+    def lower(each: Value) -> Value:
+        return arrays.read(cx, gathering.gather(cx, each, kind))
+
+    if type(items) is Tuple and len(items.items) == 1 and forms.contains(items, (View,)):
+        return flow.distribute(cx, list(items.items), lambda only: lower(Tuple((only,))))
+    return _for_each_option(cx, items, lower)
 
 
 def _for_each_option(cx: Context, value: Value, lower: Any) -> Value:

@@ -1,8 +1,5 @@
 """Python's built-in types, and its functions of objects and of sequences."""
 
-import copy
-import dataclasses
-import enum
 import operator
 import typing
 from collections import deque
@@ -13,13 +10,10 @@ import numpy as np
 from raydqn.kernels.compiler.library import containers, dictionaries, primitives
 from raydqn.kernels.compiler.lowering import (
     calls,
-    construction,
     flow,
-    foreign,
     indexing,
     iteration,
     lists,
-    mappings,
     numbers,
     objects,
     operators,
@@ -30,9 +24,7 @@ from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import (
     LONGEST_TUPLE,
     NONE,
-    Frozen,
     List,
-    Object,
     Range,
     Scalar,
     Slice,
@@ -40,11 +32,9 @@ from raydqn.kernels.compiler.values import (
     Super,
     Unsupported,
     Value,
-    describe,
     scalar,
     tuple_of,
 )
-from raydqn.kernels.fields import field_names
 
 _EMPTY = Static(())
 _DICTIONARIES = (dictionaries.Dict, dictionaries.Fixed)
@@ -182,66 +172,6 @@ def _clear(cx: Context, items: Value) -> None:
 )
 def _getitem(cx: Context, container: Value, index: Value) -> Value:
     return indexing.get(cx, container, index)
-
-
-@native(dataclasses.replace, unions=True)
-def _replace(cx: Context, value: Value, /, **changes: Value) -> Value:
-    return construction.replaced(cx, value, changes)
-
-
-@native(dataclasses.astuple)
-def _astuple(cx: Context, value: Value) -> Value:
-    names = field_names(objects.class_of(value))
-    return tuple_of(_copied_field(cx, value, name, _astuple) for name in names)
-
-
-@native(dataclasses.asdict)
-def _asdict(cx: Context, value: Value) -> Value:
-    names = field_names(objects.class_of(value))
-    pairs = [tuple_of([Static(name), _copied_field(cx, value, name, _asdict)]) for name in names]
-    return mappings.display(cx, [tuple_of(pairs)])
-
-
-def _copied_field(cx: Context, value: Value, name: str, convert: Any) -> Value:
-    def copied(part: Value) -> Value:
-        is_nested = field_names(objects.class_of(part))
-        result: Value = convert(cx, part) if is_nested else _deepcopy(cx, part)
-        return result
-
-    result: Value = flow.distribute(cx, [objects.attribute(cx, value, name)], copied)
-    return result
-
-
-@native(copy.copy)
-def _copy(cx: Context, value: Value) -> Value:
-    if own := objects.special(cx, value, "__copy__"):
-        return calls.call(cx, own, [])
-    kind = objects.class_of(value)
-    if issubclass(kind, (*tables.MUTABLE, deque, dictionaries.Dict)):
-        return calls.call(cx, objects.attribute(cx, value, "copy"), [])
-    is_immutable = type(value) is Scalar or issubclass(kind, int | float | tuple | str | type(None))
-    return value if is_immutable or issubclass(kind, enum.Enum) else construction.copied(cx, value)
-
-
-@native(copy.deepcopy)
-def _deepcopy(cx: Context, value: Value) -> Value:
-    def deeper(item: Value) -> Any:
-        return flow.distribute(cx, [item], lambda option: _deepcopy(cx, option))
-
-    if own := objects.special(cx, value, "__deepcopy__"):
-        return calls.call(cx, own, [Static({})])
-    kind = objects.class_of(value)
-    if issubclass(kind, tuple) and type(value) is not List:
-        return tuple_of(map(deeper, iteration.unpacked(cx, value)), kind)
-    if kind is list:
-        items = iteration.indexed(cx, value)
-        return lists.generate(cx, items.length(), lambda index: deeper(items.item(index)))
-    is_own = foreign.is_own_module(kind.__module__) and kind.__new__ is object.__new__
-    if type(value) in (Object, Frozen) or (type(value) is Static and is_own):
-        return construction.copied(cx, value, Static(copy.deepcopy))
-    if issubclass(kind, dict | deque):
-        raise Unsupported(f"{describe(value)} cannot be copied deeply")
-    return _copy(cx, value)
 
 
 @native(primitives.each, unions=True)
