@@ -17,6 +17,8 @@ class Trading(Environment):
 
     def __init__(self, prices="prices.csv", split="train", fee=0.0005):
         closes = np.genfromtxt(prices, delimiter=",", names=True)["close"]
+        if not (usable := np.isfinite(closes) & (closes > 0)).all():
+            raise ValueError(f"day {usable.argmin() + 1} of {prices} has no positive close")
         returns = np.diff(np.log(closes))
         cut = int(0.7 * len(returns))  # the test days all come after the training days
         self.returns = {"train": returns[:cut], "test": returns[cut:]}[split]

@@ -62,8 +62,8 @@ def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
         try:
             launch()
         except CompileError as error:
-            refusals += [_in_users_terms(line, batch.env) for line in str(error).splitlines()]
-    if refusals := list(dict.fromkeys(refusals)):
+            refusals += str(error).splitlines()
+    if refusals := _in_users_terms(refusals, batch.env):
         way_out = "or train it as plain Python, slowly, with --options.compile false"
         if len(refusals) == 1:
             raise CompileError(f"{refusals[0]}; mend this, {way_out}")
@@ -72,10 +72,14 @@ def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
     return batch.spaces
 
 
-def _in_users_terms(refusal: str, env: Any) -> str:
-    """A line of the batch's own means nothing to the user."""
-    if not refusal.startswith(str(Path(inspect.getfile(CompiledBatch)).parent)):
-        return refusal
+def _in_users_terms(refusals: list[str], env: Any) -> list[str]:
+    """A line of the batch's own means nothing to the user, and mostly follows from another."""
+    ours = str(Path(inspect.getfile(CompiledBatch)).parent)
+    theirs = [line for line in dict.fromkeys(refusals) if not line.startswith(ours)]
+    return theirs or [_broken_contract(line, env) for line in refusals[:1]]
+
+
+def _broken_contract(refusal: str, env: Any) -> str:
     file, agent = inspect.getsourcefile(type(env).step) or "", "agent, " * has_agents(env)
     return (
         f"{file}: {type(env).__name__} needs step(self, action) that returns (reward, ended), "

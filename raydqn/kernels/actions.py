@@ -89,7 +89,7 @@ class Slot:
                 items[index] = int(item) + self.starts[index]
                 continue
             if not math.isfinite(item):
-                raise ValueError("an action holds a NaN or an infinity")
+                raise ValueError("an action holds a NaN or an infinity, or its observation did")
             item = min(max(item, self.low[index]), self.high[index])
             items[index] = round(item) if self.is_rounded else item
         return (

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from operator import attrgetter, call, methodcaller
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,6 +24,7 @@ _READERS: dict[Any, Callable[[Any], float]] = {
     ir.INT: int,
     ir.FLOAT: float,
 }
+_CONTRACT = Path(__file__).parents[1]  # its checks find the user's mistakes, not its own
 _on_gpu: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
 _recordings: list[tuple[set[str], Callable[[Program, ir.Kernel], Iterable[str]]]] = []
 
@@ -124,7 +126,8 @@ class Launcher:
             place, message = divmod(rest, 2**ir.PLACE_SHIFT)
             file, line = self._places[place]
             game = f" (in the game of seed {seed - 1})" if seed else ""
-            fault = KernelFault(f"{file}:{line}: {self._messages[message]}{game}")
+            where = "" if Path(file).parent == _CONTRACT else f"{file}:{line}: "
+            fault = KernelFault(f"{where}{self._messages[message]}{game}")
             fault.seed = seed - 1 if seed else None
             raise fault
 
