@@ -2,6 +2,7 @@
 
     python benchmarks/compare.py speed
     python benchmarks/compare.py speed --shapes dqn ppo --envs 16384 131072
+    python benchmarks/compare.py seeds
     python benchmarks/compare.py launch
     python benchmarks/compare.py replay
     python benchmarks/compare.py libraries
@@ -24,7 +25,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from raydqn.bench.reference import TARGET_TAU, dqn_burst
+from raydqn.bench.reference import SLOTS_FOR_A_SEED, TARGET_TAU, dqn_burst
 
 PEERS = Path(__file__).parent / "peers"
 BREAKOUT = Path(__file__).parent / "breakout.py"
@@ -190,7 +191,25 @@ def speed(args: argparse.Namespace) -> None:
             own += [f"--{shape.algorithm}.burst", args.burst, "--rollout.steps", args.burst]
         for layout in args.layouts:
             commands[name, envs, layout, seed] = [*own, "--layout", layout]
+    timed(args, commands)
 
+
+def seeds(args: argparse.Namespace) -> None:
+    """Steps a second of many seeds together: CartPole, 64 x 64 networks, 128 environments each."""
+    commands = {}
+    for algo, count, repeat in product(args.algorithms, args.seeds, range(args.repeats)):
+        common = [algo, "--envs", 128, "--seconds", args.seconds]
+        common += ["--seeds", count, "--seed", repeat * count]
+        shape, name = Shape(algo, (64, 64)), f"{count} seeds"
+        peer = [*jax_peer(args, 128), "--capacity", SLOTS_FOR_A_SEED]
+        commands[algo, name, "JAX", repeat] = [*peer, *common, *shape.peer_flags()]
+        own = [*BENCH, *common, *shape.own_flags(), "--device", args.device]
+        commands[algo, name, "raydqn", repeat] = own
+    timed(args, commands)
+
+
+def timed(args: argparse.Namespace, commands: dict[tuple, list]) -> None:
+    """Each command's key is its workload, its size, its side and its repeat."""
     results = defaultdict(list)
     order = sorted(commands, key=lambda name: name[-1])  # by seed, so that a drift hits all alike
     for first in range(0, len(order), args.together):
@@ -236,13 +255,16 @@ def libraries(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    comparisons = {function.__name__: function for function in (speed, launch, replay, libraries)}
+    comparisons = {
+        function.__name__: function for function in (speed, seeds, launch, replay, libraries)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("--algorithms", nargs="+", default=["dqn", "ppo"])
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--burst", type=int, help="updates between a replay's draws, on both sides")
     parser.add_argument("--envs", nargs="+", type=int, default=[16384])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[64, 256])
     parser.add_argument("--layouts", nargs="+", default=["ray", "inline"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--seconds", type=float, default=5)

@@ -15,6 +15,7 @@ from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import LateReader, captured, transfer
 from raydqn.kernels.episodes import Seeds
+from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.random import derive
 from raydqn.kernels.records import LARGE_ROW, Records, copy_array, copy_rows
 from raydqn.kernels.spaces import Observation
@@ -97,7 +98,8 @@ class Rollout:
         self._sequence += 1
         self._key.fill_(derive(self._stream, self._sequence))
         self._captured()
-        totals = self.envs.take_totals(self._totals_reader.swap)
+        # A header has no room for each member's totals, so a pack reads them from `envs`.
+        totals = {} if current_pack.get() else self.envs.take_totals(self._totals_reader.swap)
         sent = self.packer.packed if self.packer else self.records
         return pack(Header(self.sender, self._sequence, self.version, totals), sent)
 

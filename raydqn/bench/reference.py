@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import statistics
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +15,12 @@ from raydqn.config.settings import Settings, layer
 
 if TYPE_CHECKING:
     from raydqn.learner.policy import Policy
+    from raydqn.runs.folder import Run
 
 __all__ = ["add_arguments", "parse", "run"]
 
 SOLVED = 475
+SLOTS_FOR_A_SEED = 2**16  # in the replay of each of many seeds
 _UNTIL_SOLVED = {"eval.target_return": SOLVED, "eval.every_seconds": 0.02, "eval.max_share": 0.5}
 # A CPU makes a sixtieth of the updates, too few for values to spread at a GPU's rate.
 TARGET_TAU = {"cpu": 0.3, "cuda": 0.05}
@@ -92,6 +96,7 @@ def ppo_workload(envs: int, device: str) -> Settings:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--envs", metavar="N", help="16384 on a GPU and 1024 on a CPU by default")
+    parser.add_argument("--seeds", metavar="N", help="train N runs, each with so many --envs")
     parser.add_argument("--out", metavar="RUN", help="keep the run in this new folder")
     parser.add_argument("--until-solved", action="store_true", help=f"stop at {SOLVED}")
     parser.add_argument(
@@ -104,6 +109,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     envs = coerce("--envs", args.envs, int | None)
     given = layer(_UNTIL_SOLVED if args.until_solved else {}, args.settings)
+    if args.seeds:
+        given["seeds"] = coerce("--seeds", args.seeds, int)
     print(json.dumps(measure(args.benchmark, envs, given, args.out, args.take_turns)))
 
 
@@ -141,12 +148,20 @@ def measure(
     if algo != "ppo":  # a frame ahead hides Ray's messages; `inline` keeps the peer's lag
         ahead = device == "cuda" and given.get("layout") != "inline"
         common["rollout.in_flight"] = 2 if ahead else 1
+    given = dict(given)
+    if seeds := int(given.pop("seeds", 0)):
+        common["layout"] = "inline"
+        common |= {} if algo == "ppo" else {"replay.capacity": SLOTS_FOR_A_SEED}
     settings = layer(workload | common, given)
     env = settings.pop("env", "gym:Pendulum-v1" if algo == "sac" else "cartpole")
     if take_turns:
         settings["on_ready"] = lambda: _pause("ready")
-        settings["callbacks"] = [lambda r: _pause("done") if r["progress"] >= 1 else None]
+        done = cache(lambda: _pause("done"))  # once, though each of several seeds has its record
+        settings["callbacks"] = [lambda record: done() if record["progress"] >= 1 else None]
     with tempfile.TemporaryDirectory() as scratch:
+        if seeds:
+            runs = train(env, seeds=seeds, out=out or Path(scratch), quiet=True, **settings)
+            return {"algorithm": algo, "device": device, "envs": envs, **_of_seeds(runs)}
         finished = train(env, out=out or Path(scratch), quiet=True, **settings)
         summary, config = finished.summary, finished.config
         solved = (r for r in finished.metrics if r.get("eval_return_mean", 0) >= SOLVED)
@@ -160,6 +175,22 @@ def measure(
         if env == "cartpole" and config.eval.target_return is None:  # a race ends at its target
             result["gymnasium_return"] = gymnasium_return(load(finished.path))
         return result
+
+
+def _of_seeds(runs: "list[Run]") -> dict[str, Any]:
+    """The rate is that of all runs together."""
+    summaries, returns = (
+        [r.summary for r in runs],
+        [r.metrics[-1]["eval_return_mean"] for r in runs],
+    )
+    seconds = sum({summary["train_seconds"] for summary in summaries})  # a pack has one clock
+    return {
+        "seeds": len(runs),
+        "steps_per_s": round(sum(summary["env_steps"] for summary in summaries) / seconds),
+        "runner": summaries[0]["runner"],
+        "final_return": statistics.fmean(returns),
+        "solved_share": statistics.fmean(score >= SOLVED for score in returns),
+    }
 
 
 def gymnasium_return(policy: "Policy", episodes: int = 100) -> float:

@@ -82,7 +82,7 @@ class Branches:
 def as_tensor(array: np.ndarray) -> torch.Tensor:
     """A view of `array` for reading. The object store's arrays are not writable."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return torch.from_numpy(array)
+        return torch.as_tensor(array)
 
 
 def upload(target: torch.Tensor, source: torch.Tensor) -> None:

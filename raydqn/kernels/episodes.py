@@ -58,7 +58,10 @@ class Episodes:
 
     def playing(self) -> torch.Tensor:
         """The lanes that have not played their last episode."""
-        return (self.places < self._schedule[_LIMIT]).nonzero()[:, 0]
+        return self.are_playing().nonzero()[:, 0]
+
+    def are_playing(self) -> torch.Tensor:
+        return self.places < self._schedule[_LIMIT]
 
     def total(self, name: str) -> torch.Tensor:
         """Each lane's sum of that figure."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from raydqn.kernels.lockstep.numbers import PerMember
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -14,6 +16,8 @@ def float32(function: F) -> F:
 
 def wrapping_mul(a: int, b: int) -> int:
     """`a * b`, wrapped into a signed 64-bit integer."""
+    if type(a) is PerMember:
+        return a * b
     return (int(a) * int(b) + 2**63) % 2**64 - 2**63
 
 

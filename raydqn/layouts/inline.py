@@ -17,6 +17,12 @@ from raydqn.layouts.trainer import Trainer
 
 @contextmanager
 def inline_layout(algorithm: Algorithm, start: Start) -> Iterator["InlineLayout"]:
+    with in_this_process(algorithm):
+        yield InlineLayout(algorithm, start)
+
+
+@contextmanager
+def in_this_process(algorithm: Algorithm) -> Iterator[None]:
     """The caller's thread count, current GPU and random numbers are theirs again afterwards."""
     threads = torch.get_num_threads()
     torch.set_num_threads(learner_threads(algorithm.config, other_roles=0))
@@ -27,14 +33,14 @@ def inline_layout(algorithm: Algorithm, start: Start) -> Iterator["InlineLayout"
             torch.random.fork_rng(devices=[card] if card else []),
             torch.cuda.device(card) if card else nullcontext(),
         ):
-            yield InlineLayout(algorithm, start)
+            yield
     finally:
         torch.set_num_threads(threads)
 
 
 class InlineLayout:
-    def __init__(self, algorithm: Algorithm, start: Start) -> None:
-        self.trainer = Trainer(algorithm, start)
+    def __init__(self, algorithm: Algorithm, start: Start, trainer: Trainer | None = None) -> None:
+        self.trainer = trainer or Trainer(algorithm, start)
         self.evaluate = self.trainer.evaluate
         self.snapshot = self.trainer.snapshot
         self.replay = algorithm.replay(start.key) if algorithm.has_actors else None

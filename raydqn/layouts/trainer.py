@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -11,6 +11,7 @@ import torch
 from raydqn.actors.transport.frames import Frame, Header, pack, unpack
 from raydqn.algorithms.base import Algorithm
 from raydqn.envs.lookup import make_batch
+from raydqn.kernels.batch import Batch
 from raydqn.kernels.device import finish
 from raydqn.kernels.episodes import Seeds
 from raydqn.layouts.base import Report, Start, Tensors
@@ -44,11 +45,17 @@ class Trainer:
         self.learner.updates = self.totals["updates"]
         self.progress = config.progress(self.totals["train_seconds"], self.totals["env_steps"])
 
-        if team and team.rank:
-            return  # the first learner evaluates for all
-        lanes = evaluation_lanes(config.eval.episodes, self.device, algorithm.spaces.agents)
-        envs = make_batch(config.env, config.options, lanes, self.device)
         self._seeds = Seeds(config.eval.first_seed)
+        if not (team and team.rank):  # the first learner evaluates for all
+            self._prepare_evaluation(algorithm, start)
+
+    def _evaluation_games(self, algorithm: Algorithm) -> Batch:
+        config = self.config
+        lanes = evaluation_lanes(config.eval.episodes, self.device, algorithm.spaces.agents)
+        return make_batch(config.env, config.options, lanes, self.device)
+
+    def _prepare_evaluation(self, algorithm: Algorithm, start: Start) -> None:
+        config, envs = self.config, self._evaluation_games(algorithm)
         if algorithm.spaces.players == 1:
             self._evaluator = Evaluator(envs, algorithm.policy())
             return
@@ -100,7 +107,9 @@ class Trainer:
         return pack(header, feedback) if feedback else None
 
     def evaluate(self, seconds: float = math.inf) -> Score:
-        weights = state_of(self.learner.weights.networks[0]["scores"])
+        return self._score(state_of(self.learner.weights.networks[0]["scores"]), seconds)
+
+    def _score(self, weights: Mapping[str, torch.Tensor], seconds: float) -> Score:
         if self._league:
             return self._league.score(weights, seconds)
         self._evaluator.policy.take(weights)

@@ -73,7 +73,7 @@ class League:
         return {**weights, _POINTS: self.points}
 
     def load(self, stored: Arrays) -> None:
-        self.points = np.array(stored.get(_POINTS, self.points))
+        self.points = np.array(stored.get(_POINTS, [[0.0]]))
         self.members = [_under(f"{_PREFIX}{i}.", stored) for i in range(len(self.points) - 1)]
         self._champion = _under(_CHAMPION, stored)
 

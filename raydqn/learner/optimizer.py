@@ -64,7 +64,7 @@ class Adam:
         """Set the rates of the next burst, which follows `done` updates."""
         self.progress = progress
         self.learning_rate = self.config.learning_rate * anneal(1, self.config.final_rate, progress)
-        self._fill_plan(self.burst, done, float(self.learning_rate), float(tau), period)
+        self._fill_plan(self.burst, done, self.learning_rate, tau, period)
 
     @kernel
     def _fill_plan(self, index: int, done: int, rate: float, tau: float, period: int) -> None:

@@ -92,11 +92,23 @@ class Score:
         return self.returns_so_far[length - 1] if reached else self.figures["return_mean"]
 
 
+def figures_of(
+    ended: dict[str, float], under_way: dict[str, float] | None = None, steps: int = 0
+) -> dict[str, float]:
+    """From the totals of episodes. Those `under_way` after so many `steps` count as they stand."""
+    if under_way is None:
+        return summarize(ended)
+    everything = {name: ended[name] + total for name, total in under_way.items()}
+    # Tracked figures are read at an episode's end, so they are of those that ended.
+    return {**summarize(ended), **summarize(everything), "cut_after_steps": steps}
+
+
 class Evaluator:
     """Scores a player. On a GPU, a network's steps between two looks at the games are one graph."""
 
     def __init__(self, envs: Batch, player: Policy | Player, log: GameLog | None = None) -> None:
         self.envs = envs
+        self.steps_between_looks = _STEPS_BETWEEN_LOOKS[envs.device.type]
         self._log = log
         self._player: Player = player
         self._play: Callable[[], None] = self._steps
@@ -112,38 +124,37 @@ class Evaluator:
     def score(self, seeds: Seeds, episodes: int, seconds: float = math.inf) -> Score:
         """Play for at most about `seconds`."""
         envs, deadline = self.envs, time.monotonic() + seconds
-        between_looks, looks, so_far = _STEPS_BETWEEN_LOOKS[envs.device.type], 0, list[float]()
+        looks, so_far = 0, list[float]()
         if self._log:
             self._log.clear()
-        with doing(lambda: f"evaluating, at step {looks * between_looks:,}"):
-            for playing in until_played(envs, seeds, episodes):
+        with doing(lambda: f"evaluating, at step {looks * self.steps_between_looks:,}"):
+            for _ in until_played(envs, seeds, episodes):
                 if looks.bit_count() == 1:
-                    earned = envs.episodes.total("return").sum()
-                    so_far.append(float(earned + envs.episodes.returns[playing].sum()) / episodes)
+                    so_far.append(self.earned() / episodes)
                 if looks and time.monotonic() > deadline:
-                    return Score(self._cut(playing, looks * between_looks), so_far)
+                    under_way = self.under_way(steps := looks * self.steps_between_looks)
+                    return Score(figures_of(envs.take_totals(), under_way, steps), so_far)
                 self._play()
                 looks += 1
-        return Score(summarize(envs.take_totals()), so_far)
+        return Score(figures_of(envs.take_totals()), so_far)
 
-    def _cut(self, playing: Tensor, steps: int) -> dict[str, float]:
-        """The figures, as if the episodes of these lanes had ended now."""
+    def earned(self) -> float:
+        """All rewards so far."""
         episodes = self.envs.episodes
-        lengths = steps - episodes.total("length")[playing]
-        returns = episodes.returns[playing][lengths > 0]
-        under_way = {
-            "episodes": len(returns),
-            "return": float(returns.sum()),
-            "return_squared": float(returns.square().sum()),
-            "length": float(lengths.sum()),
-        }
-        ended = self.envs.take_totals()
-        everything = {name: ended[name] + total for name, total in under_way.items()}
-        # Tracked figures are read at an episode's end, so they are of those that ended.
-        return {**summarize(ended), **summarize(everything), "cut_after_steps": steps}
+        under_way = episodes.returns.where(episodes.are_playing(), 0)
+        return (episodes.total("return").sum() + under_way.sum()).item()
+
+    def under_way(self, steps: int) -> dict[str, float]:
+        """The totals of the episodes that have begun and not ended, after so many steps."""
+        episodes = self.envs.episodes
+        lengths = (steps - episodes.total("length")).where(episodes.are_playing(), 0)
+        returns = episodes.returns.where(lengths > 0, 0)
+        columns = (lengths > 0, returns, returns.square(), lengths)
+        names = ("episodes", "return", "return_squared", "length")
+        return {name: column.sum().item() for name, column in zip(names, columns, strict=True)}
 
     def _steps(self) -> None:
-        for _ in range(_STEPS_BETWEEN_LOOKS[self.envs.device.type]):
+        for _ in range(self.steps_between_looks):
             self.envs.step(self._player())
             if self._log:
                 self._log.note()

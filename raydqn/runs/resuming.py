@@ -14,6 +14,8 @@ from raydqn.config.kept import Kept
 from raydqn.config.migrations import migrated, stored_config
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, layer
+from raydqn.kernels.random import derive
+from raydqn.layouts.base import Start
 from raydqn.learner.league import with_champion, without_league
 from raydqn.runs.folder import Run
 from raydqn.runs.game_data import changed_data
@@ -34,7 +36,7 @@ class Resumption:
         self.latest = Checkpoint.read(path) if self.began else Checkpoint({}, self.document)
         self.totals = self.latest.counters.get("totals", {})
         self.spent = (self.totals.get("train_seconds", 0), self.totals.get("env_steps", 0))
-        self._changes: list[str] = []  # to the game
+        self.changes: list[str] = []  # to the game
         self._committed = False
 
     def budget(self, seconds: Any, steps: Any) -> Settings:
@@ -68,19 +70,19 @@ class Resumption:
                 ", ".join(edited),
             )
         sections = manifest.config.algorithm_class.sections
-        self._changes = [
+        self.changes = [
             key
             for key in differences(self.latest.config, manifest.document())
             if self.began and is_of_the_game(key) and key.startswith(("env", "options", *sections))
         ]
         if self.began:
-            self._changes += changed_data(Kept.read(self.latest.config).data, manifest.kept.data)
+            self.changes += changed_data(Kept.read(self.latest.config).data, manifest.kept.data)
         return manifest
 
     def best(self) -> Checkpoint:
         """The best checkpoint if the new evaluations compare with it, and else an empty one."""
         path = self.run.checkpoint("best")
-        if self._changes or not path.exists():
+        if self.changes or not path.exists():
             return Checkpoint({})
         try:
             return Checkpoint.read(path)
@@ -88,16 +90,20 @@ class Resumption:
             _log.warning("%s; the next evaluation will replace it", error)
             return Checkpoint({})
 
+    def start(self, config: Config, best: Checkpoint) -> Start:
+        key = derive(config.seed, self.latest.counters["starts"])
+        return Start(key, self.tensors(best), self.totals, self.replay(config))
+
     def tensors(self, best: Checkpoint) -> Mapping[str, Any]:
         """Those to go on from. A league of earlier selves lasts as long as its game does."""
-        if self._changes:
+        if self.changes:
             return without_league(self.latest.tensors)
         is_rated = "rating" in best.counters.get("evaluation", {})
         return with_champion(self.latest.tensors, best.policy_weights() if is_rated else {})
 
     def replay(self, config: Config) -> Mapping[str, Any] | None:
         path = self.run.checkpoint("replay")
-        if self._changes or not path.exists():
+        if self.changes or not path.exists():
             return None
         try:
             stored = Checkpoint.read(path)
@@ -116,7 +122,7 @@ class Resumption:
     def commit(self, manifest: Manifest) -> None:
         """Call once the roles have started."""
         self._committed = True
-        if self._changes:
+        if self.changes:
             self._leave_the_old_game()
         manifest.write(self.run)
         self.run.rewind_metrics(self.spent[0])
@@ -147,6 +153,6 @@ class Resumption:
             Checkpoint({}).save(replay)
         _log.warning(
             "%s changed, so the replay starts empty and the best checkpoint is chosen anew%s",
-            ", ".join(self._changes),
+            ", ".join(self.changes),
             f"; the best so far is now {aside.name}" if aside.exists() else "",
         )

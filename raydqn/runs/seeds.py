@@ -2,7 +2,9 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,18 +15,20 @@ from raydqn.base.files import atomic
 from raydqn.base.progress import doing
 from raydqn.config.schema import Config
 from raydqn.config.settings import BUDGET, Settings, build, flatten, layer, to_dict
-from raydqn.layouts.ray.start import connected
 from raydqn.runs.driver import Callback
 from raydqn.runs.folder import SEEDS_MARK, Run, fresh_folder, runs_in
 from raydqn.runs.grid import checked_folder, claimed
+from raydqn.runs.pack_entries import Entry, stage_of
+from raydqn.runs.packs import MOST_MEMBERS, split_into_packs
 from raydqn.runs.reopening import read_stored_config
-from raydqn.runs.surroundings import device_for, require_resources, users_cluster
+from raydqn.runs.sizing import sizes_for_pack
+from raydqn.runs.spreading import cards_for_packs, on_ray, train_packs
+from raydqn.runs.surroundings import device_for, users_cluster
 from raydqn.runs.training import checked_algorithm, resolve, resume, train
 
 MAX_SEEDS = 4096
 _RUNS_PER_GPU = 8
 _ALONE: dict[str, Any] = {"layout": "inline", "address": ""}  # each run is one process
-Job = Callable[[], object]
 
 
 class SeedRuns(list[Run]):
@@ -43,6 +47,7 @@ def train_seeds(
     out: str | Path | None,
     callbacks: Sequence[Callback],
     quiet: bool,
+    on_ready: Callable[[], None] | None = None,
 ) -> SeedRuns:
     """`count` runs, with consecutive seeds from that of the settings."""
     if not 1 <= count <= MAX_SEEDS:
@@ -53,17 +58,20 @@ def train_seeds(
         config = resolve(settings)
         checked_algorithm(replace(config, **_ALONE))  # a mistake should cost no run
         _check_callbacks(callbacks, config)
+        if cards := cards_for_packs(config, count):
+            members = min(-(-count // cards), MOST_MEMBERS)
+            sizes = sizes_for_pack(config, members, settings)
+            config = build(Config, {**flatten(to_dict(config)), **sizes})
+        alone = replace(config, threads=config.threads or 1, **_ALONE)
         with claimed(fresh_folder(config) if out is None else out, None) as folder:
             with atomic(folder / SEEDS_MARK) as draft:
                 mark = {"format": 1, "first": config.seed, "count": count, "layout": config.layout}
                 draft.write_text(json.dumps(mark) + "\n")
             runs = SeedRuns(folder, range(config.seed, config.seed + count))
-            shared = flatten(to_dict(replace(config, threads=config.threads or 1, **_ALONE)))
-            jobs = {
-                run.path: partial(_train_one, run, shared, seed, callbacks)
-                for run, seed in zip(runs, runs.seeds, strict=True)
-            }
-            _run_all(jobs, config, quiet)
+            entries = _entries(runs, alone, callbacks)
+            packs = split_into_packs(entries, cards) if cards else []
+            job = partial(_resume_one, flatten(to_dict(alone)), {}, False)
+            _run_all(entries, packs, job, config, cards, quiet, on_ready)
     return runs
 
 
@@ -84,35 +92,54 @@ def resume_seeds(
     with users_cluster(asked), claimed(folder, SEEDS_MARK):
         config = replace(build(Config, asked), device=device_for(build(Config, asked)))
         _check_callbacks(callbacks, config)
-        jobs = {
-            run.path: partial(_resume_one, run, shared, seed, callbacks, changes, trust_code)
-            for run, seed in zip(runs, runs.seeds, strict=True)
-        }
-        _run_all(jobs, config, quiet)
+        lasting = {key: value for key, value in changes.items() if key not in BUDGET}
+        stored = build(Config, layer(shared, lasting))
+        entries = _entries(runs, replace(stored, device=config.device), callbacks)
+        cards = cards_for_packs(config, len(entries))
+        new = [entry for entry in entries if entry.run not in begun]
+        packs = split_into_packs(new, cards) if cards and len(new) > 1 else []
+        if packs and changes.keys() & BUDGET:  # they catch up with the others first
+            list(train_packs(packs, config, cards, quiet))
+            packs = []
+        for stage in _stages(entries, changes) if cards else ():
+            resumed = [replace(entry, changes=changes, trust_code=trust_code) for entry in stage]
+            packs += split_into_packs(resumed, cards)
+        job = partial(_resume_one, shared, changes, trust_code)
+        _run_all(entries, packs, job, config, cards, quiet)
     return runs
 
 
-def _train_one(run: Run, shared: Settings, seed: int, callbacks: Sequence[Callback]) -> None:
-    settings = {**shared, "seed": seed}
-    train(out=run.path, callbacks=_naming(seed, callbacks), quiet=True, **settings)
+def _entries(runs: SeedRuns, config: Config, callbacks: Sequence[Callback]) -> list[Entry]:
+    return [
+        Entry(run, replace(config, seed=seed), _naming(seed, callbacks))
+        for run, seed in zip(runs, runs.seeds, strict=True)
+    ]
 
 
-def _resume_one(
-    run: Run,
-    shared: Settings,
-    seed: int,
-    callbacks: Sequence[Callback],
-    changes: Settings,
-    trust_code: bool,
-) -> None:
+def _stages(entries: Sequence[Entry], changes: Settings) -> list[list[Entry]]:
+    """Groups of runs that have more to do, and can go on together."""
+    stages = defaultdict(list)
+    for entry in entries:
+        with suppress(RaydqnError):  # it has not begun, or will meet the error again alone
+            if _has_more_to_do(entry.run, changes):
+                stages[stage_of(entry.run)].append(entry)
+    return [stage for stage in stages.values() if len(stage) > 1]
+
+
+def _has_more_to_do(run: Run, changes: Settings) -> bool:
+    return run.status != "finished" or bool(changes.keys() & BUDGET)
+
+
+def _resume_one(shared: Settings, changes: Settings, trust_code: bool, entry: Entry) -> None:
+    run, callbacks = entry.run, entry.callbacks
     if not (run.path / "config.toml").exists():
         lasting = {key: value for key, value in changes.items() if key not in BUDGET}
-        _train_one(run, layer(shared, lasting), seed, callbacks)
+        settings = {**layer(shared, lasting), "seed": entry.config.seed}
+        train(out=run.path, callbacks=callbacks, quiet=True, **settings)
         if run.status == "interrupted":
             return
-    if run.status != "finished" or changes.keys() & BUDGET:
-        named = _naming(seed, callbacks)
-        resume(run.path, callbacks=named, quiet=True, trust_code=trust_code, **changes)
+    if _has_more_to_do(run, changes):
+        resume(run.path, callbacks=callbacks, quiet=True, trust_code=trust_code, **changes)
 
 
 def _naming(seed: int, callbacks: Sequence[Callback]) -> list[Callback]:
@@ -127,57 +154,60 @@ def _check_callbacks(callbacks: Sequence[Callback], config: Config) -> None:
         raise RaydqnError('callbacks run in your process, so with seeds they need layout="inline"')
 
 
-def _run_all(jobs: Mapping[Path, Job], config: Config, quiet: bool) -> None:
-    """In turn, or on Ray as many at once as there is room for. A failure stops no other run."""
-    failures = []
-    outcomes = _in_turn(jobs) if config.layout == "inline" else _on_ray(jobs, config)
-    for done, (path, error) in enumerate(outcomes, 1):
+class _Tally:
+    """Tells of each run as it ends. A failure stops no other run."""
+
+    def __init__(self, count: int, quiet: bool) -> None:
+        self._quiet = quiet
+        self._count, self._done = count, 0
+        self._failures: list[str] = []
+
+    def add(self, path: Path, error: str) -> None:
+        self._done += 1
         if error:
-            failures.append(f"{path.name}: {error}")
-        if not quiet:
+            self._failures.append(f"{path.name}: {error}")
+        if not self._quiet:
             best = {} if error else Run(path).summary["best"]
             outcome = (
                 f"failed: {error}" if error else f"best greedy return {best['return_mean']:.6g}"
             )
-            print(f"{done}/{len(jobs)}  {path.name} {outcome}", file=sys.stderr, flush=True)
-    if failures and len(failures) == len(jobs):
-        raise RaydqnError(f"every seed failed; the first, {failures[0]}")
+            print(f"{self._done}/{self._count}  {path.name} {outcome}", file=sys.stderr, flush=True)
+        if len(self._failures) == self._count:
+            raise RaydqnError(f"every seed failed; the first, {self._failures[0]}")
 
 
-def _attempt(path: Path, job: Job) -> str:
+def _run_all(
+    entries: Sequence[Entry],
+    packs: Sequence[Sequence[Entry]],
+    job: Callable[[Entry], None],
+    config: Config,
+    cards: int,
+    quiet: bool,
+    on_ready: Callable[[], None] | None = None,
+) -> None:
+    """The packs, and then `job` for each run that is left: in turn, or side by side on Ray."""
+    tally = _Tally(len(entries), quiet)
+    attempts = {entry.run.path: partial(_attempt, job, entry) for entry in entries}
+    for entry, error in train_packs(packs, config, cards, quiet, on_ready) if packs else ():
+        del attempts[entry.run.path]
+        tally.add(entry.run.path, error)
+    if on_ready and not packs:
+        on_ready()
+    if config.layout == "inline" or not attempts:
+        outcomes: Iterator[Any] = ((path, attempt()) for path, attempt in attempts.items())
+    else:
+        outcomes = on_ray(attempts, config, 1 / _RUNS_PER_GPU, lambda _, lost: lost)
+    for path, error in outcomes:
+        tally.add(path, error)
+
+
+def _attempt(job: Callable[[Entry], None], entry: Entry) -> str:
     """The error, if the run failed."""
     try:
-        with doing(f"working on {path.name}"):
-            job()
+        with doing(f"working on {entry.run.path.name}"):
+            job(entry)
     except RaydqnError as error:
         return str(error)
-    if Run(path).status == "interrupted":
+    if entry.run.status == "interrupted":
         raise KeyboardInterrupt  # the run took the signal, and has saved itself
     return ""
-
-
-def _in_turn(jobs: Mapping[Path, Job]) -> Iterator[tuple[Path, str]]:
-    return ((path, _attempt(path, job)) for path, job in jobs.items())
-
-
-def _on_ray(jobs: Mapping[Path, Job], config: Config) -> Iterator[tuple[Path, str]]:
-    import ray
-
-    needs = {"CPU": config.threads or 1, "GPU": 0 if config.device == "cpu" else 1 / _RUNS_PER_GPU}
-    with connected(config.address):
-        require_resources(needs, config.cluster.wait)
-        task = ray.remote(num_cpus=needs["CPU"], num_gpus=needs["GPU"], max_calls=0, max_retries=0)
-        start = task(_attempt).remote
-        running: dict[Any, Path] = {start(path, job): path for path, job in jobs.items()}
-        try:
-            while running:
-                [call], _ = ray.wait(list(running))
-                try:
-                    error = ray.get(call)
-                except ray.exceptions.RayError as lost:
-                    error = str(getattr(lost, "cause", lost))
-                yield running.pop(call), error
-        finally:  # a cancelled run saves itself, as at Ctrl-C
-            for call in running:
-                ray.cancel(call)
-            ray.wait(list(running), num_returns=len(running), timeout=config.cluster.hang_seconds)

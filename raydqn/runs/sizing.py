@@ -26,6 +26,7 @@ _FRAMES_IN_A_RUN, _WARMUP_SHARE = 24, 0.1
 _FEWEST_UPDATES, _HIGHEST_RATIO = 400, 64.0  # a few steps are each learned from more often
 _PLENTY_OF_FRAMES, _QUICK_STEPS_PER_S, _MOST_REUSE = 256, 4e5, 4
 _FEWEST_ENVS, _FEWEST_STEPS, _FEWEST_EPISODES = 4, 4, 2
+_FEWEST_IN_A_PACK, _FEWEST_EPISODES_IN_A_PACK, _FRAMES_IN_A_PACK_S_REPLAY = 128, 256, 4
 
 
 def sizes_for_memory(
@@ -60,6 +61,33 @@ def sizes_for_memory(
     return sizes | algorithm.for_smaller_frames(
         config, sizes["rollout.envs"] * config.rollout.steps
     )
+
+
+def sizes_for_pack(config: Config, members: int, given: Settings) -> Settings:
+    """For runs that share a GPU, where `given` leaves a size open.
+
+    In a budget of seconds they also share its speed. Smaller batches keep the updates as many.
+    """
+    algorithm = config.algorithm_class
+    sizes = {"rollout.envs": config.rollout.envs}
+    if algorithm.samples_replay:
+        sizes[f"{algorithm.sections[0]}.batch_size"] = algorithm.learning(config).batch_size
+    sizes = {key: size for key, size in sizes.items() if key not in given}
+    most = min(members, *(size // _FEWEST_IN_A_PACK for size in sizes.values())) if sizes else 1
+    divisor = 2 ** (max(most, 1).bit_length() - 1) if config.seconds else 1
+    sizes = {key: size // divisor for key, size in sizes.items()}
+    frame = sizes.get("rollout.envs", config.rollout.envs) * config.rollout.steps
+    replay = config.replay
+    warmup = replay.warmup if "replay.warmup" in given else replay.warmup // divisor
+    least = min(replay.capacity, max(warmup, _FRAMES_IN_A_PACK_S_REPLAY * frame))
+    episodes = config.eval.episodes
+    sizes |= {
+        "replay.warmup": warmup,
+        "replay.capacity": max(replay.capacity // divisor, least),
+        "eval.episodes": min(episodes, max(episodes // members, _FEWEST_EPISODES_IN_A_PACK)),
+        **algorithm.for_smaller_frames(config, frame),
+    }
+    return {key: size for key, size in sizes.items() if key not in given}
 
 
 def check_first_layer(config: Config, spaces: Spaces, memory: dict[str, float]) -> None:

@@ -30,9 +30,10 @@ from raydqn.layouts.ray.start import job_folder
 from raydqn.layouts.seats import check_seats
 from raydqn.runs.calibration import calibrated
 from raydqn.runs.dashboard import dashboard
-from raydqn.runs.driver import Bookkeeping, Callback, Driver
+from raydqn.runs.driver import Callback, Driver
 from raydqn.runs.folder import SEEDS_MARK, Run
 from raydqn.runs.interrupts import interruptible
+from raydqn.runs.journal import Bookkeeping, Journal
 from raydqn.runs.keeping import Manifest
 from raydqn.runs.network_check import check_network
 from raydqn.runs.reopening import read_config
@@ -77,12 +78,14 @@ def train(
         if seeds is not None:
             from raydqn.runs.seeds import train_seeds  # it calls this for each seed
 
-            return train_seeds(
-                opened.settings, coerce("seeds", seeds, int), out, [*callbacks], quiet
-            )
+            count = coerce("seeds", seeds, int)
+            return train_seeds(opened.settings, count, out, [*callbacks], quiet, on_ready)
         stack.enter_context(users_cluster(opened.settings))
         algorithm = checked_algorithm(resolve(opened.settings))
-        start, manifest = _first_start(algorithm), Manifest.of(algorithm.config, opened)
+        start, manifest = (
+            first_start(algorithm, algorithm.config.seed),
+            Manifest.of(algorithm.config, opened),
+        )
         run = Run.create(out, algorithm.config)
         stack.enter_context(run.locked())
         run.check_unused()  # another process may have been here before the lock
@@ -117,31 +120,34 @@ def resume(
     folder = Run.open(run)
     with attended(quiet), frozen(), folder.locked(), ExitStack() as stack:
         past = Resumption(folder)
-        given = plain_settings(flatten({**settings, **past.budget(seconds, steps)}))
-        opened = past.reopen(given, trust_code)
-        stack.enter_context(users_cluster(opened.settings))
-        config = resolve(opened.settings)
-        # An option that a preset has gained since would change the game under the run.
-        asked = build(Config, opened.settings).options
-        config = replace(config, options={k: v for k, v in config.options.items() if k in asked})
-        algorithm = checked_algorithm(config)
-        if config.progress(*past.spent) >= 1:
-            raise RaydqnError(f"{run} has used its budget; give --seconds or --steps to go on")
-        latest = past.latest
-        if past.began:
-            _check_weights(algorithm, latest, str(run))
-        manifest = past.compared(Manifest.of(config, opened).at(folder))
-        best = past.best()
-        if past.began:
-            key = derive(config.seed, latest.counters["starts"])
-            start = Start(key, past.tensors(best), past.totals, past.replay(config))
-        else:
-            start = _first_start(algorithm)
+        given = {**settings, **past.budget(seconds, steps)}
+        algorithm, manifest = continuation(past, given, trust_code, stack)
+        config, best = algorithm.config, past.best()
+        start = past.start(config, best) if past.began else first_start(algorithm, config.seed)
         stack.enter_context(past.summary_restored_if_refused())
-        books = Bookkeeping(manifest.document(), latest.counters, best.counters)
+        books = Bookkeeping(manifest.document(), past.latest.counters, best.counters)
         return _drive(
             folder, algorithm, start, books, callbacks, quiet, lambda: past.commit(manifest)
         )
+
+
+def continuation(
+    past: Resumption, given: Mapping[str, Any], trust_code: bool, stack: ExitStack
+) -> tuple[Algorithm, Manifest]:
+    """What a run goes on with. `stack` takes the connection to its cluster."""
+    name = past.run.location
+    opened = past.reopen(plain_settings(flatten(given)), trust_code)
+    stack.enter_context(users_cluster(opened.settings))
+    config = resolve(opened.settings)
+    # An option that a preset has gained since would change the game under the run.
+    asked = build(Config, opened.settings).options
+    config = replace(config, options={k: v for k, v in config.options.items() if k in asked})
+    algorithm = checked_algorithm(config)
+    if config.progress(*past.spent) >= 1:
+        raise RaydqnError(f"{name} has used its budget; give --seconds or --steps to go on")
+    if past.began:
+        _check_weights(algorithm, past.latest, name)
+    return algorithm, past.compared(Manifest.of(config, opened).at(past.run))
 
 
 def resolve(given: Mapping[str, Any]) -> Config:
@@ -187,7 +193,8 @@ def _drive(
         show, sinks = stack.enter_context(shown), list(callbacks)
         if algorithm.config.tensorboard:
             sinks.append(stack.enter_context(tensorboard_log(run)))
-        Driver(run, algorithm, books, show, sinks, stop).drive(_layout(algorithm, start), on_ready)
+        driver = Driver(Journal(run, algorithm, books), show, sinks, stop)
+        driver.drive(_layout(algorithm, start), on_ready)
     return run
 
 
@@ -205,13 +212,13 @@ def _anchored(path: Path) -> Path:
     return path.relative_to(folder) if folder and path.is_relative_to(folder) else path
 
 
-def _first_start(algorithm: Algorithm) -> Start:
+def first_start(algorithm: Algorithm, seed: int) -> Start:
     config = algorithm.config
     if not config.init:
-        return Start(derive(config.seed, 0))
+        return Start(derive(seed, 0))
     checkpoint = Checkpoint.read(find_policy(config.init))
     _check_weights(algorithm, checkpoint, config.init)
-    return Start(derive(config.seed, 0), checkpoint.tensors)
+    return Start(derive(seed, 0), checkpoint.tensors)
 
 
 def _check_weights(algorithm: Algorithm, checkpoint: Checkpoint, name: str) -> None:

@@ -8,6 +8,7 @@ import os
 import random
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,9 @@ from raydqn.config.settings import Settings, layer, leaf_fields
 from raydqn.layouts.ray.start import connected
 from raydqn.runs.folder import Run
 from raydqn.runs.grid import checked_folder, claimed, complete, grid_points, grid_size
+from raydqn.runs.pack_entries import Entry, shape_of
+from raydqn.runs.packs import MOST_MEMBERS, split_into_packs
+from raydqn.runs.spreading import cards_for_packs, train_packs
 from raydqn.runs.surroundings import require_resources, users_cluster
 from raydqn.runs.training import checked_algorithm, resolve
 
@@ -83,8 +87,11 @@ def sweep(
         # All are checked now, so that a mistake costs neither Ray's start nor other trials.
         checked = [checked_algorithm(resolve(layer(base, point))).config for point in points]
         configs = [replace(config, layout="inline", address="") for config in checked]
-        with claimed(out, None), connected(""):
-            errors = _tune(configs, folders, per_gpu, prune)
+        with claimed(out, None):
+            errors = {} if prune else _train_in_packs(checked, configs, folders, per_gpu)
+            if left := [index for index in range(len(points)) if index not in errors]:
+                with connected(""):
+                    errors |= _tune(configs, folders, left, per_gpu, prune)
 
     results = [
         {"run": folder.name, "settings": point, **_outcome(folder, errors.get(index), prune)}
@@ -96,8 +103,28 @@ def sweep(
     return results
 
 
-def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool) -> dict[int, str]:
-    """The errors of the trials that failed, by index."""
+def _train_in_packs(
+    checked: list[Config], configs: list[Config], folders: list[Path], per_gpu: int
+) -> dict[int, str]:
+    """For each trial that a pack has ended, by index, its error or ""."""
+    by_shape, packs = defaultdict(list), []
+    for index, config in enumerate(configs):
+        by_shape[shape_of(config)].append(index)
+    for indices in by_shape.values():
+        if cards := cards_for_packs(where := checked[indices[0]], len(indices)):
+            entries = [Entry(Run(folders[index]), configs[index]) for index in indices]
+            # In a budget of seconds, each further member would take steps from the others.
+            most = per_gpu if where.seconds else MOST_MEMBERS
+            packs += split_into_packs(entries, cards, most)
+            place = where, cards
+    ended = train_packs(packs, *place, quiet=False) if packs else ()
+    return {folders.index(entry.run.path): error for entry, error in ended}
+
+
+def _tune(
+    configs: list[Config], folders: list[Path], indices: list[int], per_gpu: int, prune: bool
+) -> dict[int, str]:
+    """Run the trials with these indices. It returns the errors of those that failed."""
     from ray import tune
 
     def needs(trial: dict[str, Any]) -> Any:
@@ -110,8 +137,8 @@ def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool)
             index = trial.config["index"]
             print(f"trial {index + 1} of {len(configs)}, in {folders[index]}", file=sys.stderr)
 
-    for index, config in enumerate(configs):
-        require_resources(needs({"index": index}), config.cluster.wait)
+    for index in indices:
+        require_resources(needs({"index": index}), configs[index].cluster.wait)
 
     trainable = tune.with_parameters(_trial, configs=configs, folders=folders)
     scheduler = tune.schedulers.ASHAScheduler(
@@ -126,7 +153,7 @@ def _tune(configs: list[Config], folders: list[Path], per_gpu: int, prune: bool)
     ):
         grid: Any = tune.Tuner(
             tune.with_resources(trainable, needs),
-            param_space={"index": tune.grid_search(list(range(len(configs))))},
+            param_space={"index": tune.grid_search(indices)},
             tune_config=tune.TuneConfig(
                 metric="return_mean",
                 mode="max",

@@ -125,9 +125,17 @@ class Replay:
     def update(self, frame: Frame) -> None:
         """Take the learner's feedback on a batch."""
 
-    def state(self, most_bytes: int) -> dict[str, np.ndarray]:
+    def take_member_totals(self) -> dict[str, float]:
+        """In a pack: the counters that differ by member, for which a header has no room."""
+        return {}
+
+    def tensors(self, most_bytes: int) -> dict[str, torch.Tensor]:
         """What is worth keeping in a checkpoint, or nothing if that is too large."""
         return {}
+
+    def state(self, most_bytes: int) -> dict[str, np.ndarray]:
+        tensors = self.tensors(most_bytes).items()
+        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors}
 
     def load(self, stored: Mapping[str, np.ndarray]) -> None:
         """Go on from `state`."""

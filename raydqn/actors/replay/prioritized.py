@@ -18,6 +18,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import LateReader, as_tensor, finish, transfer
 from raydqn.kernels.intrinsics import atomic_add, atomic_max, float32
+from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.random import derive
 from raydqn.kernels.records import WORD, Records
 from raydqn.kernels.spaces import Spaces
@@ -98,9 +99,15 @@ class PrioritizedReplay(Replay):
         self.tree.refresh()
         self._draw(len(self.batch), self.inserted, derive(self._key, self._batches))
         self._fetch_batch()
-        self.totals["stale_priorities"] += int(sum(self._stale_reader.swap(self._stale)))
-        self._stale.zero_()
+        if not current_pack.get():
+            self.totals["stale_priorities"] += int(sum(self._stale_reader.swap(self._stale)))
+            self._stale.zero_()
         return self.batch
+
+    def take_member_totals(self) -> dict[str, float]:
+        stale = self._stale.sum().item()
+        self._stale.zero_()
+        return {"stale_priorities": stale}
 
     def _fetch_batch(self) -> None:
         if self._unpack:
@@ -156,7 +163,7 @@ class PrioritizedReplay(Replay):
             self.tree.set(feedback.ticket % capacity, leaf)
             atomic_max(self._top, 0, leaf)
 
-    def state(self, most_bytes: int) -> dict[str, np.ndarray]:
+    def tensors(self, most_bytes: int) -> dict[str, torch.Tensor]:
         size = len(self) * (self.memory.dtype.itemsize + self.tree.leaves.itemsize)
         if not 0 < size <= most_bytes:
             return {}
@@ -169,7 +176,7 @@ class PrioritizedReplay(Replay):
         }
         if self._unpack:
             tensors["frame"] = torch.tensor([self._unpack.steps, self._unpack.lanes])
-        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+        return tensors
 
     def load(self, stored: Mapping[str, np.ndarray]) -> None:
         self.inserted = int(stored["inserted"][0])

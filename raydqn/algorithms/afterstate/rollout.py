@@ -13,6 +13,8 @@ from raydqn.algorithms.afterstate.search import Search
 from raydqn.algorithms.afterstate.split import simulate_repeats_step
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
+from raydqn.kernels.lockstep.numbers import Unpackable
+from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.random import derive
 from raydqn.kernels.records import copy_array
 from raydqn.kernels.searchable import Searchable, afterstate_of
@@ -55,6 +57,8 @@ class AfterstateRollout(Rollout):
             envs.lanes * self.search.most_leaves(1, 1) <= _MOST_PADDED or afterstate.samples == 1
         )
         self.search.padded = self.capturable = cheap and envs.device.type == "cuda"
+        if current_pack.get() and not self.search.padded:
+            raise Unpackable("its search is too large to be padded to a fixed shape")
         self._replays = simulate_repeats_step(envs.env)
         self._copies = GameStates(self.search.env, envs.lanes, envs.device)
         self._afterstates = torch.zeros_like(self.records.obs[: envs.lanes]).contiguous()

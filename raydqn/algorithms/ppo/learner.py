@@ -103,7 +103,7 @@ class PPO(GradientLearner):
         self._widening = Widening(config, self.head, device)
         self._entropy_weight = self._setting()
         self._shuffle_key = torch.zeros(1, dtype=torch.int64, device=device)
-        self._seed = int(torch.randint(2**53, ()))
+        self._seed: Any = torch.randint(2**53, ()).item()
 
     def _minibatch_size(self) -> int:
         return self.rollouts * self.steps * self.lanes // self.config.minibatches

@@ -65,7 +65,7 @@ class SAC(PrioritizedLearner):
         self._deviation: Any = self._spread.deviation
         self._target_entropy, self._trust = self._setting(), self._setting()
         self._key = torch.zeros(1, dtype=torch.int64, device=device)  # of this burst's noise
-        self._seed = int(torch.randint(2**53, ()))
+        self._seed: Any = torch.randint(2**53, ()).item()
 
         size, self._features = config.batch_size, spaces.observation.features
         self._encoder = Encoder(spaces.observation, weights.networks[0]["scores"]).to(device)

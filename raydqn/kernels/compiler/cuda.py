@@ -51,7 +51,7 @@ _TEMPLATES = {
 
 
 @cache
-def build(code: str, entry: str, card: int) -> Callable[..., None]:
+def build(code: str, entry: str, card: int, members: int = 1) -> Callable[..., None]:
     """A function of (count, *arguments) that launches `count` threads on torch's stream."""
     import cupy
 
@@ -66,7 +66,7 @@ def build(code: str, entry: str, card: int) -> Callable[..., None]:
     def launch(count: int, *arguments: float) -> None:
         # CuPy passes a Python int as 64 bits, which serves for addresses too.
         with cupy.cuda.Device(card), _stream(torch.cuda.current_stream(card)):
-            raw((-(-count // _THREADS),), (_THREADS,), (count, *arguments))
+            raw((-(-count // _THREADS), members), (_THREADS,), (count, *arguments))
 
     return launch
 
@@ -114,16 +114,39 @@ def in_time(make: Callable[[tuple[str, ...]], T]) -> T:
 
 
 def source(kernel: ir.Kernel) -> str:
+    declared = [f"{p.type.value} p{index}" for index, p in enumerate(kernel.parameters)]
+    return _source(kernel, declared, "")
+
+
+def pack_source(kernel: ir.Kernel, tables: tuple[int, ...]) -> str:
+    """The grid's second axis is the member. Each address comes with the bytes between members.
+
+    The numbers at the places `tables` come as addresses, of a value for each member.
+    """
+    declared, own = [], ""
+    for index, parameter in enumerate(kernel.parameters):
+        kind, name = parameter.type.value, f"p{index}"
+        if parameter.type is POINTER:
+            declared.append(f"pointer {name}, int64 {name}_stride")
+            own += f"  {name} += blockIdx.y * {name}_stride;\n"
+        elif index in tables:
+            declared.append(f"{kind}* {name}_table")
+            own += f"  {kind} {name} = {name}_table[blockIdx.y];\n"
+        else:
+            declared.append(f"{kind} {name}")
+    return _source(kernel, declared, own)
+
+
+def _source(kernel: ir.Kernel, declared: list[str], preamble: str) -> str:
     names = {parameter: f"p{index}" for index, parameter in enumerate(kernel.parameters)}
     lines = [_runtime()]
     for function in kernel.functions:
         lines += _Printer(function, dict(names)).lines
     entry = kernel.functions[-1]
-    declared = "".join(f", {p.type.value} {names[p]}" for p in kernel.parameters)
     passed = "".join(f", {names[p]}" for p in entry.parameters)
     return "\n".join(lines) + (
         f'\nextern "C" __global__ void __launch_bounds__({_THREADS})\n'
-        f"launch_{entry.name}(int64 count{declared}) {{\n"
+        f"launch_{entry.name}(int64 count, {', '.join(declared)}) {{\n{preamble}"
         "  int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;\n"
         f"  if (index < count) {entry.name}(index{passed});\n}}\n"
     )

@@ -17,6 +17,7 @@ from raydqn.kernels.compiler import cuda, ir
 from raydqn.kernels.compiler.cores import SharedLaunch
 from raydqn.kernels.compiler.program import Parameter, Program
 from raydqn.kernels.compiler.values import Scalar, Table, Value
+from raydqn.kernels.lockstep.pack import current_pack
 
 _READERS: dict[Any, Callable[[Any], float]] = {
     "length": methodcaller("size", 0),
@@ -54,7 +55,12 @@ class kernel:
         return Launcher(self.function, owner, ()).bound(count, owner)
 
     def _launch(self, known: dict[Any, "Launcher"], owner: Any, count: int, *rest: Any) -> None:
-        key = (self, *map(_layout, rest))
+        if pack := current_pack.get():
+            from raydqn.kernels.compiler.pack_launch import launch_for  # it builds on `Launcher`
+
+            launch_for(pack, self.function, owner, count, rest)
+            return
+        key = (self, *map(layout_of, rest))
         if (launcher := known.get(key)) is None:
             launcher = known[key] = Launcher(self.function, owner, rest)
         if count:
@@ -74,7 +80,7 @@ class Launcher:
         values = [_lift(program, item, name) for name, item in zip(self._names, rest, strict=True)]
         lowered = lower(program, function, [program.lift(owner, "self")] * method, values)
         by_variable = {variable: parameter for parameter, variable in program.parameters.items()}
-        parameters = [by_variable[variable] for variable in lowered.parameters]
+        self._parameters = parameters = [by_variable[variable] for variable in lowered.parameters]
 
         device = program.device or torch.device("cpu")
         self._gpu = device.type == "cuda"
@@ -93,9 +99,13 @@ class Launcher:
         ]
         for recording, take in _recordings:
             recording.update(take(program, lowered))
+        self._build(lowered, device)
+        if self._gpu:
+            _on_gpu.add(self)
+
+    def _build(self, lowered: ir.Kernel, device: torch.device) -> None:
         if self._gpu:
             self._call = cuda.build(cuda.source(lowered), lowered.functions[-1].name, device.index)
-            _on_gpu.add(self)
         elif device.type == "meta":  # a dry run, which finds errors without compiling
             self._call = lambda *_: None
         else:
@@ -122,19 +132,26 @@ class Launcher:
     def check(self) -> None:
         if word := self._fault_word[0]:
             self._fault_word[0] = 0
-            seed, rest = divmod(int(word), 2**ir.SEED_SHIFT)
-            place, message = divmod(rest, 2**ir.PLACE_SHIFT)
-            file, line = self._places[place]
-            game = f" (in the game of seed {seed - 1})" if seed else ""
-            where = "" if Path(file).parent == _CONTRACT else f"{file}:{line}: "
-            fault = KernelFault(f"{where}{self._messages[message]}{game}")
-            fault.seed = seed - 1 if seed else None
-            raise fault
+            raise self._described(word)
+
+    def _described(self, word: int) -> KernelFault:
+        seed, rest = divmod(int(word), 2**ir.SEED_SHIFT)
+        place, message = divmod(rest, 2**ir.PLACE_SHIFT)
+        file, line = self._places[place]
+        game = f" (in the game of seed {seed - 1})" if seed else ""
+        where = "" if Path(file).parent == _CONTRACT else f"{file}:{line}: "
+        fault = KernelFault(f"{where}{self._messages[message]}{game}")
+        fault.seed = seed - 1 if seed else None
+        return fault
 
     def _arguments(self, owner: Any, rest: tuple[Any, ...]) -> Iterator[float]:
+        return map(call, self._readers, self._found(owner, rest))
+
+    def _found(self, owner: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The tensor or the number behind each parameter."""
         roots = SimpleNamespace(self=owner, launcher=self._own)
         vars(roots).update(zip(self._names, rest, strict=True))
-        return map(call, self._readers, self._find(roots))
+        return self._find(roots)
 
 
 def check_faults() -> None:
@@ -174,7 +191,7 @@ def _lift(program: Program, item: Any, name: str) -> Value:
     return program.lift(item, name)
 
 
-def _layout(item: Any) -> Any:
+def layout_of(item: Any) -> Any:
     """All that compiled code assumes about an argument."""
     if isinstance(item, torch.Tensor):
         return item.dtype, item.shape[1:], item.stride(), item.device

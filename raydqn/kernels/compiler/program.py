@@ -11,6 +11,7 @@ import torch
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.ir import Var
 from raydqn.kernels.compiler.values import Scalar, Static, Table, Unsupported, Value, View
+from raydqn.kernels.lockstep.numbers import PerMember
 
 DEFAULT_MAX_ITEMS = 256
 UNBOUNDED = 2**31  # an upper limit from here on says nothing
@@ -153,6 +154,8 @@ class Program:
             return self._tensor(item, path)
         if path and type(item) in (float, np.float64):
             return Scalar(self.parameter(Parameter("number", path), ir.FLOAT), type(item))
+        if path and type(item) is PerMember and item.values.dtype.kind == "f":
+            return self.lift(0.0, path)
         if isinstance(item, Table):
             self.most_items = getattr(item._prototype, "max_items", self.most_items)
             for field in item._fields.values():

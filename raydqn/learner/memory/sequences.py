@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from torch import Tensor
 
+from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.spaces import Observation, Values
 from raydqn.learner.memory.plain import PlainCell
 from raydqn.learner.runners.base import Backward
@@ -23,7 +24,7 @@ class Sequences:
         self._trunk = weights.runner("scores.trunk", observation)
         self._tail = weights.runner("scores.tail", Values(self.cell.width, -1, 1))
         self._recall: Any = PlainCell(self.cell)
-        if self._tail.name == "generated":
+        if self._tail.name == "generated" and not current_pack.get():
             from raydqn.learner.memory.fused import FusedCell  # Triton is slow to import
 
             self._recall = FusedCell(self.cell)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.learner.chunks import in_chunks
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.runners.base import Backward, Job, in_this_thread
@@ -56,6 +57,8 @@ class Compiled(Autograd):
             raise Unfit("on a CPU, compiling takes longer than it saves")
         if not all(getattr(module, "compiles", True) for module in job.network.modules()):
             raise Unfit("it asks not to be compiled")
+        if current_pack.get():
+            raise Unfit("compiled code would see only the first member of the pack")
         super().__init__(job)
         self._rounded = Rounded(job)
         # With dynamic shapes, a later call could change what an earlier one runs, even in a graph.

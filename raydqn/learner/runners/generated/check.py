@@ -54,13 +54,13 @@ def check(job: Job, run: Pass, like: Tensor, purpose: Purpose) -> None:
         _compare("gradient of the inputs", gradient[rows], torch.autograd.grad(loss, sample)[0], 0)
         return
     parts = torch.autograd.grad(loss, [*on_cpu.values()], materialize_grads=True)
-    floor = _FLOOR * sum(float(part.norm()) ** 2 for part in parts) ** 0.5
+    floor = _FLOOR * torch.stack([part.norm() for part in parts]).norm()
     for (name, parameter), part in zip(parameters.items(), parts, strict=True):
         start = parameter.storage_offset() - job.values.storage_offset()
         _compare(f"gradient of {name}", gradient[start:][: part.numel()], part.flatten(), floor)
 
 
-def _compare(what: str, got: Tensor, wanted: Tensor, floor: float) -> None:
+def _compare(what: str, got: Tensor, wanted: Tensor, floor: Tensor | float) -> None:
     size = wanted.norm() + floor + 1e-6
     if size.isfinite() and not (got.cpu() - wanted).norm() <= _MOST_ERROR * size:
         raise RuntimeError(f"its kernels and the module disagree on the {what}")
@@ -73,7 +73,7 @@ def _random(space: Observation, rows: int, draws: torch.Generator) -> Tensor:
             low, high = (end[piece.columns] for end in (space.joined.low, space.joined.high))
             own = piece.space
             own = Values(own.shape, low, high, own.dtype) if isinstance(own, Values) else own
-            records[piece.field][:, 0] = _random(own, rows, draws).numpy()
+            records[piece.field][:, 0] = _random(own, rows, draws).tolist()
         return torch.from_numpy(records.view(space.dtype))
     shares = torch.rand((rows, space.size), generator=draws)
     if isinstance(space, Values):
@@ -84,6 +84,6 @@ def _random(space: Observation, rows: int, draws: torch.Generator) -> Tensor:
 
 
 def _zeros_laid_out_as(like: Tensor) -> Tensor:
-    offset = like.data_ptr() % 16 // like.itemsize
+    offset = like.storage_offset() % (16 // like.itemsize)
     extent = (len(like) - 1) * like.stride(0) + like.shape[1] * like.stride(1)
     return like.new_zeros(offset + extent).as_strided(like.shape, like.stride(), offset)

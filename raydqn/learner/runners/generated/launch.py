@@ -5,6 +5,8 @@ from typing import Any
 
 import triton
 
+from raydqn.kernels.lockstep.pack import current_pack
+from raydqn.learner.runners.generated.members import for_each_member, strides_of
 from raydqn.learner.runners.generated.steps import Memory
 
 _REGISTERS = 2**16  # of a multiprocessor, on every card so far
@@ -13,7 +15,7 @@ _MOST_SPILLS = 128  # words; a kernel that spills more is slower than a plainer 
 
 @dataclass(frozen=True)
 class Card:
-    multiprocessors: int
+    multiprocessors: float  # in a pack, those for each member
     shared_bytes: int  # the most that one program can have
     generation: int = 9  # the major part of its compute capability
 
@@ -46,18 +48,18 @@ class Launch:
         by_memory = (card.shared_bytes + 1024) // (binary.metadata.shared + 1024)
         return self._spread(card.multiprocessors * min(by_registers, by_memory))
 
-    def _spread(self, at_once: int) -> "Launch":
+    def _spread(self, at_once: float) -> "Launch":
         """The fewest programs that finish as soon as all that the card can hold at once."""
         if not self.sharers:
             return self
-        turns = triton.cdiv(self.tiles, max(at_once // self.sharers, 1))
+        turns = triton.cdiv(self.tiles, max(int(at_once // self.sharers), 1))
         return replace(self, tiles=triton.cdiv(self.tiles, turns))
 
     def _run(self, memory: Memory, warmup: bool) -> Any:
-        return self.kernel.run(
-            *(memory, self.plan, self.stages),
-            grid=(self.tiles, self.splits),
-            warmup=warmup,
-            num_warps=self.warps,
-            num_stages=self.stages,
-        )
+        arguments, grid = (memory, self.plan, self.stages), (self.tiles, self.splits)
+        options = {"warmup": warmup, "num_warps": self.warps, "num_stages": self.stages}
+        if not (pack := current_pack.get()):
+            return self.kernel.run(*arguments, grid=grid, **options)
+        with pack.suspended():
+            arguments = (self.kernel, strides_of(pack, memory), *arguments)  # type: ignore[assignment]
+            return for_each_member.run(*arguments, grid=(*grid, pack.size), **options)

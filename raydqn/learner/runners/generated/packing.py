@@ -9,6 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from raydqn.kernels.lockstep.pack import current_pack
+from raydqn.learner.runners.generated.members import own, strides_of
 from raydqn.learner.runners.generated.steps import ABSENT
 from raydqn.learner.runners.layers import Stack
 
@@ -80,14 +82,23 @@ class Packed:
     def refresh(copies: list["Packed"]) -> None:
         """Bring all of them up to date, in one launch."""
         parts: Any = tuple((p.flat, p.places, p.exact, p.rounded, len(p.places)) for p in copies)
-        _repack[max(len(p.places) for p in copies) // _BLOCK, len(copies)](parts, _BLOCK)
+        grid = (max(len(p.places) for p in copies) // _BLOCK, len(copies))
+        if not (pack := current_pack.get()):
+            _repack[grid](parts, None, _BLOCK)
+            return
+        with pack.suspended():
+            strides = tuple(strides_of(pack, part) for part in parts)
+            _repack[*grid, pack.size](parts, strides, _BLOCK)
 
 
 @triton.jit
-def _repack(parts, BLOCK: tl.constexpr):
+def _repack(parts, strides, BLOCK: tl.constexpr):
     first = tl.program_id(0) * BLOCK
     for index in tl.static_range(len(parts)):
         flat, places, exact, rounded, size = parts[index]
+        if strides is not None:  # all members have the same places
+            flat, exact = own(flat, strides[index][0]), own(exact, strides[index][2])
+            rounded = own(rounded, strides[index][3])
         if (tl.program_id(1) == index) & (first < size):
             packed = first + tl.arange(0, BLOCK)
             place = tl.load(places + packed)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.spaces import Categories, Values
 from raydqn.learner.chunks import in_chunks
 from raydqn.learner.networks.encoder import Encoder
@@ -30,8 +31,8 @@ def for_this_card(job: Job) -> "Generated":
     if job.dtype != torch.bfloat16:
         raise Unfit("it runs in float32")
     properties: Any = torch.cuda.get_device_properties(job.device)
-    limits = properties.multi_processor_count, properties.shared_memory_per_block_optin
-    return Generated(job, Card(*limits, properties.major))
+    share = properties.multi_processor_count / (pack.size if (pack := current_pack.get()) else 1)
+    return Generated(job, Card(share, properties.shared_memory_per_block_optin, properties.major))
 
 
 class Generated:
@@ -119,7 +120,7 @@ class Generated:
 
     def _checked_plan(self, stored: Tensor, purpose: Purpose) -> Plan:
         # Triton builds a kernel anew for each alignment of its arguments.
-        layout = (stored.stride(), stored.data_ptr() % 16 == 0)
+        layout = (stored.stride(), stored.storage_offset() * stored.itemsize % 16 == 0)
         if (key := (len(stored), purpose, layout)) not in self._plans:
             plan = self.plan(stored, purpose)
             kernels = (layout, len(stored) % 16 == 0, *(x.plan for x in plan.forward), purpose)

@@ -207,7 +207,7 @@ def products_launch(products: list[Product], card: Card, height: int) -> Launch:
     # Each program ends by adding its whole tile to the gradient, so short ones should be few.
     short = not decodes and height > 4096 and tiles * height < 2048 * card.multiprocessors
     programs = card.multiprocessors * (1 if wide_tiles or short else 2)
-    splits = min(max(programs // tiles, 1), triton.cdiv(height, 256))
+    splits = min(max(int(programs // tiles), 1), triton.cdiv(height, 256))
     plan = sums.Sums(tuple(products), 64)
     # Only Hopper and data-centre Blackwell multiply without the operands in registers.
     warps = 8 if wide_tiles or card.generation not in (9, 10) else 4

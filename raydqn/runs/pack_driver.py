@@ -1,0 +1,178 @@
+"""Supervises the runs of a pack. They keep one pace, but each has its own folder and end."""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from raydqn.base.errors import RaydqnError
+from raydqn.base.progress import doing
+from raydqn.checkpoints import Checkpoint
+from raydqn.layouts.base import Tensors
+from raydqn.layouts.packed import PackedLayout
+from raydqn.learner.play import Score
+from raydqn.runs.driver import Callback
+from raydqn.runs.interrupts import Stop
+from raydqn.runs.journal import Journal, State
+from raydqn.runs.meter import Meter
+from raydqn.runs.pacing import Pacing, evaluation_record
+
+_WRITERS = 8  # threads; most of a small file's time goes to waiting for the disk
+
+
+@dataclass
+class Member:
+    number: int  # in the pack
+    journal: Journal
+    callbacks: Sequence[Callback]
+    record: dict[str, Any] = field(default_factory=dict)  # of the last slice
+    score: Score | None = None  # of its present weights
+    # Writing hundreds of these at each evaluation would take longer than the training between.
+    unsaved_best: Checkpoint | None = None
+    error: str | None = None  # once it has ended: why it failed, or "". None: it must go on alone
+
+    def save_best(self) -> None:
+        if self.unsaved_best:
+            self.unsaved_best.save(self.journal.run.checkpoint("best"))
+            self.unsaved_best = None
+
+
+class PackDriver(Pacing):
+    def __init__(
+        self, layout: PackedLayout, members: Sequence[Member], show: Callback, stop: Stop
+    ) -> None:
+        first = members[0].journal.meter
+        super().__init__(first.config, Meter(first.config, first.totals), stop)
+        self.layout = layout
+        self.show = show
+        self._members = list(members)  # that still train
+        self._states: dict[int, State] = {}  # they hold until the next slice
+
+    def drive(self, on_ready: Callable[[], None] | None = None) -> None:
+        """Train to the end. However it ends for a member, its summary says so."""
+        try:
+            self._summarize(status="running")
+            self.stop.deferred = True
+            if self._members[0].journal.starts == 1:
+                self._save()  # so that there is always something to resume
+            status = self._train_until_stopped(on_ready)
+            self._finish(self._members, status)
+        except RaydqnError as error:
+            self._abandon(self._members, error)
+        finally:
+            self._abandon(self._members, None)
+
+    def _slice(self, seconds: float) -> None:
+        self._states = {}
+        reports = self.layout.train(self._now(), seconds)
+        now = self._now()
+        self._release_those_that_left()
+        for member in self._members:
+            member.record = member.journal.meter.record(reports[member.number], now)
+            member.score = None
+        if reports:
+            self.meter.record(next(iter(reports.values())), now)
+
+    def _evaluate(self) -> None:
+        if not self._members:
+            return
+        self._states = self._states or self.layout.snapshot()  # as for one run, before any match
+        with doing("evaluating"):
+            scores = self.layout.evaluate(self._evaluation_seconds())
+        self._release_those_that_left()
+        for member in self._members:
+            member.score = score = scores[member.number]
+            member.record |= evaluation_record(score)
+            self._tell_if_cut(score)
+            if score.matches(member.journal.best):
+                member.unsaved_best, member.journal.best = self._checkpoint(member, "best"), score
+
+    def _is_scored(self) -> bool:
+        return all(member.journal.best.figures for member in self._members)
+
+    def _report(self) -> bool:
+        if self._members:
+            self.show({**_averaged([m.record for m in self._members]), "runner": self.meter.runner})
+        for member in self._members:
+            try:
+                member.journal.run.append_metrics(member.record)
+                for callback in member.callbacks:
+                    callback(member.record)
+            except RaydqnError as error:
+                self.layout.pack.leave(member.number, error)
+        self._release_those_that_left()
+        target = self.config.eval.target_return
+        self._finish([m for m in self._members if m.score and m.score.reaches(target)], "finished")
+        return not self._members
+
+    def _checkpoint(self, member: Member, name: str) -> Checkpoint:
+        self._states = self._states or self.layout.snapshot()
+        return member.journal.checkpoint(name, self._states[member.number], member.score)
+
+    def _save(self, members: Sequence[Member] | None = None) -> None:
+        def save(member: Member) -> None:
+            latest[member.number].save(member.journal.run.checkpoint("latest"))
+            member.save_best()
+
+        members = self._members if members is None else members
+        latest = {member.number: self._checkpoint(member, "latest") for member in members}
+        for_each(members, save)
+
+    def _save_replay(self, members: Sequence[Member] | None = None) -> None:
+        """The members share the room that one run would have."""
+
+        def share(member: Member, room: int) -> Tensors:
+            return self.layout.replay_state(member.number, room // self.layout.pack.size)
+
+        for member in self._members if members is None else members:
+            member.journal.save_replay(partial(share, member))
+
+    def _summarize(self, **outcome: str) -> None:
+        for_each(self._members, lambda member: member.journal.summarize(**outcome))
+
+    def _finish(self, members: Sequence[Member], status: str) -> None:
+        for member in members:
+            if not member.journal.best.figures:  # so that there is a policy to load
+                member.unsaved_best = self._checkpoint(member, "best")
+        with doing("saving"):
+            self._save(members)
+            for_each(members, lambda member: member.journal.summarize(status=status))
+            self._release(members, "")
+            self._save_replay(members)
+
+    def _release_those_that_left(self) -> None:
+        left = self.layout.pack.left
+        for member in [member for member in self._members if member.number in left]:
+            self._abandon([member], left[member.number])
+
+    def _abandon(self, members: Sequence[Member], error: RaydqnError | None) -> None:
+        """Their present state is not to be trusted, so their latest checkpoints stay."""
+
+        def close(member: Member) -> None:
+            member.save_best()
+            member.journal.summarize(**outcome)
+
+        outcome = {"status": "failed", "error": str(error)} if error else {"status": "interrupted"}
+        self._release(members, str(error) if error else None)
+        for_each(members, close)
+
+    def _release(self, members: Sequence[Member], error: str | None) -> None:
+        for member in members:
+            member.error = error
+            self.layout.pack.leave(member.number)
+        gone = {member.number for member in members}
+        self._members = [member for member in self._members if member.number not in gone]
+
+
+def for_each(items: Iterable[Any], write: Callable[[Any], Any]) -> list[Any]:
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        return list(pool.map(write, items))
+
+
+def _averaged(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One record for the dashboard, in which steps are those of all members together."""
+    names = {name for record in records for name in record}
+    means = {n: statistics.fmean(r[n] for r in records if n in r) for n in names}
+    return means | {name: means[name] * len(records) for name in ("env_steps", "steps_per_s")}
