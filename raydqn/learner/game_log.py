@@ -9,6 +9,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import free_memory
+from raydqn.learner.networks.state import as_array
 
 Games = dict[
     str, np.ndarray
@@ -42,12 +43,12 @@ class GameLog:
 
     def games(self) -> Games:
         """`return`, `length`, `truncated`, `warmup_return`, and the figures that are tracked."""
-        columns = dict(zip(self.envs.episodes.names, self._figures.T.cpu().numpy(), strict=True))
+        columns = dict(zip(self.envs.episodes.names, as_array(self._figures.T), strict=True))
         del columns["episodes"], columns["return_squared"]
         return {
             **columns,
-            "truncated": self._truncated.cpu().numpy(),
-            "warmup_return": self._warmup_returns.cpu().numpy(),
+            "truncated": as_array(self._truncated),
+            "warmup_return": as_array(self._warmup_returns),
         }
 
     @kernel

@@ -93,7 +93,7 @@ class Match(Evaluator):
         self._side.fill_(side)
         if (score := self.score(seeds, self.games, seconds)).is_cut:
             self.cut["cut_after_steps"] = score.figures["cut_after_steps"]
-        games = {name: figures.copy() for name, figures in self.log.games().items()}
+        games = self.log.games()
         if side:
             games["return"] = 0 - games["return"]  # the batch counts for player 0
         return games

@@ -1,7 +1,7 @@
 """What a POLICY can be: a stored policy, a folder of seeds, a user's function, or `random`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from raydqn.base.imports import import_object
 from raydqn.base.passwords import without_passwords
 from raydqn.base.storage import is_uri
 from raydqn.base.values import plain_settings
-from raydqn.checkpoints import Checkpoint
+from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.schema import Config
 from raydqn.config.settings import build, flatten
 from raydqn.envs.gym_make import is_gym
@@ -24,7 +24,7 @@ from raydqn.learner.play import Greedy, Player
 from raydqn.learner.policy import Policy
 from raydqn.learner.rules import RulePlayer, random_player
 from raydqn.runs.folder import Run, runs_in
-from raydqn.runs.keeping import differences
+from raydqn.runs.keeping import apart_from_the_seed, differences
 from raydqn.runs.policies import open_playable
 
 Reference = str | Path | Act
@@ -41,10 +41,20 @@ class Entrant:
     policy: Policy | None = None
     rule: Act | None = None  # with neither, it plays at random
     stored: Mapping[str, Any] = field(default_factory=dict)  # the config that trained the policy
+    runs: Sequence[Path] = ()  # for a folder of seeds; the policy takes their weights in turn
 
     @property
     def is_random(self) -> bool:
         return not (self.policy or self.rule)
+
+    def each_seed(self) -> Iterator[str]:
+        """Become each run of a folder of seeds in turn, and yield its name."""
+        if not (self.runs and self.policy):
+            yield self.name
+            return
+        for path in self.runs:
+            self.policy.take(Checkpoint.read(find_policy(path)).policy_weights())
+            yield str(path)
 
     def batch(self, lanes: int, device: torch.device | str) -> Batch:
         where = device if self.policy else "cpu"
@@ -71,11 +81,11 @@ def name_of(reference: Reference) -> str:
     return without_passwords(str(reference))
 
 
-def members(reference: Reference) -> list[Reference]:
-    """The runs in a folder of seeds, or else the one player."""
+def seeds_in(reference: Reference) -> list[Path]:
+    """The runs in a folder of seeds. Any other player has none."""
     runs = runs_in(Path(str(reference))) if is_stored(reference) else []
     if not runs:
-        return [reference]
+        return []
     scored = [run for run in runs if run.checkpoint("best").exists()]
     if not scored:
         raise RaydqnError(f"no run in {reference} has a best checkpoint yet")
@@ -112,10 +122,24 @@ def open_entrant(
     return Entrant(name, config, rule=rule)
 
 
+def open_seeds(
+    reference: Reference,
+    runs: Sequence[Path],
+    env: Any,
+    options: Mapping[str, Any] | None,
+    trust_code: bool,
+) -> Entrant:
+    """`open_entrant`, where `runs` are the `seeds_in` the reference."""
+    first = open_entrant(runs[0] if runs else reference, env, options, trust_code)
+    return replace(first, name=name_of(reference), runs=runs)
+
+
 def _require_alike(runs: list[Run], folder: str) -> None:
     """A sweep's folder, say, holds runs that are not samples of one method."""
     first, *others = (Checkpoint.read(run.checkpoint("best")).config for run in runs)
     for run, other in zip(runs[1:], others, strict=True):
+        if apart_from_the_seed(other) == apart_from_the_seed(first):
+            continue
         unlike = [key for key in differences(first, other) if "." in key or key in ("env", "algo")]
         if unlike:
             raise RaydqnError(

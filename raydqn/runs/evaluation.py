@@ -23,9 +23,9 @@ from raydqn.runs.entrants import (
     Entrant,
     Reference,
     is_stored,
-    members,
     name_of,
-    open_entrant,
+    open_seeds,
+    seeds_in,
 )
 from raydqn.runs.games import (
     Fixture,
@@ -86,12 +86,11 @@ def evaluate(
     """
     path = csv and output_path(csv, force)
     if against is None:
-        groups = [[open_entrant(one, env, options, trust_code) for one in members(policy)]]
-        opponent = None
+        entrant, opponent = open_seeds(policy, seeds_in(policy), env, options, trust_code), None
     else:
-        groups, opponent = _with_opponent([policy], against, env, options, trust_code)
-    fixture = _fixture(groups, episodes, seed, device, depth, width, warmup, opponent, opening)
-    played = [play_games(entrant, fixture) for entrant in groups[0]]
+        [entrant], opponent = _with_opponent([policy], against, env, options, trust_code)
+    fixture = _fixture([entrant], episodes, seed, device, depth, width, warmup, opponent, opening)
+    played = play_games(entrant, fixture)
     if path:
         write_games(path, played, fixture)
     return summary(played, fixture)
@@ -122,11 +121,11 @@ def compare(
     if len(policies) < 2:
         raise RaydqnError("a comparison needs two policies or more")
     path = csv and output_path(csv, force)
-    groups, opponent = _with_opponent(policies, against, env, options, trust_code)
-    fixture = _fixture(groups, episodes, seed, device, depth, width, warmup, opponent, opening)
+    entrants, opponent = _with_opponent(policies, against, env, options, trust_code)
+    fixture = _fixture(entrants, episodes, seed, device, depth, width, warmup, opponent, opening)
     if fixture.episodes < 2:
         raise RaydqnError("a comparison needs two episodes or more")
-    played = [[play_games(entrant, fixture) for entrant in group] for group in groups]
+    played = [play_games(entrant, fixture) for entrant in entrants]
     if path:
         write_games(path, [one for seeds in played for one in seeds], fixture)
     names, returns = list(map(name_of, policies)), [table_of(seeds, "return") for seeds in played]
@@ -150,7 +149,7 @@ def _figures(name: str, estimate: Estimate) -> dict[str, float]:
 
 
 def _fixture(
-    groups: list[list[Entrant]],
+    entrants: list[Entrant],
     episodes: int | None,
     block: int,
     device: str,
@@ -161,10 +160,7 @@ def _fixture(
     opening: int,
 ) -> Fixture:
     """A depth and a width apply to those that search. If none does, they are refused."""
-    entrants, where = (
-        [one for group in groups for one in group],
-        torch.device(choose_device(device)),
-    )
+    where = torch.device(choose_device(device))
     policies = [entrant.policy for entrant in entrants if entrant.policy]
     for policy in [policy for policy in policies if policy.searches] or policies:
         policy.look_ahead(depth, width)
@@ -184,34 +180,35 @@ def _with_opponent(
     env: Any,
     options: Mapping[str, Any] | None,
     trust_code: bool,
-) -> tuple[list[list[Entrant]], Entrant | None]:
-    groups = [members(policy) for policy in policies]
+) -> tuple[list[Entrant], Entrant | None]:
     if against is None:
-        return _on_one_game(groups, env, options, trust_code), None
-    if len(opponents := members(against)) > 1:
+        return _on_one_game(policies, env, options, trust_code), None
+    *entrants, opponent = _on_one_game([*policies, against], env, options, trust_code)
+    if len(opponent.runs) > 1:
         raise RaydqnError(f"{against} holds several runs; play against one of them")
-    *entrants, [opponent] = _on_one_game([*groups, opponents], env, options, trust_code)
     return entrants, opponent
 
 
 def _on_one_game(
-    groups: list[list[Reference]], env: Any, options: Mapping[str, Any] | None, trust_code: bool
-) -> list[list[Entrant]]:
-    def opened(reference: Reference) -> Entrant:
-        return open_entrant(reference, env, options, trust_code)
+    references: Sequence[Reference], env: Any, options: Mapping[str, Any] | None, trust_code: bool
+) -> list[Entrant]:
+    runs = list(map(seeds_in, references))
 
-    stored = [reference for group in groups for reference in group if is_stored(reference)]
+    def opened(place: int, env: Any = env, options: Any = options) -> Entrant:
+        return open_seeds(references[place], runs[place], env, options, trust_code)
+
+    stored = [place for place, reference in enumerate(references) if is_stored(reference)]
     if not stored:
-        return [list(map(opened, group)) for group in groups]
+        return list(map(opened, range(len(references))))
     host = opened(stored[0])
     game = {name: v for name, v in host.config.options.items() if name not in Values.OPTIONS}
 
     given = flatten({"env": env or None, "options": options or {}})
 
-    def seated(reference: Reference) -> Entrant:
-        if not is_stored(reference):
-            return open_entrant(reference, host.config.env, game)
-        entrant = host if reference is stored[0] else opened(reference)
+    def seated(place: int) -> Entrant:
+        if place not in stored:
+            return opened(place, host.config.env, game)
+        entrant = host if place == stored[0] else opened(place)
         unlike = [key for key in _differences_in_game(host, entrant) if given.get(key) is None]
         if not unlike:
             return entrant
@@ -222,9 +219,9 @@ def _on_one_game(
         # What only this one has set goes back to its default.
         defaults = option_defaults(host.config.env)
         reset = {key.removeprefix("options."): defaults[key] for key in unlike if key in defaults}
-        return open_entrant(reference, host.config.env, reset | game, trust_code)
+        return opened(place, host.config.env, reset | game)
 
-    return [list(map(seated, group)) for group in groups]
+    return list(map(seated, range(len(references))))
 
 
 def _differences_in_game(one: Entrant, other: Entrant) -> list[str]:

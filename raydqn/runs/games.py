@@ -1,8 +1,10 @@
 """Plays the same test games with any players, and keeps each game's figures."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,13 @@ import numpy as np
 import torch
 
 from raydqn.base.errors import RaydqnError
+from raydqn.base.progress import doing
 from raydqn.base.seeds import TEST_SEEDS
 from raydqn.base.statistics import mean_estimate
 from raydqn.base.tables import write_csv
 from raydqn.config.migrations import migrated
 from raydqn.envs.lookup import stays_in_python
+from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.game_log import GameLog, Games
 from raydqn.learner.play import Evaluator, evaluation_lanes
@@ -72,22 +76,53 @@ def usual_episodes(entrants: Sequence[Entrant], device: torch.device) -> int:
     return min(episodes, _CPU_SEARCH_EPISODES) if searches and device.type == "cpu" else episodes
 
 
-def play_games(entrant: Entrant, fixture: Fixture) -> Played:
+def play_games(entrant: Entrant, fixture: Fixture) -> list[Played]:
+    """For each of its seeds. They share one batch, unless a game remembers the one before."""
     _warn_if_seen(entrant, fixture)
+    played, play = list[Played](), None
+    with doing(lambda: f"playing {entrant.name}{_so_far(entrant, played)}"), ExitStack() as stack:
+        for name in entrant.each_seed():
+            if play is None:
+                envs = _batch_for(entrant, fixture)
+                play = stack.enter_context(_playing(envs, entrant, fixture))
+            played.append(Played(name, *play()))
+            if not isinstance(envs, CompiledBatch) or envs.env._outlasts_episodes:
+                stack.close()
+                play = None
+    return played
+
+
+def _so_far(entrant: Entrant, played: list[Played]) -> str:
+    return f", after {len(played)} of {len(entrant.runs)} seeds" if entrant.runs else ""
+
+
+def _batch_for(entrant: Entrant, fixture: Fixture) -> Batch:
     agents = entrant.batch(1, "meta").spaces.agents
     lanes = evaluation_lanes(fixture.episodes, fixture.device, agents)
     in_python = stays_in_python(entrant.config.env, entrant.config.options)
-    envs = entrant.batch(min(lanes, _GYM_LANES) if in_python else lanes, fixture.device)
+    return entrant.batch(min(lanes, _GYM_LANES) if in_python else lanes, fixture.device)
+
+
+@contextmanager
+def _playing(
+    envs: Batch, entrant: Entrant, fixture: Fixture
+) -> Iterator[Callable[[], tuple[Games, dict[str, float]]]]:
+    """A function that plays all games with the entrant's present weights."""
     if opponent := fixture.opponent:
         terms = (fixture.seeds, fixture.episodes, fixture.opening)
-        return Played(entrant.name, *play_match(envs, entrant, opponent, *terms))
-    with reused(envs, type(entrant.policy)) as envs:
-        log = GameLog(envs, fixture.episodes, fixture.warmup)
-        evaluator = Evaluator(envs, entrant.policy or entrant.player(envs), log)
+        yield partial(play_match, envs, entrant, opponent, *terms)
+        return
+
+    def play() -> tuple[Games, dict[str, float]]:
         figures = evaluator(fixture.seeds, fixture.episodes)
         policy = entrant.policy  # a report asks about single positions, which have no past
         reported = envs.report(policy.act) if policy and not policy.state_size else {}
-        return Played(entrant.name, log.games(), figures | reported)
+        return log.games(), figures | reported
+
+    with reused(envs, type(entrant.policy)) as envs:
+        log = GameLog(envs, fixture.episodes, fixture.warmup)
+        evaluator = Evaluator(envs, entrant.policy or entrant.player(envs), log)
+        yield play
 
 
 def table_of(seeds: Sequence[Played], figure: str) -> np.ndarray:

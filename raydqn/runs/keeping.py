@@ -112,6 +112,11 @@ def differences(
     return [key for key in {**ours.settings, **theirs.settings} if not ours.agrees(theirs, key)]
 
 
+def apart_from_the_seed(stored: Mapping[str, Any]) -> Settings:
+    """What the stored configs of runs with several seeds have in common."""
+    return {k: v for k, v in flatten(stored).items() if k not in ("seed", f"{KEPT_TABLE}.run")}
+
+
 def is_of_the_game(key: str) -> bool:
     """Whether a change makes stored transitions and scores say nothing about the new run."""
     name = key.rpartition(".")[2]

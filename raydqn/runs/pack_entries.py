@@ -8,7 +8,6 @@ from typing import Any
 
 from raydqn.algorithms.base import Algorithm
 from raydqn.config.kept import Kept
-from raydqn.config.migrations import KEPT_TABLE
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, flatten, to_dict
 from raydqn.kernels.lockstep.numbers import Unpackable, per_member
@@ -16,7 +15,7 @@ from raydqn.kernels.random import derive
 from raydqn.runs.driver import Callback
 from raydqn.runs.folder import Run
 from raydqn.runs.journal import Bookkeeping
-from raydqn.runs.keeping import Manifest
+from raydqn.runs.keeping import Manifest, apart_from_the_seed
 from raydqn.runs.pack_driver import for_each
 from raydqn.runs.reopening import read_config
 from raydqn.runs.resuming import Resumption
@@ -47,9 +46,8 @@ def shape_of(config: Config) -> str:
 
 def stage_of(run: Run) -> str:
     """Runs at one stage can be resumed as a pack. They stopped together, with the same settings."""
-    past, own = Resumption(run), ("seed", f"{KEPT_TABLE}.run")
-    configs = map(flatten, (past.document, past.latest.config))
-    shared = [{key: value for key, value in each.items() if key not in own} for each in configs]
+    past = Resumption(run)
+    shared = [apart_from_the_seed(stored) for stored in (past.document, past.latest.config)]
     return repr((shared, past.spent, past.totals.get("updates"), past.began))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic
-from raydqn.base.progress import doing
+from raydqn.base.progress import doing, shown
 from raydqn.config.schema import Config
 from raydqn.config.settings import BUDGET, Settings, build, flatten, layer, to_dict
 from raydqn.runs.driver import Callback
@@ -172,6 +172,7 @@ class _Tally:
                 f"failed: {error}" if error else f"best greedy return {best['return_mean']:.6g}"
             )
             print(f"{self._done}/{self._count}  {path.name} {outcome}", file=sys.stderr, flush=True)
+            shown()
         if len(self._failures) == self._count:
             raise RaydqnError(f"every seed failed; the first, {self._failures[0]}")
 
@@ -197,8 +198,9 @@ def _run_all(
         outcomes: Iterator[Any] = ((path, attempt()) for path, attempt in attempts.items())
     else:
         outcomes = on_ray(attempts, config, 1 / _RUNS_PER_GPU, lambda _, lost: lost)
-    for path, error in outcomes:
-        tally.add(path, error)
+    with doing(f"training {len(attempts)} runs"):
+        for path, error in outcomes:
+            tally.add(path, error)
 
 
 def _attempt(job: Callable[[Entry], None], entry: Entry) -> str:

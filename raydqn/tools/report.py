@@ -163,7 +163,7 @@ def _results(groups: list[Group]) -> str:
         spread = f" ± {half_widths(np.array(best)):.3g}" if len(best) > 1 else ""
         texts = (
             f"{str(settings.get('env')).rpartition(':')[2]}, {settings.get('algo')}",
-            ", ".join(str(run.settings.get("seed")) for run in item.runs),
+            _listed([run.settings.get("seed") for run in item.runs]),
             f"{mean(best):.5g}{spread}" if best else "-",
             *(
                 amount(mean(summary.get(name, 0) for summary in summaries))
@@ -174,6 +174,12 @@ def _results(groups: list[Group]) -> str:
         rows.append([item.title, *map(escape, texts)])
     head = ("runs", "task", "seeds", "best greedy return", "steps", "seconds", "steps/s", "status")
     return _table(head, rows)
+
+
+def _listed(seeds: list[Any]) -> str:
+    if len(seeds) > 2 and seeds == list(range(first := seeds[0] or 0, first + len(seeds))):
+        return f"{first} to {seeds[-1]}"
+    return ", ".join(map(str, seeds))
 
 
 def _differences(groups: list[Group]) -> str:
