@@ -7,6 +7,7 @@ from torch import nn
 
 from raydqn.kernels.compiler import cuda, kernel
 from raydqn.kernels.device import captured, finish
+from raydqn.kernels.lockstep.draws import Draws
 from raydqn.kernels.lockstep.host import in_lockstep
 from raydqn.kernels.lockstep.numbers import PerMember, Unpackable
 from raydqn.kernels.lockstep.pack import Pack
@@ -59,6 +60,22 @@ def test_a_kernel_takes_each_member_s_numbers_and_a_fault_is_one_member_s(device
     assert pack.present == [0, 2] and "test_lockstep.py" in str(pack.left[1])
     [launcher] = pack.launchers.values()
     assert cuda.compile_for("sm_90", cuda.pack_source(launcher._lowered, (2,)))
+
+
+def test_a_gpu_s_draws_depend_only_on_the_member_s_seed(device):
+    def drawn(seeds):
+        pack = Pack(seeds, device)
+        draws, ones = Draws(pack), pack.unstacked(torch.ones(len(seeds), 4096, device=device))
+        first, second = (draws(torch.ops.aten.randn_like.default, [ones], {}) for _ in range(2))
+        dropped, _ = draws(torch.ops.aten.native_dropout.default, [ones, 0.2, True], {})
+        return torch.stack([pack.stacked(x) for x in (first, second, dropped)], 1).cpu()
+
+    members = drawn([1, 2])
+    assert torch.equal(members[1], drawn([2, 3, 4])[0])
+    rows = members.flatten(0, 1)
+    torch.testing.assert_close(rows.corrcoef(), torch.eye(6), atol=0.06, rtol=0)
+    moments = torch.stack(torch.std_mean(rows[:3], 1))
+    torch.testing.assert_close(moments, torch.tensor([[1, 1, 0.5], [0, 0, 1]]), atol=0.05, rtol=0)
 
 
 def test_keys_are_derived_as_they_are_alone():

@@ -165,6 +165,13 @@ def test_each_member_stops_at_the_target_or_saves_itself_at_ctrl_c(tmp_path):
         assert run.status == "interrupted" and run.spent[1] > 0 and run.checkpoint("best").exists()
 
 
+def test_each_gpu_of_a_ray_gets_a_pack(tmp_path, monkeypatch):
+    monkeypatch.setattr("raydqn.runs.seeds.cards_for_packs", lambda *_: 2)
+    runs = raydqn.train("cartpole", seeds=4, out=tmp_path, **{**SMALL, "layout": "ray"})
+    assert [run.status for run in runs] == ["finished"] * 4
+    assert were_packed(runs[:2]) and were_packed(runs[2:]) and not were_packed(runs)
+
+
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map_only
 
+from raydqn.kernels.lockstep.draws import Draws
 from raydqn.kernels.lockstep.numbers import Unpackable, agreed
 from raydqn.kernels.lockstep.pack import Pack
 
@@ -53,8 +54,11 @@ class ForEveryMember(TorchDispatchMode):
             raise Unpackable(f"{op} replaces a tensor's memory")
 
         call = _Call(pack, op, args, kwargs)
-        if torch.Tag.nondeterministic_seeded in op.tags:
-            return self._drawn(call)
+        if call.is_random:
+            if not call.is_on_gpu:
+                return self._drawn(call)
+            pack.draws = pack.draws or Draws(pack)
+            return pack.draws(op, args, kwargs)
         if not call.places or kind in _CONSTANT:  # the same for all
             result = op(*args, **kwargs)
             return result if call.written else tree_map_only(Tensor, self._repeated, result)
@@ -76,9 +80,6 @@ class ForEveryMember(TorchDispatchMode):
 
     def _drawn(self, call: "_Call") -> Any:
         """A generator that the caller brings gives all members the same numbers."""
-        devices = [x.device for x in call.leaves if isinstance(x, Tensor)]
-        if any(device.type == "cuda" for device in [*devices, call.device]):
-            raise Unpackable("the network draws random numbers, as noisy layers and dropout do")
         if not all(map(self.pack.holds, call.written)):
             raise Unpackable(f"{call.op} writes to a tensor that all runs would share")
         own = next((x for x in call.leaves if isinstance(x, torch.Generator)), None)
@@ -96,14 +97,20 @@ class _Call:
 
     def __init__(self, pack: Pack, op: Any, args: Any, kwargs: dict[str, Any]) -> None:
         self.pack, self.op = pack, op
-        self.device = kwargs.get("device") or torch.device("cpu")
         self.leaves, self._tree = tree_flatten((args, kwargs))
         self.places = [
             place for place, x in enumerate(self.leaves) if isinstance(x, Tensor) and pack.holds(x)
         ]
         self._stacks = [pack.stacked(self.leaves[place]) for place in self.places]
         given = {**dict(zip(_names(op), args, strict=False)), **kwargs}
+        has_no_dropout = "dropout_p" in _names(op) and not given.get("dropout_p")  # of attention
+        self.is_random = torch.Tag.nondeterministic_seeded in op.tags and not has_no_dropout
         self.written = tree_flatten([given[name] for name in _written_names(op)])[0]
+
+    @property
+    def is_on_gpu(self) -> bool:
+        devices = (x.device if isinstance(x, Tensor) else x for x in self.leaves)
+        return any(isinstance(x, torch.device) and x.type == "cuda" for x in devices)
 
     def for_member(self, member: int) -> Any:
         args, kwargs = self._with([stack[member] for stack in self._stacks])

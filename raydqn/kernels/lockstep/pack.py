@@ -23,12 +23,13 @@ class Pack:
     """A member that has left still takes its part in every launch, but nobody looks at it."""
 
     def __init__(self, seeds: Sequence[int], device: torch.device) -> None:
-        self.size = len(seeds)
+        self.seeds, self.size = seeds, len(seeds)
         self.device = device
         # Taken in turn, each member's results have the very bits that they have in a run alone.
         self.in_turn = device.type == "cpu"
         # The state of each member's random generator on the CPU.
         self.generators = [torch.Generator().manual_seed(seed).get_state() for seed in seeds]
+        self.draws: Any = None  # of random numbers on a GPU, once any are needed
         self.left: dict[int, RaydqnError | None] = {}  # with its fault, if it had one
         self.launchers: dict[Any, Any] = {}
 
