@@ -91,6 +91,8 @@ def find_policy(reference: str | Path) -> Path:
             raise RaydqnError(f"there is no {name} at {uri}")
         return path
     path = Path(reference).expanduser()
+    if not (path / _BEST).exists() and (inner := min(path.glob(f"*/{_BEST}"), default=None)):
+        raise RaydqnError(f"{path} is a folder of runs; name one, such as {inner.parents[1]}")
     return path / _BEST if path.is_dir() else path
 
 

@@ -125,6 +125,11 @@ def test_a_folder_resumes_and_starts_the_seeds_that_had_not_begun(seeds, tmp_pat
     assert all(run.summary["env_steps"] >= 2 * 4096 for run in resumed)
 
 
+def test_what_takes_one_policy_says_which_run_of_a_folder_to_name(seeds):
+    with pytest.raises(RaydqnError, match=r"a folder of runs; name one, such as .*seed-4$"):
+        raydqn.load(seeds.path)
+
+
 def test_a_seed_that_fails_stops_no_other(tmp_path, caplog):
     def spoil(record):
         if record["seed"] == 0:
