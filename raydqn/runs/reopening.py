@@ -18,6 +18,7 @@ from raydqn.config.files import Named, move_places, places_in
 from raydqn.config.kept import Kept, option_defaults
 from raydqn.config.migrations import KEPT_TABLE, migrated
 from raydqn.config.settings import Settings, layer, read_toml
+from raydqn.envs.gym_make import is_gym
 from raydqn.kernels.spaces import Values
 from raydqn.layouts.ray.start import job_folder
 
@@ -65,6 +66,8 @@ class Source:
         env = given.get("env") or stored.get("env", "")
         if _class_name(env) != _class_name(stored.get("env", env)):
             stored = {k: v for k, v in stored.items() if "options." not in k or k in RANGE_KEYS}
+        if any(v is not None and k.startswith(("env", "options.")) for k, v in given.items()):
+            stored = {k: v for k, v in stored.items() if k not in _measured_in_game(env)}
         stored = {k: v for k, v in layer(stored, given).items() if given.get(k) is None}
         defaults = self.kept.defaults if "env" in stored else {}
         defaults = {k: v for k, v in defaults.items() if k not in stored and k not in given}
@@ -199,6 +202,13 @@ class Source:
             path = run_file(self.run, bundle.name_in_run(file))
             if sources.is_file(path) and not file.is_at(path):
                 _log.warning("%s is not the file that the run kept, so it is not used", path)
+
+
+def _measured_in_game(env: str) -> tuple[str, ...]:
+    """Limits that another game must not inherit. A Gymnasium episode's length is only a guess."""
+    if is_gym(env):
+        return ("rollout.worst_reward",)
+    return ("rollout.worst_reward", "rollout.time_limit")
 
 
 def _class_name(env: Any) -> str:
