@@ -72,8 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         lines = str(error) if isinstance(error, CompileError) else " ".join(str(error).split())
         print("raydqn: error:", lines, file=sys.stderr)
         return FAILED
-    except KeyboardInterrupt:
-        print("raydqn: interrupted", file=sys.stderr)
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "raydqn: interrupted", file=sys.stderr)
         return INTERRUPTED
 
 

@@ -39,7 +39,7 @@ def conclude(finished: "Run | SeedRuns") -> int:
         return 0 if done == len(finished) else FAILED
     summary, path = finished.summary, shlex.quote(finished.location)
     if summary["status"] == "interrupted":
-        print(f"Saved. To go on: raydqn resume {path}")
+        print(finished.way_to_go_on)
         return INTERRUPTED
     best = summary["best"]
     cut = f" in the first {best['cut_after_steps']:,} steps" if "cut_after_steps" in best else ""

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -68,6 +69,10 @@ class Run:
     def location(self) -> str:
         """What to call the run in a command."""
         return without_passwords(self.mirror.uri) if self.mirror else str(self.path)
+
+    @property
+    def way_to_go_on(self) -> str:
+        return f"Saved. To go on: raydqn resume {shlex.quote(self.location)}"
 
     @property
     def document(self) -> dict[str, Any]:

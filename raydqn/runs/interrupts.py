@@ -1,6 +1,7 @@
 """Turns Ctrl-C and SIGTERM into a request to save and stop."""
 
 import math
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ class Stop:
 
     def __init__(self) -> None:
         self.deferred = False
+        self.terminated = False  # SIGTERM is meant for the whole program, and not only for this run
         self._requested_at = math.inf
         self._waiting: tuple[float, float] | None = None  # since when, and with what grace
 
@@ -23,7 +25,8 @@ class Stop:
     def requested(self) -> bool:
         return self._requested_at < math.inf
 
-    def __call__(self, *_: Any) -> None:
+    def __call__(self, number: int, _: Any) -> None:
+        self.terminated |= number == signal.SIGTERM
         now, again = time.monotonic(), self.requested
         if again and now - self._requested_at < _ECHO_SECONDS:
             return

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -61,6 +62,13 @@ def test_a_run_on_endless_episodes_ends_and_says_its_score_is_cut(tmp_path, capl
     run = raydqn.train(TOLL, out=tmp_path / "run", steps=4096, **SMALL)
     assert run.status == "finished" and run.summary["best"]["cut_after_steps"] > 0
     assert caplog.text.count("evaluations run out of time") == 1
+
+
+def test_sigterm_saves_the_run_and_ends_the_program_that_called_it(tmp_path):
+    terminate = partial(signal.raise_signal, signal.SIGTERM)
+    with pytest.raises(KeyboardInterrupt, match=f"raydqn resume {tmp_path}"):
+        raydqn.train("cartpole", out=tmp_path, seconds=1000, on_ready=terminate, **TINY)
+    assert raydqn.Run(tmp_path).status == "interrupted"
 
 
 def test_a_slow_environment_is_measured_briefly_and_gets_batches_that_fit_its_budget():
