@@ -32,15 +32,13 @@ def record(
     episodes: int = 256,
     seed: int = 0,
     trust_code: bool = False,
+    force: bool = False,
 ) -> dict[str, float]:
-    """Write greedy games to a new .npz file, and return their figures.
+    """Write greedy games to a .npz file, and return their figures. `force` replaces one.
 
     `policy` is a stored policy, or with `env`, a function like `Policy.act` on NumPy arrays.
     """
-    path = Path(out).expanduser()
-    if path.exists() or not path.parent.is_dir():
-        raise RaydqnError(f"{out} must be a new file in a folder that exists")
-    output_path(path, force=False)
+    path = output_path(out, force)
     if not (0 < episodes <= MAX_EPISODES and 0 <= seed < len(TRAINING_SEEDS) // episodes):
         raise RaydqnError(
             f"episodes must be from 1 to {MAX_EPISODES}, and seed from 0 to below 2**31 / episodes"

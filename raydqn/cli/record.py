@@ -12,7 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="POLICY",
         help="a run folder, a checkpoint or builtin:NAME; or with --env, file.py:function",
     )
-    parser.add_argument("--out", required=True, metavar="FILE.npz", help="a new file")
+    parser.add_argument("--out", required=True, metavar="FILE.npz", help="the file to write")
+    parser.add_argument("--force", action="store_true", help="replace that file")
     add_game_flags(parser)
     parser.add_argument("--episodes", default="256", metavar="N", help="games to record [256]")
     parser.add_argument(
@@ -32,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
         episodes=episodes,
         seed=args.seed,
         trust_code=args.trust_code,
+        force=args.force,
     )
     print(
         f"Wrote {episodes} episodes ({episodes * figures['length_mean']:.0f} steps, mean return "

@@ -34,6 +34,7 @@ from raydqn.runs.sizing import check_first_layer, reuse_of_steps, sizes_for_memo
 from raydqn.runs.tailoring import inherited_memory, inherited_network, kinds_of, network_for
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
+_MOST_AGENTS = 1024  # in all of those games together
 _DEVIATIONS = 3.0  # on each side of the mean, that the policy maps to -1..1
 _LARGEST_INPUT = 8.0  # where an element rarely moves, its range widens to keep within this
 _MOST_RANGES = 1024  # larger observations share one range
@@ -136,6 +137,9 @@ def _memory(device: str, local: bool) -> dict[str, float]:
 
 def _sample(config: Config, worst: float = -math.inf, steps: int = STEPS) -> RandomPlay:
     lanes = _GYM_LANES if stays_in_python(config.env, config.options) else _COMPILED_LANES
+    if not is_gym(config.env):
+        agents = make_batch(config.env, config.options, 1, "meta").spaces.agents
+        lanes = min(lanes, max(_MOST_AGENTS // agents, 1))
     share = _TIME_SHARE * (config.seconds or math.inf)
     with doing("measuring the environment"), calls_limited(config.cluster.hang_seconds):
         envs = make_batch(config.env, config.options, lanes, "cpu")

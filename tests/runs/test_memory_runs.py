@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import CHECKOUT, TINY
+from helpers import CHECKOUT, TINY, Counter
 
 import raydqn
 from raydqn import RaydqnError
@@ -12,6 +12,11 @@ from raydqn.tools.watch import episode
 
 MAZE = f"{CHECKOUT}/examples/memory.py:TMaze"
 SHORT = {**TINY, "options": {"length": 3}, "eval": {"episodes": 64}}
+
+
+class Limited(Counter):
+    def __init__(self, limit):
+        self.max_steps = limit
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +40,13 @@ def test_a_run_that_starts_from_a_recurrent_policy_is_recurrent(recurrent, tmp_p
     assert (config.algo, config.network) == ("ppo", recurrent.config.network)
     with pytest.raises(RaydqnError, match=r"it has \S+TMaze, network.memory_size = 64$"):
         raydqn.train(MAZE, init=recurrent.path, network={"memory_size": 128}, out=tmp_path, **SHORT)
+
+
+def test_a_resume_with_shorter_games_finds_room_for_their_time_limits(tmp_path):
+    settings = {"algo": "ppo", "network": {"history": 2, "hidden": [4]}, "steps": 1, **TINY}
+    run = raydqn.train(Limited, options={"limit": 50}, out=tmp_path, **settings)
+    raydqn.resume(run.path, steps=1, options={"limit": 2}, quiet=True)
+    assert run.metrics[-1]["length_mean"] <= 2
 
 
 def test_onnx_takes_and_gives_the_state(recurrent, tmp_path):

@@ -131,7 +131,7 @@ def test_record_stores_whole_episodes_in_order_and_overwrites_nothing(demos, tmp
     assert stored["observations"][:, 4].tolist() == steps.tolist()
     assert stored["actions"].tolist() == raydqn.load(run.path).act(stored["observations"]).tolist()
     assert main(command) == 1
-    assert "must be a new file" in capsys.readouterr().err
+    assert "--force" in capsys.readouterr().err
 
 
 ROWS = np.zeros((4, 5))
