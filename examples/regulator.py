@@ -37,7 +37,7 @@ class Regulator(Environment):
 
 
 def riccati(observations, mask):
-    """The optimal forces: `raydqn eval examples/regulator.py:riccati --env ...:Regulator`."""
+    """The optimal forces, as a rule for `raydqn compare`."""
     cost_to_go = Q
     for _ in range(200):
         gain = np.linalg.solve(R + B.T @ cost_to_go @ B, B.T @ cost_to_go @ A)

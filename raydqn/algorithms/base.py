@@ -44,7 +44,7 @@ class Algorithm:
 
     def __init__(self, config: "Config", spaces: Spaces) -> None:
         self.config = config
-        self.env_spaces = spaces
+        self.env_spaces = spaces = spaces.with_action_scale(config.network.action_scale)
         self.spaces = with_history(spaces, config.network.history)  # as the roles see them
         self.segments = Segments.of(config.rollout, self.spaces)
 
@@ -94,6 +94,7 @@ class Algorithm:
     def new_policy(cls, config: "Config", spaces: Spaces) -> Policy:
         """One with fresh weights, of the kind that the learner trains."""
         network = config.network
+        spaces = spaces.with_action_scale(network.action_scale)
         with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
             policy = cls._build_policy(config, with_history(spaces, network.history))
         has_state = network.history or network.memory
@@ -125,4 +126,5 @@ class Algorithm:
         config = self.config
         games = config.rollout.envs // self.spaces.agents
         envs = make_batch(config.env, config.options, games, self.device(role))
+        envs.spaces = envs.spaces.with_action_scale(config.network.action_scale)
         return HistoryBatch(envs, config.network.history) if config.network.history else envs

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raydqn.base.errors import RaydqnError
+from raydqn.base.errors import RaydqnError, unknown
 from raydqn.kernels.actions import ActionPart, ActionSpace
 from raydqn.kernels.nests import nest
 from raydqn.kernels.records import torch_dtype
@@ -132,6 +132,7 @@ def flat_mask(space: ActionSpace, mask: Any, axis: int = 0) -> Any:
     A part that a dictionary leaves out has every option legal. With `axis` 1, they are batches.
     """
     if isinstance(mask, Mapping):
+        _check_keys(mask, nest({part.path: part for part in space.parts}))
         found = {p: _at(mask, p.path) for p in space.parts if p.counts}
         given = {p: flat_mask(space, m, axis) for p, m in found.items() if m is not None}
         if not given:
@@ -147,6 +148,15 @@ def flat_mask(space: ActionSpace, mask: Any, axis: int = 0) -> Any:
         pieces = [flat_mask(space, piece, axis) for piece in mask]
         return np.concatenate([np.reshape(x, (*np.shape(x)[:axis], -1)) for x in pieces], axis)
     return mask
+
+
+def _check_keys(mask: Any, parts: Any) -> None:
+    """A misspelt part would have every option legal."""
+    if isinstance(mask, Mapping) and isinstance(parts, Mapping):
+        for key, inner in mask.items():
+            if key not in parts:
+                raise unknown("part in the mask:", str(key), map(str, parts))
+            _check_keys(inner, parts[key])
 
 
 def _at(items: Any, path: tuple[str | int, ...]) -> Any:

@@ -2,7 +2,7 @@
 
 Inside the package a compound action is one flat *row*: the code of each choice, counted from 0,
 and then the values. Networks and records hold the values in *unit* scale, where -1 and 1 are the
-bounds. A mask has a flag for each option of each choice, in the same order.
+bounds, unless those are far too wide. A mask has a flag for each option of each choice, in order.
 """
 
 import itertools
@@ -18,6 +18,7 @@ import numpy as np
 from raydqn.kernels.nests import Path, nest
 
 _WIDEST = 1e9  # bounds that are further apart stand for "unbounded", and give no scale
+_MOST_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class ActionPart:
         if not self.shape and self.counts:
             return f"{self.counts[0]} actions"
         if not self.counts:
-            low, high = min(self.low), max(self.high)
-            bounds = f" from {low:g} to {high:g}" if high - low <= _WIDEST else ""
+            low, high = (_listed(ends) for ends in (self.low, self.high))
+            bounds = f" from {low} to {high}"
             return f"{self.size} continuous value{'s' * (self.size > 1)}{bounds}"
         least, most = min(self.counts), max(self.counts)
         options = least if least == most else f"{least} to {most}"
@@ -60,6 +61,13 @@ class ActionPart:
         fields: Any = {k: v if isinstance(v, str) else tuple(v) for k, v in stored.items()}
         bounds = {end: tuple(map(float, stored[end])) for end in ("low", "high")}
         return ActionPart(**fields | bounds)
+
+
+def _listed(numbers: Sequence[float]) -> str:
+    if len(set(numbers)) == 1:
+        return f"{numbers[0]:g}"
+    shown = [f"{number:g}" for number in numbers[:_MOST_LISTED]]
+    return f"[{', '.join(shown)}{', ...' * (len(numbers) > _MOST_LISTED)}]"
 
 
 class Slot:
@@ -98,7 +106,8 @@ class Slot:
 
 
 class ActionSpace:
-    def __init__(self, parts: Sequence[ActionPart]) -> None:
+    def __init__(self, parts: Sequence[ActionPart], scales: Sequence[float] = ()) -> None:
+        """`scales`, one for all values or one for each, limit what a unit stands for."""
         self.parts = tuple(parts)
         self.counts = tuple(count for part in parts for count in part.counts)
         self.low = np.array([end for part in parts for end in part.low], float)
@@ -117,13 +126,11 @@ class ActionSpace:
         ]  # in a mask
         self._are_alike = len(set(self.counts)) == 1
 
-        with np.errstate(over="ignore"):
-            bounded = self.high - self.low <= _WIDEST
-        self.is_bounded = bool(bounded.all())
-        near_zero = np.clip(0, self.low + 1, self.high - 1)
-        low = np.where(bounded, self.low, near_zero - 1)
-        high = np.where(bounded, self.high, near_zero + 1)
-        self.centre, self.radius = (low + high) / 2, (high - low) / 2
+        self.half_widths = self.high / 2 - self.low / 2
+        bounded = self.half_widths <= _WIDEST / 2
+        self.has_scale = bool(scales) or bool(bounded.all())
+        self.radius = np.minimum(self.half_widths, scales or np.where(bounded, np.inf, 1))
+        self.centre = np.clip(0, self.low + self.radius, self.high - self.radius)
 
     def _laid_out(self) -> list[Slot]:
         slots, code, value = [], 0, self.choices

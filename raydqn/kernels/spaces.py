@@ -57,9 +57,14 @@ class Values:
         )
         if min(self.shape, default=0) < 1:
             raise RaydqnError(f"Values needs a shape of positive sizes, not {self.shape}")
-        if sizes - {1, self.size} or not np.all(np.isfinite(highs - lows) & (lows < highs)):
+        if wrong := sizes - {1, self.size}:
             raise RaydqnError(
-                f"Values needs finite bounds with low < high, one for all or {self.size} of each"
+                f"Values needs one bound for all or {self.size} of each, not {max(wrong)}"
+            )
+        if (unfit := ~(np.isfinite(highs - lows) & (lows < highs))).any():
+            raise RaydqnError(
+                "Values needs finite bounds with low < high, "
+                f"not {lows[unfit][0]:g} and {highs[unfit][0]:g}"
             )
 
     @property
@@ -269,11 +274,12 @@ class Spaces:
     players: int = field(default=1, compare=False)  # who take turns in a lane
     agents: int = field(default=1, compare=False)  # who act at once, each in a lane
     stacked: int = field(default=1, compare=False)  # steps that an observation shows, in turn
+    action_scale: tuple[float, ...] = field(default=(), compare=False)  # as a policy has it
     action: ActionSpace = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         single = ActionPart((), (), "int64", (self.first_action,), (self.actions,))
-        vars(self).update(action=ActionSpace(self.action_parts or [single]))
+        vars(self).update(action=ActionSpace(self.action_parts or [single], self.action_scale))
 
     @staticmethod
     def of(observation: Observation, action: ActionSpace, *more: Any, **named: Any) -> "Spaces":
@@ -286,13 +292,21 @@ class Spaces:
     def showing(self, observation: Observation) -> "Spaces":
         return replace(self, observation=observation)
 
+    def with_action_scale(self, scales: tuple[float, ...]) -> "Spaces":
+        if len(scales) not in (0, self.action.values, min(self.action.values, 1)):
+            raise RaydqnError(
+                f"network.action_scale has {len(scales)} numbers, "
+                f"and an action has {self.action.values} continuous values"
+            )
+        return replace(self, action_scale=scales) if scales else self
+
     @property
     def mask_bytes(self) -> int:
         """The size of a mask that is stored apart from the observation."""
         return Flags(self.actions).size if self.masked and not self.observation_is_mask else 0
 
     def to_json(self) -> dict[str, Any]:
-        stored = {name: item for name, item in vars(self).items() if name != "action"}
+        stored = {k: v for k, v in vars(self).items() if k not in ("action", "action_scale")}
         return stored | {
             "observation": _to_json(self.observation),
             "parts": list(map(asdict, self.parts)),

@@ -19,6 +19,9 @@ class NetworkConfig:
     attention: bool = option(False, "weigh the features with a learned gate")
     follow_observations: bool = option(False, "keep scaling them to what the policy meets")
     follow_rewards: bool = option(False, "keep centring and scaling them as the policy improves")
+    action_scale: tuple[float, ...] = option(
+        (), "the size of continuous actions, where their bounds are far wider", 1e-30, 1e30
+    )
     history: int = option(0, "show the last so many observations and actions", 0, 1024)
     memory: bool = option(False, "add a recurrent cell, for PPO")
     memory_size: int = option(256, "numbers in that cell's state, in steps of 64", 1, 2**14)

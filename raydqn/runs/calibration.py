@@ -5,6 +5,8 @@ run measures nothing again.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -22,10 +24,12 @@ from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import make_batch, stays_in_python
 from raydqn.envs.random_play import STEPS, RandomPlay, play_randomly
 from raydqn.envs.watchdog import calls_limited
+from raydqn.kernels.batch import Batch
 from raydqn.kernels.envs import BUILTIN, is_compiled
 from raydqn.kernels.spaces import Spaces, Values, flat, pieces_of
 from raydqn.learner.memory.history import with_history
 from raydqn.runs import gym_defaults
+from raydqn.runs.action_scales import action_scales
 from raydqn.runs.memory_defaults import check_memory, measured_time_limit, settings_for_memory
 from raydqn.runs.pairing import paired
 from raydqn.runs.part_ranges import part_ranges
@@ -40,6 +44,7 @@ _LARGEST_INPUT = 8.0  # where an element rarely moves, its range widens to keep 
 _MOST_RANGES = 1024  # larger observations share one range
 # Random play may take a share of a budget in seconds, within these bounds.
 _TIME_SHARE, _LEAST_SECONDS, _MOST_SECONDS = 0.1, 1.5, 30.0
+_SCALE_KEY = "network.action_scale"
 _RANGE_KEYS = tuple(f"options.{name}" for name in Values.OPTIONS)
 
 
@@ -52,7 +57,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         given = {**inherited_memory(asked), **given}
     options = build(Config, with_presets(given, device)).options
     envs = make_batch(asked.env, options, 1, "meta")
-    given = paired(given, spaces := envs.spaces)
+    spaces = envs.spaces.with_action_scale(asked.network.action_scale)
+    given = paired(given, spaces)
     builtin = asked.env in BUILTIN and is_compiled(asked.options)
     in_python = stays_in_python(asked.env, asked.options)
     thrifty = in_python or (gym and gym_defaults.has_few_steps(given, device))
@@ -91,6 +97,10 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         or is_new_gym
         or not {scale_key, "rollout.envs"} <= given.keys()
     )
+    if spaces.action.values and not (config.init or _SCALE_KEY in given or is_whole(given)):
+        with _measuring(config) as (sampled, seconds):
+            found[_SCALE_KEY] = action_scales(sampled, seconds)
+        config = build(Config, {**settings, **found, **given})
     sample = None
     if algorithm.return_size and is_wanted:
         sample = measured = _sample(config)
@@ -135,7 +145,9 @@ def _memory(device: str, local: bool) -> dict[str, float]:
     return memory
 
 
-def _sample(config: Config, worst: float = -math.inf, steps: int = STEPS) -> RandomPlay:
+@contextmanager
+def _measuring(config: Config) -> Iterator[tuple[Batch, float]]:
+    """Games to play, and the seconds that this may take."""
     lanes = _GYM_LANES if stays_in_python(config.env, config.options) else _COMPILED_LANES
     if not is_gym(config.env):
         agents = make_batch(config.env, config.options, 1, "meta").spaces.agents
@@ -143,8 +155,14 @@ def _sample(config: Config, worst: float = -math.inf, steps: int = STEPS) -> Ran
     share = _TIME_SHARE * (config.seconds or math.inf)
     with doing("measuring the environment"), calls_limited(config.cluster.hang_seconds):
         envs = make_batch(config.env, config.options, lanes, "cpu")
+        envs.spaces = envs.spaces.with_action_scale(config.network.action_scale)
+        yield envs, min(max(share, _LEAST_SECONDS), _MOST_SECONDS)
+
+
+def _sample(config: Config, worst: float = -math.inf, steps: int = STEPS) -> RandomPlay:
+    with _measuring(config) as (envs, seconds):
         envs.episodes.worst_reward.fill_(worst)
-        return play_randomly(envs, True, min(max(share, _LEAST_SECONDS), _MOST_SECONDS), steps)
+        return play_randomly(envs, True, seconds, steps)
 
 
 def _discounted_returns(sample: RandomPlay, gamma: float) -> np.ndarray:

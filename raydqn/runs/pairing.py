@@ -15,10 +15,12 @@ def paired(given: Settings, spaces: Spaces) -> Settings:
         return {**given, "algo": next(a for a in _GENERAL if _is_default(a, spaces, memory))}
     others = " or ".join(f"--algo {algo}" for algo in _GENERAL if _suits(algo, spaces))
     if not _suits(given["algo"], spaces):
-        bounds = "" if spaces.action.is_bounded else " without finite bounds"
+        scaled = spaces.with_action_scale((1.0,) * spaces.action.values)
+        if _suits(given["algo"], scaled):
+            others += ", or give their size as --network.action-scale"
         raise RaydqnError(
             f"{given['algo']} cannot learn the actions of {given['env']}, which are "
-            f"{spaces.action.describe()}{bounds}; use {others}"
+            f"{spaces.action.describe()}; use {others}"
         )
     algorithm = Config(algo=given["algo"]).algorithm_class
     if spaces.players == 2 and not algorithm.has_self_play:

@@ -10,7 +10,15 @@ from raydqn.learner.networks.parts import PartsNet, has_grid
 
 _FEW_FEATURES = 64
 _LARGEST_BOARD = 2048  # values; plain layers learn a smaller image sooner, if steps are cheap
-_SHAPING = ("hidden", "activation", "dueling", "normalization", "noisy", "attention")
+_SHAPING = (
+    "hidden",
+    "activation",
+    "dueling",
+    "normalization",
+    "noisy",
+    "attention",
+    "action_scale",
+)
 _CONV_NET, _PARTS_NET = (f"{net.__module__}:{net.__name__}" for net in (ConvNet, PartsNet))
 _REMEMBERING = ("network.history", "network.memory", "network.memory_size")
 _FOLLOWING = ("network.follow_observations", "network.follow_rewards")
@@ -79,6 +87,8 @@ def described(config: Config) -> str:
         "reward scales follow the policy" if network.follow_rewards else f"rewards {rewards}",
         f"discount {learning.gamma:g}",
     ]
+    if network.action_scale:
+        parts.append("action scale " + " ".join(f"{size:g}" for size in network.action_scale[:8]))
     return ", ".join(parts + ["games start short"] * bool(config.rollout.short_games))
 
 

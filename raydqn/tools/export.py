@@ -112,7 +112,9 @@ def example_inputs(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
             array = generator.uniform(low, high, size).astype(_float_type(observation))
         inputs[part.name] = array.reshape(rows, *part.shape)
     if spaces.mask_bytes:
-        inputs["mask"] = generator.random((rows, spaces.actions)) < 0.8
+        inputs["mask"] = mask = generator.random((rows, spaces.actions)) < 0.8
+        for span in spaces.action.spans:  # each choice needs a legal option
+            mask[:, span.start] |= ~mask[:, span].any(1)
     return inputs
 
 

@@ -9,7 +9,7 @@ from raydqn.demonstrations import record
 from raydqn.kernels.environment import spaces_of
 from raydqn.learner.config import NetworkConfig
 from raydqn.tools.check import check
-from raydqn.tools.export import export
+from raydqn.tools.export import example_inputs, export
 from raydqn.tools.watch import episode
 
 QUICK = {"layout": "inline", "quiet": True, "threads": 1, "rollout": {"envs": 128, "steps": 8}}
@@ -61,8 +61,20 @@ def test_gail_imitates_a_dictionary_of_actions_without_the_reward(tmp_path, devi
     assert raydqn.evaluate(run / "checkpoints/latest.safetensors", 256)["return_mean"] > 11.3
 
 
-def test_act_keeps_within_the_bounds():
+def test_a_misspelt_part_of_a_mask_is_refused():
+    policy = raydqn.Policy(spaces_of(Shop()), NetworkConfig(hidden=(8,)))
+    seen, only_last = np.zeros((1, *policy.observation_shape)), [[0, 0, 0, 1, 0, 0, 1]]
+    assert policy.act(seen, {"order": only_last})["order"].tolist() == [[3, 2]]
+    with pytest.raises(raydqn.RaydqnError, match="'orders'; did you mean 'order'"):
+        policy.act(seen, {"orders": only_last, "open": [[1, 1]]})
 
+
+def test_export_tries_only_masks_that_leave_each_choice_an_option():
+    spaces = spaces_of(Shop())
+    assert spaces.action.can_move(example_inputs(spaces, 1000)["mask"]).all()
+
+
+def test_act_keeps_within_the_bounds():
     policy = raydqn.Policy(spaces_of(Aim()), NetworkConfig(hidden=(8,)))
     chosen = policy.act(np.random.default_rng(0).normal(0, 1e4, (200, 2))).astype(float)
     assert (chosen >= [0, -5]).all() and (chosen <= [0.1, 15]).all()

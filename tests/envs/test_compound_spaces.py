@@ -131,6 +131,19 @@ def test_a_gymnasium_class_gets_actions_of_its_own_space(compiled):
         assert (batch.reward == 4).all()
 
 
+class Strict(Mixer):
+    action_space = spaces.Dict(gear=spaces.Discrete(3), pedal=spaces.Box(0.1, 0.7, (2,)))
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert not self.action_space.contains({"gear": 3, "pedal": action["pedal"]})
+        return self.look(), 0, False, False, {"action_mask": {"gear": np.array([1, 0, 1])}}
+
+
+def test_a_class_that_checks_its_dictionary_of_actions_compiles():
+    assert gym_choices(f"{__file__}:Strict", {"compile": True})["compile"]
+
+
 def test_parts_are_stored_packed_and_come_back_from_json():
     found = spaces_of(Fetch())
     assert found.observation.size * 8 == 8 + 16 + 8

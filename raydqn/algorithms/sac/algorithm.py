@@ -22,7 +22,7 @@ class SACAlgorithm(OffPolicyAlgorithm):
     @classmethod
     def suits(cls, spaces: Spaces) -> bool:
         """A tanh reaches only what lies between two bounds."""
-        return spaces.action.is_bounded and not spaces.action.choices
+        return spaces.action.has_scale and not spaces.action.choices
 
     @classmethod
     def _build_policy(cls, config: "Config", spaces: Spaces) -> Policy:

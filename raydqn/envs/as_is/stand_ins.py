@@ -15,6 +15,7 @@ from gymnasium.utils import seeding
 
 from raydqn.envs.as_is.draws import GENERATOR, RANDOM, RANDOM_STATE
 from raydqn.kernels.compiler.library.iterables import Count
+from raydqn.kernels.compiler.library.primitives import each
 from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Unsupported
 
@@ -112,7 +113,13 @@ def _flags_contains(space: Any, x: Any) -> Any:
     return _array_contains(space, x, 0, 1)
 
 
+def _dict_contains(space: Any, x: Any) -> Any:
+    keys = tuple(space.spaces)
+    return len(x) == len(keys) and all(each(lambda k: k in x and space[k].contains(x[k]), keys))
+
+
 REPLACED: dict[Any, Any] = {
+    spaces.Dict.contains: _dict_contains,
     spaces.Discrete.contains: _discrete_contains,
     spaces.Box.contains: _box_contains,
     spaces.MultiDiscrete.contains: _codes_contains,

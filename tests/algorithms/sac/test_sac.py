@@ -165,12 +165,15 @@ def test_actors_hold_the_policy_alone_and_some_keep_their_noise(device):
     assert len(actions[0].unique()) == 64 and (rollout.records.error < 0).all()
 
 
-def test_sac_finds_the_best_actions_and_its_run_goes_on(tmp_path, device):
-    settings = {**TINY, "device": device.type, "steps": 8e4 if device.type == "cpu" else 3e6}
+@pytest.mark.parametrize("spread", [{}, {"layout": "ray", "actors": 2, "cluster.shards": 2}])
+def test_sac_finds_the_best_actions_and_its_run_goes_on(tmp_path, device, spread):
+    steps = 3e5 if device.type == "cpu" else 4e6
+    settings = {**TINY, "device": device.type, "steps": steps, **spread}
     run = raydqn.train(Steer, out=tmp_path / "run", **settings)
     assert run.config.algo == "sac"
     before = run.metrics[-1]["temperature"]
-    assert raydqn.resume(run.path, steps=1, quiet=True).metrics[-1]["temperature"] < 3 * before
+    resumed = raydqn.resume(run.path, steps=1, quiet=True, layout="inline", cluster={"shards": 1})
+    assert resumed.metrics[-1]["temperature"] == pytest.approx(before, rel=0.2)
     # The first `right` pays right**2 now and (right - 1)**2 later, so a half is best.
     best = raydqn.load(run.path).act(np.array([[-0.5, 0, 0], [0.5, 1, 0]]))
     assert best["left"][:, 0] == pytest.approx([100, 300], abs=20)
@@ -180,7 +183,7 @@ def test_sac_finds_the_best_actions_and_its_run_goes_on(tmp_path, device):
 @pytest.mark.parametrize(
     ("env", "chosen", "wrong", "refusal"),
     [
-        (Aim, "sac", "dqn", "2 continuous values from -5 to 15; use --algo sac or --algo ppo$"),
+        (Aim, "sac", "dqn", r"from \[0, -5\] to \[0.1, 15\]; use --algo sac or --algo ppo$"),
         (Copy, "dqn", "sac", "3 choices of 3 to 11; use --algo dqn or --algo ppo$"),
         (Shop, "ppo", "sac", r"action.price \(1 continuous value from 0 to 9\).*; use --algo ppo$"),
     ],
