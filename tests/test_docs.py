@@ -40,6 +40,11 @@ def commands(text):
             yield shlex.split(re.split(r" (?:[|>;&]|2>)", found[1])[0], comments=True), line
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def parse(words):
     command = importlib.import_module(f"raydqn.cli.{words[0]}")
     parser = cli.Parser(allow_abbrev=False)
@@ -66,8 +71,17 @@ def test_every_command_parses_and_every_name_exists(page):
                 parse([word for word in words if word not in ("...", "--help")])
             except RaydqnError as error:  # prose may name a command without its arguments
                 assert re.search("are required|expected (one|at least)", str(error)), span
-    for target in re.findall(r"\]\((?!\w+:|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", FENCE.sub("", text)):
+        assert (linked := page.parent / (target or page.name)).exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+def test_the_architecture_page_names_every_folder_and_only_modules_that_exist():
+    text, package = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), ROOT / "raydqn"
+    for folder in {path.parent for path in package.glob("*/**/__init__.py")}:
+        assert f"{folder.name}/" in text or folder.parent.name == "envs", folder
+    for module in re.findall(r"`(?!tests/)([\w/]+\.py)`", text):
+        assert any(package.rglob(module)), module
 
 
 @pytest.mark.parametrize(
