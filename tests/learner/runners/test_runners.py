@@ -1,5 +1,6 @@
 """Each runner against autograd. Without a GPU, Triton's interpreter runs the kernels in float32."""
 
+import importlib
 import random
 from dataclasses import replace
 
@@ -28,6 +29,13 @@ from raydqn.learner.runners.generated.runner import Generated
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 ACTIVATIONS = ("relu", "leaky_relu", "mish", "swish", "tanh")
+
+
+@pytest.fixture(autouse=True)
+def quicker_interpreter(monkeypatch):
+    """It would do all integer arithmetic twice, for assertions that only its debug mode makes."""
+    builder = importlib.import_module("triton.runtime.interpreter").interpreter_builder
+    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
 
 def random_case(seed):
