@@ -73,7 +73,8 @@ def _random(space: Observation, rows: int, draws: torch.Generator) -> Tensor:
             low, high = (end[piece.columns] for end in (space.joined.low, space.joined.high))
             own = piece.space
             own = Values(own.shape, low, high, own.dtype) if isinstance(own, Values) else own
-            records[piece.field][:, 0] = _random(own, rows, draws).tolist()
+            # As an array, a number beyond the field's type wraps round, where a list's would raise.
+            records[piece.field][:, 0] = np.array(_random(own, rows, draws).tolist())
         return torch.from_numpy(records.view(space.dtype))
     shares = torch.rand((rows, space.size), generator=draws)
     if isinstance(space, Values):
