@@ -10,7 +10,9 @@ from helpers import CHECKOUT, TINY
 import raydqn
 from raydqn import RaydqnError
 from raydqn.checkpoints import Checkpoint
-from raydqn.config.migrations import FORMAT
+from raydqn.config.migrations import FORMAT, migrated
+from raydqn.config.presets import DEVICES, read_preset
+from raydqn.config.settings import BUDGET
 
 RELEASES = sorted((CHECKOUT / "tests" / "stored").glob("[0-9]*"))
 RUNS = [
@@ -46,6 +48,18 @@ def test_a_stored_config_repeats_its_run(stored):
     shutil.unpack_archive(stored / "runs.zip", stored)
     run = raydqn.train(config=stored / "tabular" / "config.toml", out=stored / "new", quiet=True)
     assert run.config == raydqn.Run.open(stored / "tabular").config
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_no_preset_turns_on_a_later_setting_under_a_stored_run(stored, device):
+    """A new setting that a preset uses needs its earlier value in the migration."""
+    shutil.unpack_archive(stored / "runs.zip", stored)
+    settings = migrated(raydqn.Run.open(stored / "dqn").document)
+    sections = {key.partition(".")[0] for key in settings}
+    for path in (CHECKOUT / "raydqn" / "algorithms").glob("*/presets/*.toml"):
+        if (algo := path.parents[1].name) in sections:
+            later = read_preset(algo, path.stem, device).keys() - settings.keys() - {*BUDGET}
+            assert not [key for key in later if not key.startswith("options.")], path
 
 
 def test_a_stored_run_goes_on_with_its_replay(stored):
