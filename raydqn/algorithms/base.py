@@ -76,6 +76,11 @@ class Algorithm:
         return getattr(config, cls.sections[0])
 
     @classmethod
+    def uses_rewards(cls, config: "Config") -> bool:
+        """Whether it learns from the environment's rewards, whose size then sets its scale."""
+        return True
+
+    @classmethod
     def for_few_games(cls) -> dict[str, Any]:
         """The settings to change when a slow environment leaves only a few games at a time."""
         return {}

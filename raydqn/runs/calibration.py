@@ -114,7 +114,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         # Bad play can run far from where a policy will be, so only the better lanes count.
         better = returns.mean(0) >= np.quantile(returns.mean(0), 0.75)
         scored = returns[:, better] if returns[:, better].any() else returns
-        found[scale_key] = _reward_scale(scored, algorithm.return_size)
+        if algorithm.uses_rewards(config):
+            found[scale_key] = _reward_scale(scored, algorithm.return_size)
         if is_new_in_parts:
             ends = part_ranges(spaces, measured, lambda own: _ranges(own, better).values(), gym)
             found |= _inherited_ranges(config) or dict(zip(_RANGE_KEYS, ends, strict=True))

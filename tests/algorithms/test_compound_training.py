@@ -15,6 +15,20 @@ from raydqn.tools.watch import episode
 QUICK = {"layout": "inline", "quiet": True, "threads": 1, "rollout": {"envs": 128, "steps": 8}}
 
 
+class Mirror(raydqn.Environment):
+    observation = actions = raydqn.Values(6, -1, 1)
+    shown = raydqn.state(float, 6)
+
+    def reset(self):
+        self.shown[:] = [self.uniform(-1, 1) for _ in range(6)]
+
+    def step(self, action):
+        return -1e9 * np.abs(action - self.shown).mean(), True
+
+    def observe(self, out):
+        out[:] = self.shown
+
+
 def trained(env, path, device="cpu", **settings):
     return raydqn.train(env, out=path / "run", device=str(device), **QUICK, **settings).path
 
@@ -59,6 +73,14 @@ def test_gail_imitates_a_dictionary_of_actions_without_the_reward(tmp_path, devi
     gail = {"task_reward": 0.0, "inputs": "pairs", "coefficient": 1.0}
     run = trained(Shop, tmp_path, device, algo="gail", steps=50_000, gail=gail, **settings)
     assert raydqn.evaluate(run / "checkpoints/latest.safetensors", 256)["return_mean"] > 11.3
+
+
+def test_gail_imitates_an_exact_rule_for_many_values_whatever_the_rewards(tmp_path, device):
+    record(lambda seen, _: seen, tmp_path / "games.npz", env=Mirror, episodes=512)
+    settings = {"demos": str(tmp_path / "games.npz"), "gail": {"task_reward": 0.0}}
+    run = trained(Mirror, tmp_path, device, algo="gail", steps=40_000, **settings)
+    error = -raydqn.evaluate(run / "checkpoints/latest.safetensors", 64)["return_mean"] / 1e9
+    assert error < 0.15  # standing still has 0.5
 
 
 def test_a_misspelt_part_of_a_mask_is_refused():

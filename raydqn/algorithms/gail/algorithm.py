@@ -38,6 +38,10 @@ class GAILAlgorithm(PPOAlgorithm):
         elif not (gail.frozen and gail.discriminator):
             raise RaydqnError("GAIL needs --demos FILE.npz, which raydqn record can write")
 
+    @classmethod
+    def uses_rewards(cls, config: "Config") -> bool:
+        return config.gail.task_reward > 0
+
     def check(self, local: bool) -> None:
         super().check(local)
         with torch.random.fork_rng(devices=[]):

@@ -31,6 +31,12 @@ def centred_bonus(logit: Any) -> float:
 
 
 @float32
+def graded_bonus(logit: Any) -> float:
+    """Noisy values are nearly always told from the expert's, so coming closer must still pay."""
+    return centred_bonus(logit) if logit > 0 else -0.5 * math.log1p(-logit)
+
+
+@float32
 def potential(logit: Any) -> float:
     return min(max(logit, -MOST_POTENTIAL), MOST_POTENTIAL)
 
@@ -87,7 +93,8 @@ class GAIL(PPO):
     def _judge(self, row: int, logits: Tensor, next_logits: Tensor) -> None:
         if self.discriminator.judges_pairs:
             logit = self.discriminator.pairs.logit(logits[:, 1:], row, self.batch[row].action)
-            self._bonus[row] = centred_bonus(logit)
+            has_values = self.spaces.action.values > 0
+            self._bonus[row] = graded_bonus(logit) if has_values else centred_bonus(logit)
         else:
             self._bonus[row] = centred_bonus(next_logits[row, 0])
 
