@@ -44,7 +44,7 @@ def network_for(config: Config, spaces: Spaces, given: Settings, thrifty: bool) 
     elif convolves and is_image(observation):
         module = found["network.module"] = _CONV_NET
     # Only the plain network can make up for a scale that moves, and what a user states stays.
-    is_plain = not (module or config.network.attention or config.network.memory)
+    is_plain = not (module or config.network.attention)
     if (
         not (is_plain and isinstance(flat(observation), Values))
         or "options.observation_low" in given
