@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,16 +19,19 @@ from raydqn.kernels import envs
 from raydqn.kernels.agents import batch_of
 from raydqn.kernels.compiler.launch import recorded_unbounded_lines
 from raydqn.kernels.compiler.values import ENDLESS
+from raydqn.kernels.declarations import accepts
 from raydqn.kernels.environment import Environment, play
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.fields import SEPARATOR, field_names, state_values
-from raydqn.kernels.parties import has_agents
+from raydqn.kernels.parties import has_agents, players_of
 from raydqn.kernels.spaces import Categories
 from raydqn.kernels.states import Viewer
 
 _log = logging.getLogger("raydqn")
 _MOST_ACTIONS_SHOWN = 40
 _TRIAL_LANES, _TRIAL_STEPS, _TRIAL_SECONDS = 16, 300, 0.25
+_EVIDENCE = 20  # rewards or moves, before their pattern is doubted
+_log = logging.getLogger("raydqn")
 
 
 def try_briefly(name: str, options: Mapping[str, Any]) -> None:
@@ -44,6 +47,8 @@ def try_briefly(name: str, options: Mapping[str, Any]) -> None:
         for _ in range(_TRIAL_STEPS):
             if time.perf_counter() < deadline:
                 audit.step()
+    for doubt in audit.doubts():
+        _log.warning(doubt)
 
 
 def request_for_bound(env: Environment, lines: set[str]) -> str:
@@ -103,6 +108,14 @@ class Audit:
         if len(ended) and self._turn % 4 == 0:  # endings are rare, and have code of their own
             self._compare_step(ended[0], True)
             self._compare_start(ended[0])
+
+    def doubts(self) -> Iterator[str]:
+        """What is allowed, but more often a slip that would train the wrong game."""
+        if not hasattr(self.env, "players") and accepts(getattr(self.env, "player", None)):
+            yield (
+                f"{type(self.env).__name__} has a method player(), but counts as a game for one; "
+                "set players = 2 if two take turns, and else players = 1"
+            )
 
     def _by_game(self, actions: np.ndarray) -> np.ndarray:
         return actions
@@ -245,8 +258,33 @@ class AgentAudit(Audit):
         return f"[{', '.join(map(super()._shown, action))}]"
 
 
+class TurnAudit(Audit):
+    """For a game of two players."""
+
+    def __init__(self, env: Environment, lanes: int) -> None:
+        super().__init__(env, lanes)
+        self._moves = np.zeros((2, 3), int)  # each player's, that lost, paid nothing and gained
+
+    def step(self) -> None:
+        movers = self.batch.turns.mover.numpy().copy()
+        super().step()
+        np.add.at(self._moves, (movers, 1 + np.sign(self.batch.reward.numpy()).astype(int)), 1)
+
+    def doubts(self) -> Iterator[str]:
+        name, (lost, _, gained) = type(self.env).__name__, self._moves.T
+        for one, other in ((0, 1), (1, 0)):
+            if self._moves[one].sum() >= _EVIDENCE and not self._moves[other].any():
+                yield f"player {other} never moved in random play; see {name}.player"
+            if min(gained[one], lost[other]) >= _EVIDENCE and not (lost[one] or gained[other]):
+                yield (
+                    f"in random play, only player {one} gained by a move, and only player {other} "
+                    f"lost; {name}.step must return the mover's reward, and not player {one}'s"
+                )
+
+
 def audit_of(env: Environment, games: int) -> Audit:
-    return AgentAudit(env, games) if has_agents(env) else Audit(env, games)
+    kind = AgentAudit if has_agents(env) else TurnAudit if players_of(env) == 2 else Audit
+    return kind(env, games)
 
 
 def _require_same(plain: dict[str, Any], compiled: dict[str, Any], where: str) -> None:

@@ -88,11 +88,16 @@ def check_legal(
         )
     names = ["action"] if space.is_single else ["choice", "option"]
     names = [*first, "name", *names] if space.parts[0].path else [*first, *names]
+    if not accepts(legal, *names):
+        raise RaydqnError(f"for its actions, {owner} needs legal(self, {', '.join(names)})")
+
+
+def accepts(method: Any, *arguments: str) -> bool:
     try:
-        inspect.signature(legal).bind(*names)
-    except TypeError as error:
-        wanted = ", ".join(names)
-        raise RaydqnError(f"for its actions, {owner} needs legal(self, {wanted})") from error
+        inspect.signature(method).bind(*arguments)
+    except TypeError:
+        return False
+    return True
 
 
 def write_mask(game: Any, slots: tuple[Slot, ...], mask: Any) -> None:

@@ -1,6 +1,5 @@
 """Who takes part in a game: one player, two in turns, or agents at once."""
 
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from raydqn.base.errors import RaydqnError
 from raydqn.kernels.actions import ActionSpace
+from raydqn.kernels.declarations import accepts
 
 _MOST_AGENTS = 4096
 
@@ -34,16 +34,18 @@ def has_agents(env: Any) -> bool:
 
 
 def agents_of(env: Any) -> int:
+    name, observes_for_one = type(env).__name__, accepts(env.observe, "agent", "out")
     if not has_agents(env):
+        if observes_for_one and not accepts(env.observe, "out"):
+            raise RaydqnError(
+                f"{name}.observe takes an agent, so {name}.agents must be their number"
+            )
         return 1
-    name = type(env).__name__
-    try:
-        inspect.signature(env.observe).bind("agent", "out")
-    except TypeError as error:
+    if not observes_for_one:
         raise RaydqnError(
             f"{name} has agents = {env.agents}, so it needs observe(self, agent, out); "
             "if one action moves them all, give the attribute another name"
-        ) from error
+        )
     if not 1 <= env.agents <= _MOST_AGENTS:
         raise RaydqnError(f"{name}.agents must be from 1 to {_MOST_AGENTS:,}, not {env.agents}")
     if players_of(env) == 2:

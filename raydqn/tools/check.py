@@ -67,6 +67,7 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
     yield _episodes(audit.batch)
     if not audit.rewarded:
         yield "warning", "random play never met a reward, so learning may find nothing to follow"
+    yield from (("warning", doubt) for doubt in audit.doubts())
     yield from _check_range(spaces, audit.low, audit.high)
 
 

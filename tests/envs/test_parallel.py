@@ -93,6 +93,10 @@ class OneMask(Leavers):
         return True
 
 
+class Named(Leavers):
+    agents = ("north", "south")
+
+
 class TooFew(Leavers):
     def step(self, actions):
         return [1.0, 2.0], False
@@ -118,6 +122,7 @@ class Rebinds(Leavers):
     [
         ("OneView", r"needs observe\(self, agent, out\)"),
         ("OneMask", r"needs legal\(self, agent, action\)"),
+        ("Named", "Named.agents must be their number"),
         ("TooFew", "a reward and an ending for each agent, or one for all"),
         ("Swapped", r"must return \(reward, ended\), in that order"),
         (

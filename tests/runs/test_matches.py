@@ -9,6 +9,7 @@ from two_players import Scripted, Stones, move_values, one_by_one, perfect
 
 import raydqn
 from raydqn import RaydqnError, cli
+from raydqn.envs.audit import audit_of
 from raydqn.tools.check import check
 
 
@@ -109,6 +110,39 @@ class OwnNames(Chain):
 def test_check_names_a_mistake(env, message):
     with pytest.raises(RaydqnError, match=message):
         list(check(f"{__file__}:{env}", {}, 20))
+
+
+class Undeclared(Chain):
+    def player(self):
+        return self.steps % 2
+
+
+class Monologue(Stones):
+    def player(self):
+        return 0
+
+
+class PaysPlayerZero(Stones):
+    def step(self, action):
+        sign = 2 * self.turn - 1
+        reward, ended = super().step(action)
+        return sign * reward, ended
+
+
+@pytest.mark.parametrize(
+    ("env", "doubt"),
+    [
+        (Stones, None),
+        (Undeclared, "set players = 2"),
+        (Monologue, "player 1 never moved"),
+        (PaysPlayerZero, "must return the mover's reward, and not player 0's"),
+    ],
+)
+def test_slips_that_would_train_another_game_are_doubted(env, doubt):
+    audit = audit_of(env(), 32)
+    for _ in range(20):
+        audit.step()
+    assert [doubt in found for found in audit.doubts()] == [True] * bool(doubt)
 
 
 def test_a_game_for_one_keeps_its_own_names_and_has_no_opponent():
