@@ -116,6 +116,10 @@ def open_entrant(
         config = replace(config, options={"compile": False, **config.options})
     if reference == RANDOM:
         return Entrant(name, config)
+    if isinstance(reference, Policy):
+        if reference.state_size:
+            raise RaydqnError("a policy that remembers is played from its run folder or checkpoint")
+        return Entrant(name, config, rule=reference.act)
     rule = reference if callable(reference) else import_object(str(reference))
     if not callable(rule):
         raise RaydqnError(f"{name} is not a function of (observations, mask)")

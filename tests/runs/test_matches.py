@@ -52,6 +52,10 @@ def test_a_policy_plays_a_function_random_moves_and_itself(run, device, caplog):
     assert "may be one game; --opening" in caplog.text
 
 
+def test_an_opponent_may_be_a_loaded_policy(run):
+    assert raydqn.evaluate(run, 8, against=raydqn.load(run))["return_mean"] == 0
+
+
 def test_a_comparison_has_one_opponent_for_all(run):
     result = raydqn.compare(run, one_by_one, against=perfect, episodes=256)
     assert result["policies"][0]["return_mean"] == 0
