@@ -30,6 +30,7 @@ def kinds_of(spaces: Spaces) -> tuple[str, ...]:
         "wide": spaces.observation.features > _FEW_FEATURES,
         "values": spaces.action.values > 0,
         "players": spaces.players == 2,
+        "agents": spaces.agents > 1 and not spaces.action.values,
     }
     return tuple(kind for kind in applies if applies[kind])
 
