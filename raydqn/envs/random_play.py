@@ -21,6 +21,7 @@ STEPS = 1024
 class RandomPlay:
     rewards: np.ndarray  # (step, lane)
     ended: np.ndarray
+    truncated: np.ndarray
     low: np.ndarray  # (lane, element of the stored observation)
     high: np.ndarray
     mean: np.ndarray
@@ -59,13 +60,15 @@ def play_randomly(
     envs.reset(Seeds(TRAINING_SEEDS.start, len(TRAINING_SEEDS)))
     low = high = mean = _numbers(envs, envs.obs).astype(float)
     squares = np.zeros_like(mean)
-    rewards, ended = np.zeros((steps, envs.lanes)), np.zeros((steps, envs.lanes), bool)
+    rewards = np.zeros((steps, envs.lanes))
+    ended, truncated = np.zeros((2, *rewards.shape), bool)
     deadline, durations = math.inf, []
     for step in range(steps):
         actions, began = random_actions(envs, generator, preferences), time.perf_counter()
         envs.step(actions)
         durations.append(time.perf_counter() - began)
-        rewards[step], ended[step] = envs.reward.numpy(), (envs.terminated | envs.truncated).numpy()
+        rewards[step], truncated[step] = envs.reward.numpy(), envs.truncated.numpy()
+        ended[step] = envs.terminated.numpy() | truncated[step]
         seen = _numbers(envs, envs.obs)
         if not all(np.isfinite(x).all() for x in (seen, envs.next_obs.numpy(), rewards[step])):
             raise RaydqnError("random play gave a NaN or an infinity; see raydqn check")
@@ -76,7 +79,8 @@ def play_randomly(
             break  # the clock starts after the first step, which may compile
     played, speed = len(durations), envs.lanes / float(np.mean(durations[1:]))
     variance = squares / (played + 1)
-    return RandomPlay(rewards[:played], ended[:played], low, high, mean, variance, speed)
+    by_step = (rewards[:played], ended[:played], truncated[:played])
+    return RandomPlay(*by_step, low, high, mean, variance, speed)
 
 
 def _numbers(envs: Batch, stored: torch.Tensor) -> np.ndarray:

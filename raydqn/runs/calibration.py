@@ -33,7 +33,7 @@ from raydqn.runs.action_scales import action_scales
 from raydqn.runs.memory_defaults import check_memory, measured_time_limit, settings_for_memory
 from raydqn.runs.pairing import paired
 from raydqn.runs.part_ranges import part_ranges
-from raydqn.runs.runaway import YOUNG, drifts, worst_reward
+from raydqn.runs.runaway import YOUNG, drifts, highest_gamma, worst_reward
 from raydqn.runs.sizing import check_first_layer, reuse_of_steps, sizes_for_memory, sizes_for_pace
 from raydqn.runs.tailoring import inherited_memory, inherited_network, kinds_of, network_for
 
@@ -104,6 +104,9 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     sample = None
     if algorithm.return_size and is_wanted:
         sample = measured = _sample(config)
+        if (gamma := highest_gamma(sample)) < algorithm.learning(config).gamma:
+            found[f"{algorithm.sections[0]}.gamma"] = gamma
+            config = build(Config, {**settings, **found, **given})
         if spaces.action.values and (worst := worst_reward(sample)) is not None:
             found["rollout.worst_reward"] = worst = given.get("rollout.worst_reward", worst)
             sample = measured = _sample(config, float(worst))

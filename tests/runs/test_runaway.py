@@ -44,3 +44,17 @@ def test_evaluation_plays_whole_episodes_and_bounded_costs_get_no_limit():
     assert raydqn.evaluate(lambda seen, _: seen, env=DOUBLING, episodes=2)["length_mean"] == 30
     pendulum = {"env": f"{CHECKOUT}/examples/pendulum.py:Pendulum", "device": "cpu"}
     assert resolve(pendulum).rollout.worst_reward is None
+
+
+class Finite(Doubling):
+    def step(self, action):
+        return 1.0, self.steps == self.max_steps - 1
+
+
+def test_a_short_time_limit_shortens_the_horizon_but_an_ending_does_not():
+    def gamma(env, **given):
+        return resolve({"env": env, "device": "cpu", "algo": "ppo", **given}).ppo.gamma
+
+    assert gamma(DOUBLING) == pytest.approx(1 - 1 / 60, abs=1e-4)
+    assert gamma(DOUBLING, **{"ppo.gamma": 0.999}) == 0.999
+    assert gamma(f"{__file__}:Finite") >= 0.99
