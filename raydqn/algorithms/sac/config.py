@@ -17,3 +17,4 @@ class SACConfig(OffPolicyConfig):
     entropy: float = option(0.5, "the target entropy of each value, at the start", -3, 0.6)
     final_entropy: float = option(-0.7, "that target once exploration is over", -3, 0.6)
     exploration: float = option(0.5, "share of the budget with wide and held noise", 0, 1)
+    n_step_share: float = option(0.3, "share of the budget after which returns have one step", 0, 1)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from raydqn.actors.config import RolloutConfig
@@ -30,10 +31,17 @@ class SACRollout(NStepRollout):
         super().__init__(envs, weights, config, sac, identity)
         self.head = SquashedHead(envs.spaces.action)
         self._noise = HeldNoise(sac.exploration, envs.lanes, config.steps, envs.device)
+        self._n_step_share = sac.n_step_share
+        self._is_one_step: Any = torch.zeros(1, dtype=torch.bool, device=envs.device)
 
     def receive(self, values: Tensor, version: int, progress: float) -> None:
         super().receive(values, version, progress)
         self._noise.plan(progress)
+        self._is_one_step.fill_(progress > self._n_step_share)
+
+    def strays(self, row: int) -> bool:
+        """Long returns spread values quickly, but the noise of their later actions blurs them."""
+        return bool(self._is_one_step[0])
 
     @float32
     def choose(self, lane: int, row: int, scores: Any, key: int) -> Any:

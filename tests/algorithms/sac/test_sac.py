@@ -163,6 +163,10 @@ def test_actors_hold_the_policy_alone_and_some_keep_their_noise(device):
     changes = (actions.diff(dim=0) != 0).float().mean(0)
     assert changes[:4].min() == 1 and changes[7] == 0
     assert len(actions[0].unique()) == 64 and (rollout.records.error < 0).all()
+    assert not rollout.records.discount.any()  # each return runs to its episode's end
+    rollout.receive(learner.acting_values(), 2, 0.5)
+    rollout.collect()
+    assert rollout.records.discount.mean().item() == pytest.approx(0.99 / 2)  # and now for one step
 
 
 @pytest.mark.parametrize("spread", [{}, {"layout": "ray", "actors": 2, "cluster.shards": 2}])
