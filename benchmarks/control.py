@@ -1,8 +1,9 @@
-"""Trains on the problems with continuous actions, with default settings, and prints a table.
+"""Trains on problems with continuous or compound actions, and prints a table of scores.
 
     python benchmarks/control.py pendulum=0.25 car=2 regulator=5 quadrotor=5 --device cuda
 
-Each number is a budget in seconds. The best checkpoint is scored on 1,000 test games.
+Each number is a budget in seconds, and all else is a default. The best checkpoint is scored on
+1,000 test games.
 """
 
 import argparse
@@ -17,6 +18,7 @@ PROBLEMS = {
     "car": "gym:MountainCarContinuous-v0",
     "regulator": f"{EXAMPLES}/regulator.py:Regulator",
     "quadrotor": f"{EXAMPLES}/quadrotor.py:Quadrotor",
+    "products": f"{EXAMPLES}/five_products.py:FiveProducts",
 }
 GAMES = 1000
 
@@ -31,6 +33,8 @@ def score(problem: str, **settings: object) -> str:
         return f"{result['return_mean'] / best['return_mean'] - 1:.2%}"
     if problem == "quadrotor":
         return f"{result['metrics']['holds']:.1%}"
+    if problem == "products":
+        return f"{-result['reward_per_step']:.3f}"
     return f"{result['return_mean']:.1f}"
 
 

@@ -28,7 +28,7 @@ def kinds_of(spaces: Spaces) -> tuple[str, ...]:
     """The presets that an environment's spaces call for, the weightiest last."""
     applies = {
         "wide": spaces.observation.features > _FEW_FEATURES,
-        "values": spaces.action.values > 0,
+        "values": not spaces.action.choices,
         "players": spaces.players == 2,
         "agents": spaces.agents > 1 and not spaces.action.values,
     }
