@@ -1,58 +1,67 @@
 """Trains on problems with continuous or compound actions, and prints a table of scores.
 
-    python benchmarks/control.py pendulum=0.25 car=2 regulator=5 quadrotor=5 --device cuda
+    python benchmarks/control.py pendulum=0.25 car=1 regulator=2 quadrotor=2 products=2
 
-Each number is a budget in seconds, and all else is a default. The best checkpoint is scored on
-1,000 test games.
+Each number is a budget in seconds, and all other settings are the defaults.
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
+from lost_sales_costs import LEAST
+
 import raydqn
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-PROBLEMS = {
-    "pendulum": f"{EXAMPLES}/pendulum.py:Pendulum",
-    "car": "gym:MountainCarContinuous-v0",
-    "regulator": f"{EXAMPLES}/regulator.py:Regulator",
-    "quadrotor": f"{EXAMPLES}/quadrotor.py:Quadrotor",
-    "products": f"{EXAMPLES}/five_products.py:FiveProducts",
-}
 GAMES = 1000
 
 
-def score(problem: str, **settings: object) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        run = raydqn.train(PROBLEMS[problem], out=folder, quiet=True, **settings)
-        result = raydqn.evaluate(run.path, episodes=GAMES, device=run.config.device)
-    if problem == "regulator":
-        rule = f"{EXAMPLES}/regulator.py:riccati"
-        best = raydqn.evaluate(rule, env=PROBLEMS[problem], episodes=GAMES)
-        return f"{result['return_mean'] / best['return_mean'] - 1:.2%}"
-    if problem == "quadrotor":
-        return f"{result['metrics']['holds']:.1%}"
-    if problem == "products":
-        return f"{-result['reward_per_step']:.3f}"
-    return f"{result['return_mean']:.1f}"
+def mean_return(run: raydqn.Run) -> str:
+    return f"{raydqn.evaluate(run.path, GAMES)['return_mean']:.1f}"
+
+
+def above_riccati(run: raydqn.Run) -> str:
+    best = raydqn.evaluate(f"{EXAMPLES}/regulator.py:riccati", GAMES, env=run.config.env)
+    return f"{raydqn.evaluate(run.path, GAMES)['return_mean'] / best['return_mean'] - 1:.2%}"
+
+
+def holds(run: raydqn.Run) -> str:
+    return f"{raydqn.evaluate(run.path, GAMES)['metrics']['holds']:.1%}"
+
+
+def above_least_cost(run: raydqn.Run) -> str:
+    """In games so long that their empty start adds only 0.04%."""
+    cost = -raydqn.evaluate(run.path, 256, options={"periods": 20_000})["reward_per_step"]
+    return f"{cost / (5 * LEAST[4, 2]) - 1:.2%}"
+
+
+PROBLEMS = {
+    "pendulum": (f"{EXAMPLES}/pendulum.py:Pendulum", ("sac", "ppo"), mean_return),
+    "car": ("MountainCarContinuous-v0", ("sac", "ppo"), mean_return),
+    "regulator": (f"{EXAMPLES}/regulator.py:Regulator", ("sac", "ppo"), above_riccati),
+    "quadrotor": (f"{EXAMPLES}/quadrotor.py:Quadrotor", ("sac", "ppo"), holds),
+    "products": (f"{EXAMPLES}/five_products.py:FiveProducts", ("dqn", "ppo"), above_least_cost),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("budgets", nargs="+", metavar="PROBLEM=SECONDS")
-    parser.add_argument("--algorithms", nargs="+", default=["sac", "ppo"])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--layout", default="inline")
     args = parser.parse_args()
     print("| problem | seconds | algorithm | each seed's score |\n| --- | ---: | --- | --- |")
     for problem, seconds in (budget.split("=") for budget in args.budgets):
-        for algo in args.algorithms:
-            settings = {"algo": algo, "device": args.device, "layout": args.layout}
-            scores = [
-                score(problem, seconds=seconds, seed=k, **settings) for k in range(args.seeds)
-            ]
+        env, algorithms, score = PROBLEMS[problem]
+        settings = {"seconds": seconds, "device": args.device, "layout": args.layout, "quiet": True}
+        for algo in algorithms:
+            scores = []
+            for seed in args.seeds:
+                with tempfile.TemporaryDirectory() as folder:
+                    run = raydqn.train(env, out=folder, algo=algo, seed=seed, **settings)
+                    scores.append(score(run))
             print(f"| {problem} | {seconds} | {algo} | {', '.join(scores)} |", flush=True)
 
 

@@ -8,8 +8,8 @@ MEAN_DEMAND, HOLDING_COST = 5.0, 1.0
 class FiveProducts(Environment):
     """The products share nothing, so the least cost is five times that of one."""
 
-    def __init__(self, products=5, lead=2, penalty=4.0, most=15):
-        self.penalty = penalty
+    def __init__(self, products=5, lead=2, penalty=4.0, most=15, periods=1000):
+        self.penalty, self.max_steps = penalty, periods
         self.actions = Categories([most + 1] * products)  # each order is 0 to `most` units
         self.observation = Values(products * lead)
         self.pipelines = state(int, products, lead)  # the stock on hand, and then what is due
