@@ -156,7 +156,8 @@ def resolve(given: Mapping[str, Any]) -> Config:
     if not asked.env:
         raise RaydqnError("name an environment, or give a config file that does")
     device = device_for(asked)
-    config = build(Config, with_presets(calibrated(dict(given), device, is_local(asked)), device))
+    settings = calibrated({**given, "device": device}, device, is_local(asked))
+    config = build(Config, with_presets(settings, device))
     return move_files(config, _anchored)
 
 

@@ -52,6 +52,11 @@ def test_the_same_seed_gives_the_same_weights_and_so_does_the_stored_config(tmp_
     assert not np.array_equal(tensors(first)[name], tensors(other)[name])
 
 
+def test_naming_the_automatic_device_is_the_same_as_naming_none():
+    given = {"env": "cartpole"}
+    assert training.resolve({**given, "device": "auto"}) == training.resolve(given)
+
+
 def test_on_ready_comes_once_and_before_any_training(tmp_path):
     seen = []
     hooks = {"on_ready": lambda: seen.append("ready"), "callbacks": [seen.append]}
