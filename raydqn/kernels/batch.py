@@ -197,6 +197,9 @@ class CompiledBatch(Batch):
 
     def show_outcome(self, lane: int) -> None:
         self.show(lane)
+        self.keep_outcome(lane)
+
+    def keep_outcome(self, lane: int) -> None:
         copy_array(self.next_obs[lane], self.obs[lane])
         if self._masks_apart:
             copy_array(self.next_mask[lane], self.mask[lane])
@@ -218,12 +221,11 @@ class CompiledBatch(Batch):
             for index, value in enumerate(attributes(game, self._tracked)):
                 self.episodes.track(lane, index, value)
 
-    def seen_from(self, lane: int) -> Any:
-        return self.games[lane]
-
     def show(self, lane: int) -> None:
+        self.write_view(lane, self.games[lane])
+
+    def write_view(self, lane: int, game: Any) -> None:
         """Write the lane's observation and mask."""
-        game = self.seen_from(lane)
         if self._parts is not None:
             self._parts.write(game, lane)
         elif self._drafts:
