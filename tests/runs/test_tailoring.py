@@ -42,7 +42,7 @@ def test_a_board_gets_plain_layers_and_a_large_image_convolutions():
 def test_a_run_says_in_one_line_what_it_chose():
     assert described(resolved(LOST_SALES)) == (
         "network 64 x 64 relu with layer norm, observation scales follow the policy, "
-        "reward scales follow the policy, discount 0.995, games start short"
+        "reward scales follow the policy, discount 0.999, games start short"
     )
     assert described(resolved("minefield", algo="tabular")) == (
         "network QTable, observation scales are fixed, rewards x 1, discount 0.9"
