@@ -1,8 +1,9 @@
-"""How well the defaults learn: each run is given only its algorithm, its seed and its seconds.
+"""How well the defaults learn: each run is given only its algorithm, its seed and its budget.
 
     python benchmarks/learning.py --device cuda
     python benchmarks/learning.py --device cpu
     python benchmarks/learning.py --only 'breakout ppo' --seconds 10 --seeds 1
+    python benchmarks/learning.py --only lost_sales --steps 2e8
     python benchmarks/learning.py --report
 
 Each run adds a line to --results, and one that is there already is not repeated. `--together`
@@ -20,6 +21,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
+import torch
 from learning_report import MINATAR, draw_curves, print_tables
 from lost_sales_costs import LEAST, long_run_cost
 
@@ -27,6 +29,7 @@ import raydqn
 
 ROOT = Path(__file__).parents[1]
 CORNERS = [(4, 1), (4, 4), (39, 1), (39, 4)]
+TEST_GAMES = 4096
 _turn = multiprocessing.Lock()
 
 
@@ -49,6 +52,7 @@ def problems() -> list[Problem]:
         found.append(Problem(f"lost_sales_{penalty}_{lead}", env, budgets, options))
     for env in (
         "examples/scheduling.py:Scheduling",
+        "benchmarks/criss_cross.py:CrissCross",
         "benchmarks/held_out.py:Routing",
         "benchmarks/held_out.py:Fares",
     ):
@@ -71,11 +75,13 @@ def measure(problem: Problem, settings: dict) -> dict:
                 on_ready=lambda: wait_for_turn(stack),
                 **settings,
             )
-        played = [record for record in run.metrics if "return_mean" in record]
+        played = [r for r in run.metrics if "return_mean" in r and problem.name in MINATAR]
         return {
             "problem": problem.name,
             **settings,
-            "steps": run.summary["env_steps"],
+            "hardware": torch.cuda.get_device_name() if settings["device"] == "cuda" else "CPU",
+            "env_steps": run.summary["env_steps"],
+            "train_seconds": round(run.summary["train_seconds"], 2),
             **scores(problem, run),
             "curve": [[round(r["train_seconds"], 1), round(r["return_mean"], 1)] for r in played],
         }
@@ -92,7 +98,8 @@ def scores(problem: Problem, run: raydqn.Run) -> dict:
         costs = {k: long_run_cost(raydqn.load(p).act, **problem.options) for k, p in paths.items()}
         least = LEAST[problem.options["penalty"], problem.options["lead"]]
         return {name: 100 * (cost / least - 1) for name, cost in costs.items()}
-    return {k: raydqn.evaluate(p, device="cpu")["return_mean"] for k, p in paths.items()}
+    games = {"device": run.config.device, "episodes": TEST_GAMES}
+    return {name: raydqn.evaluate(path, **games)["return_mean"] for name, path in paths.items()}
 
 
 def read(path: Path) -> list[dict]:
@@ -106,11 +113,12 @@ def share_turn(lock) -> None:
 
 def measure_all(args: argparse.Namespace) -> None:
     done, wanted = read(args.results), []
+    asked = [{"seconds": n} for n in args.seconds] + [{"steps": n} for n in args.steps]
     for seed, problem, algo in product(range(args.seeds), problems(), ("ppo", "dqn")):
-        budgets = problem.budgets.get(args.device, ())
-        for seconds in args.seconds if args.seconds and budgets else budgets:
+        usual = [{"seconds": seconds} for seconds in problem.budgets.get(args.device, ())]
+        for budget in asked if asked and usual else usual:
             settings = {"algo": algo, "device": args.device, "layout": args.layout}
-            settings |= {"seconds": seconds, "seed": seed}
+            settings |= {**budget, "seed": seed}
             is_done = any({"problem": problem.name, **settings}.items() <= r.items() for r in done)
             if re.search(args.only, f"{problem.name} {algo}") and not is_done:
                 wanted.append((problem, settings))
@@ -128,7 +136,8 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--layout", choices=["ray", "inline"], default="inline")
     parser.add_argument("--only", default="", help="a pattern for 'PROBLEM ALGORITHM'")
-    parser.add_argument("--seconds", type=float, nargs="+", help="in place of the usual budgets")
+    for unit in ("--seconds", "--steps"):
+        parser.add_argument(unit, type=float, nargs="+", default=[], help="other budgets")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--together", type=int, default=1)
     parser.add_argument("--results", type=Path, default=ROOT / "benchmarks" / "learning.jsonl")
