@@ -150,7 +150,7 @@ def measure(
         common["rollout.in_flight"] = 2 if ahead else 1
     given = dict(given)
     if seeds := int(given.pop("seeds", 0)):
-        common["layout"] = "inline"
+        common |= {"layout": "inline", "eval.every_seconds": 3600}  # at the end, as the peer does
         common |= {} if algo == "ppo" else {"replay.capacity": SLOTS_FOR_A_SEED}
     settings = layer(workload | common, given)
     env = settings.pop("env", "gym:Pendulum-v1" if algo == "sac" else "cartpole")

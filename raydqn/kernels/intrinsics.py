@@ -17,7 +17,7 @@ def float32(function: F) -> F:
 def wrapping_mul(a: int, b: int) -> int:
     """`a * b`, wrapped into a signed 64-bit integer."""
     if type(a) is PerMember:
-        return a * b
+        return PerMember(a.values * b)
     return (int(a) * int(b) + 2**63) % 2**64 - 2**63
 
 

@@ -64,7 +64,7 @@ class Records(Table):
         return Records(dtype, torch.zeros(count * dtype.itemsize, dtype=torch.uint8, device=device))
 
     def __len__(self) -> int:
-        return len(self.block)
+        return self.block.shape[0]
 
     def part(self, start: int, stop: int) -> "Records":
         return Records(self.dtype, self.block[start:stop])

@@ -140,11 +140,14 @@ class Run:
     def write_summary(self, summary: dict[str, Any]) -> None:
         self._write("summary.json", json.dumps(summary, indent=2) + "\n")
 
-    def append_metrics(self, record: dict[str, Any]) -> None:
-        finite = {k: v for k, v in record.items() if not isinstance(v, float) or math.isfinite(v)}
+    def append_metrics(self, *records: dict[str, Any]) -> None:
+        finite = (
+            {k: v for k, v in record.items() if not isinstance(v, float) or math.isfinite(v)}
+            for record in records
+        )
         try:
             with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
-                file.write(json.dumps(finite) + "\n")
+                file.writelines(json.dumps(record) + "\n" for record in finite)
         except OSError as error:
             raise RaydqnError(f"cannot write {self.path / 'metrics.jsonl'}: {error}") from error
 

@@ -29,14 +29,18 @@ class Member:
     callbacks: Sequence[Callback]
     record: dict[str, Any] = field(default_factory=dict)  # of the last slice
     score: Score | None = None  # of its present weights
-    # Writing hundreds of these at each evaluation would take longer than the training between.
+    # Writing hundreds of files after each slice would take longer than the training between.
     unsaved_best: Checkpoint | None = None
+    unsaved_records: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None  # once it has ended: why it failed, or "". None: it must go on alone
 
-    def save_best(self) -> None:
-        if self.unsaved_best:
-            self.unsaved_best.save(self.journal.run.checkpoint("best"))
-            self.unsaved_best = None
+    def catch_up(self) -> None:
+        best, records = self.unsaved_best, self.unsaved_records
+        self.unsaved_best, self.unsaved_records = None, []
+        if records:
+            self.journal.run.append_metrics(*records)
+        if best:
+            best.save(self.journal.run.checkpoint("best"))
 
 
 class PackDriver(Pacing):
@@ -97,14 +101,15 @@ class PackDriver(Pacing):
             self.show({**_averaged([m.record for m in self._members]), "runner": self.meter.runner})
         for member in self._members:
             try:
-                member.journal.run.append_metrics(member.record)
+                member.unsaved_records.append(member.record)
                 for callback in member.callbacks:
                     callback(member.record)
             except RaydqnError as error:
                 self.layout.pack.leave(member.number, error)
         self._release_those_that_left()
         target = self.config.eval.target_return
-        self._finish([m for m in self._members if m.score and m.score.reaches(target)], "finished")
+        if reached := [m for m in self._members if m.score and m.score.reaches(target)]:
+            self._finish(reached, "finished")
         return not self._members
 
     def _checkpoint(self, member: Member, name: str) -> Checkpoint:
@@ -113,8 +118,8 @@ class PackDriver(Pacing):
 
     def _save(self, members: Sequence[Member] | None = None) -> None:
         def save(member: Member) -> None:
+            member.catch_up()
             latest[member.number].save(member.journal.run.checkpoint("latest"))
-            member.save_best()
 
         members = self._members if members is None else members
         latest = {member.number: self._checkpoint(member, "latest") for member in members}
@@ -126,8 +131,8 @@ class PackDriver(Pacing):
         def share(member: Member, room: int) -> Tensors:
             return self.layout.replay_state(member.number, room // self.layout.pack.size)
 
-        for member in self._members if members is None else members:
-            member.journal.save_replay(partial(share, member))
+        members = self._members if members is None else members
+        for_each(members, lambda member: member.journal.save_replay(partial(share, member)))
 
     def _summarize(self, **outcome: str) -> None:
         for_each(self._members, lambda member: member.journal.summarize(**outcome))
@@ -151,7 +156,7 @@ class PackDriver(Pacing):
         """Their present state is not to be trusted, so their latest checkpoints stay."""
 
         def close(member: Member) -> None:
-            member.save_best()
+            member.catch_up()
             member.journal.summarize(**outcome)
 
         outcome = {"status": "failed", "error": str(error)} if error else {"status": "interrupted"}

@@ -1,5 +1,7 @@
 """Numbers on the host that differ from member to member, such as keys and metrics."""
 
+from collections.abc import Callable
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,12 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 class Unpackable(BaseException):
     """Why these runs cannot share a pack. No `except Exception` on its way may swallow it."""
+
+
+def _bitwise(ufunc: np.ufunc) -> Callable[[Any, Any], "PerMember"]:
+    return lambda ours, other: PerMember(
+        ufunc(ours.values, other.values if type(other) is PerMember else index(other))
+    )
 
 
 class PerMember(NDArrayOperatorsMixin):
@@ -25,6 +33,9 @@ class PerMember(NDArrayOperatorsMixin):
             raise Unpackable(f"{ufunc.__name__} mixes an array with a number that differs by run")
         with np.errstate(all="ignore"):  # a member that has failed goes on with any values
             return PerMember(ufunc(*(getattr(x, "values", x) for x in operands)))
+
+    # Each frame's keys are derived with these, so they take a short cut.
+    __and__, __xor__, __rshift__ = map(_bitwise, (np.bitwise_and, np.bitwise_xor, np.right_shift))
 
     @classmethod
     def __torch_function__(cls, call: Any, *_: Any, **__: Any) -> Any:

@@ -5,7 +5,7 @@ first part, and whatever it does to them is done at the same place in all the ot
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -104,3 +104,9 @@ class Pack:
                 values = values.pin_memory().to(self.device, non_blocking=True)
             number.uploaded = values
         return number.uploaded
+
+
+def first_member() -> AbstractContextManager[None]:
+    """Inside, a pack's tensors are its first member's. Without a pack, nothing changes."""
+    pack = current_pack.get()
+    return pack.suspended() if pack else nullcontext()

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raydqn.kernels.lockstep.pack import first_member
 from raydqn.kernels.spaces import Categories, Mixed, Observation, Values
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.runners.base import Backward, Job
@@ -26,41 +27,46 @@ Pass = Callable[[Tensor, Tensor], tuple[Tensor, Backward]]
 
 
 def check(job: Job, run: Pass, like: Tensor, purpose: Purpose) -> None:
-    """Raise unless `run` matches autograd on some rows of a batch that is laid out as `like`."""
+    """Raise unless `run` matches autograd on some rows of a batch that is laid out as `like`.
+
+    In a pack, all members run the same kernels, so the first one stands for all.
+    """
     draws = torch.Generator().manual_seed(0)
     rows = slice(0, None, len(like) // _ROWS | 1)
-    sample = _random(job.observation, len(like[rows]), draws).to(like.dtype)
+    with first_member():
+        sample = _random(job.observation, len(like[rows]), draws).to(like.dtype)
     stored = _zeros_laid_out_as(like)
     stored[rows] = sample
     gradient = like.new_zeros(like.shape) if purpose == "inputs" else torch.zeros_like(job.gradient)
     outputs, backward = run(stored, gradient)
 
-    parameters = {name: p for name, p in job.network.named_parameters() if p.requires_grad}
-    on_cpu = {id(p): nn.Parameter(p.detach().cpu()) for p in parameters.values()}
-    twin = copy.deepcopy(job.network, dict(on_cpu))  # takes those in place of copies
-    sample.requires_grad_(purpose == "inputs")
-    with torch.enable_grad():
+    with first_member(), torch.enable_grad():
+        parameters = {name: p for name, p in job.network.named_parameters() if p.requires_grad}
+        on_cpu = {id(p): nn.Parameter(p.detach().cpu()) for p in parameters.values()}
+        twin = copy.deepcopy(job.network, dict(on_cpu))  # takes those in place of copies
+        sample.requires_grad_(purpose == "inputs")
         wanted = twin.cpu()(Encoder(job.observation, twin)(sample))
-    _compare("outputs", outputs[rows], wanted.detach(), 0)
-    if purpose == "outputs":
-        return
+        _compare("outputs", outputs[rows], wanted.detach(), 0)
+        if purpose == "outputs":
+            return
+        upstream = torch.randn(wanted.shape, generator=draws) + 0.5
+        leaves = [sample] if purpose == "inputs" else [*on_cpu.values()]
+        parts = torch.autograd.grad(wanted, leaves, upstream, materialize_grads=True)
 
-    upstream = torch.randn(wanted.shape, generator=draws) + 0.5
     spread_out = outputs.new_zeros(outputs.shape)
     spread_out[rows] = upstream
     backward(spread_out)
-    loss = (wanted * upstream).sum()
-    if purpose == "inputs":
-        _compare("gradient of the inputs", gradient[rows], torch.autograd.grad(loss, sample)[0], 0)
-        return
-    parts = torch.autograd.grad(loss, [*on_cpu.values()], materialize_grads=True)
-    floor = _FLOOR * torch.stack([part.norm() for part in parts]).norm()
-    for (name, parameter), part in zip(parameters.items(), parts, strict=True):
-        start = parameter.storage_offset() - job.values.storage_offset()
-        _compare(f"gradient of {name}", gradient[start:][: part.numel()], part.flatten(), floor)
+    with first_member():
+        if purpose == "inputs":
+            _compare("gradient of the inputs", gradient[rows], parts[0], 0)
+            return
+        floor = _FLOOR * sum(float(part.norm()) ** 2 for part in parts) ** 0.5
+        for (name, parameter), part in zip(parameters.items(), parts, strict=True):
+            start = parameter.storage_offset() - job.values.storage_offset()
+            _compare(f"gradient of {name}", gradient[start:][: part.numel()], part.flatten(), floor)
 
 
-def _compare(what: str, got: Tensor, wanted: Tensor, floor: Tensor | float) -> None:
+def _compare(what: str, got: Tensor, wanted: Tensor, floor: float) -> None:
     size = wanted.norm() + floor + 1e-6
     if size.isfinite() and not (got.cpu() - wanted).norm() <= _MOST_ERROR * size:
         raise RuntimeError(f"its kernels and the module disagree on the {what}")
