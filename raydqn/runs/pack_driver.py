@@ -1,11 +1,12 @@
 """Supervises the runs of a pack. They keep one pace, but each has its own folder and end."""
 
-import statistics
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.progress import doing
@@ -179,5 +180,5 @@ def for_each(items: Iterable[Any], write: Callable[[Any], Any]) -> list[Any]:
 def _averaged(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """One record for the dashboard, in which steps are those of all members together."""
     names = {name for record in records for name in record}
-    means = {n: statistics.fmean(r[n] for r in records if n in r) for n in names}
+    means = {n: float(np.mean([r[n] for r in records if n in r])) for n in names}
     return means | {name: means[name] * len(records) for name in ("env_steps", "steps_per_s")}

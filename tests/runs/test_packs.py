@@ -222,6 +222,21 @@ def test_a_sweep_packs_trials_that_differ_in_floats(algo, names, tmp_path):
     assert_same(runs[1], alone(runs[1], tmp_path / "alone"))
 
 
+def test_a_trial_that_diverges_stops_no_other(tmp_path):
+    pytest.importorskip("ray.tune")
+    given = {
+        **SMALL,
+        "env": f"{Path(__file__)}:Guess",
+        "algo": "ppo",
+        "network.follow_rewards": False,
+    }
+    del given["quiet"]
+    sweep(given, SearchSpace(grid={"ppo.reward_scale": [1e30, 1.0]}), tmp_path / "sweep")
+    diverged, sound = runs_in(tmp_path / "sweep")
+    assert diverged.status == "failed" and "not finite" in diverged.summary["error"]
+    assert_same(sound, alone(sound, tmp_path / "alone"))
+
+
 def test_seeds_that_share_a_budget_of_seconds_get_smaller_batches():
     sizes = {"rollout.envs": 4096, "dqn.batch_size": 4096, "replay.capacity": 2**22}
     config = resolve({"env": "cartpole", "device": "cpu", "eval.episodes": 8192, **sizes})

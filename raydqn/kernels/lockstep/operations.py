@@ -150,9 +150,12 @@ class _Call:
             is_tensor.extend(result is not None for result in results)
             return [] if self.written else [x for x in results if x is not None]
 
+        stacks = self._stacks
+        if op.overloadpacket in (aten.searchsorted, aten.bucketize):  # they warn of gaps in memory
+            stacks = [stack.contiguous() for stack in stacks]
         try:
             with torch._C._ForceDispatchKeyGuard(*_USUAL_KEYS), torch.no_grad():
-                stacks = torch.vmap(for_one)(*self._stacks)
+                stacks = torch.vmap(for_one)(*stacks)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, TypeError) as error:
