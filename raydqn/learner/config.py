@@ -20,7 +20,7 @@ class NetworkConfig:
     follow_observations: bool = option(False, "keep scaling them to what the policy meets")
     follow_rewards: bool = option(False, "keep centring and scaling them as the policy improves")
     action_scale: tuple[float, ...] = option(
-        (), "the size of continuous actions, where their bounds are far wider", 1e-30, 1e30
+        (), "the size of continuous actions, where their bounds are far wider", 0, 1e30
     )
     history: int = option(0, "show the last so many observations and actions", 0, 1024)
     memory: bool = option(False, "add a recurrent cell, for PPO")

@@ -40,6 +40,7 @@ class Open(gymnasium.Env):
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
+        assert action[0] < 5000
         return np.zeros(1, np.float32), -math.cosh(action[0] / 100 - 2), False, False, {}
 
 
@@ -63,7 +64,7 @@ def test_a_scale_is_found_only_where_the_bounds_mislead(low, high, reward, scale
     assert action_scales(PlainBatch(type("One", (Target,), members)(), 2), math.inf) == scale
 
 
-def test_a_simulator_that_overflows_without_bounds_gets_a_scale_and_then_suits_sac():
+def test_a_simulator_that_breaks_without_bounds_gets_a_scale_and_then_suits_sac():
     name = f"{__file__}:Open"
     assert action_scales(make_batch(name, {}, 2, "cpu"), math.inf) == (1000,)
     given = {"env": name, "algo": "sac", "device": "cpu", "options.compile": False}
