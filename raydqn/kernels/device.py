@@ -12,6 +12,7 @@ import torch
 
 from raydqn.base.limits import available_memory
 from raydqn.kernels.compiler import check_faults, kernel
+from raydqn.kernels.lockstep.pack import first_member
 
 _PIECE_BYTES = 2**22
 _pinners = ThreadPoolExecutor(3)  # one core copies far more slowly than the link to a GPU
@@ -80,8 +81,8 @@ class Branches:
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:
-    """A view of `array` for reading. The object store's arrays are not writable."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    """A view of `array` for reading, which a pack shares. Ray's arrays are not writable."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning), first_member():
         return torch.as_tensor(array)
 
 

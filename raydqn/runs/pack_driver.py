@@ -65,6 +65,7 @@ class PackDriver(Pacing):
             status = self._train_until_stopped(on_ready)
             self._finish(self._members, status)
         except RaydqnError as error:
+            self._release_those_that_left()  # each has a cause of its own
             self._abandon(self._members, error)
         finally:
             self._abandon(self._members, None)

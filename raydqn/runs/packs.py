@@ -65,7 +65,7 @@ def split_into_packs(
 def train_pack(
     entries: Sequence[Entry], quiet: bool, on_ready: Callable[[], None] | None = None
 ) -> list[Outcome]:
-    """Runs that do not fit the GPU's memory together become two packs."""
+    """Runs that do not fit in memory together become two packs."""
     try:
         if outcomes := _train_together(entries, quiet, on_ready):
             return outcomes
@@ -74,7 +74,7 @@ def train_pack(
     finally:
         gc.collect()  # the roles refer to each other
     if len(entries) < 4:
-        return [Outcome(alone_because="they do not fit the GPU's memory together")] * len(entries)
+        return [Outcome(alone_because="they do not fit in memory together")] * len(entries)
     halves = split_into_packs(entries, 2)
     return [outcome for half in halves for outcome in train_pack(half, quiet, on_ready)]
 
@@ -82,7 +82,7 @@ def train_pack(
 def _train_together(
     entries: Sequence[Entry], quiet: bool, on_ready: Callable[[], None] | None
 ) -> list[Outcome]:
-    """It returns nothing if the GPU's memory runs out before they start."""
+    """It returns nothing if memory runs out before they start."""
     with attended(quiet), frozen(), ExitStack() as stack:
         try:
             runs = (NewRuns if entries[0].changes is None else ResumedRuns)(entries, stack)

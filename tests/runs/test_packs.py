@@ -97,7 +97,6 @@ KINDS = {
     "gail": (Guess, {"algo": "gail"}),
     "sac": (Aim, {"algo": "sac"}),
     "memory": (Guess, {"algo": "ppo", "network.memory": True, "steps": 256}),
-    "self-play": (TIC_TAC_TOE, {"algo": "ppo", "steps": 256}),
 }
 
 
@@ -163,6 +162,13 @@ def test_each_member_stops_at_the_target_or_saves_itself_at_ctrl_c(tmp_path):
         raydqn.train(Guess, seeds=2, out=tmp_path / "b", callbacks=[interrupt], **settings)
     for run in runs_in(tmp_path / "b"):
         assert run.status == "interrupted" and run.spent[1] > 0 and run.checkpoint("best").exists()
+
+
+def test_runs_that_do_not_fit_together_become_two_packs(tmp_path, monkeypatch):
+    monkeypatch.setattr("raydqn.kernels.lockstep.pack.available_memory", lambda: 6 * 2**25)
+    settings = {**SMALL, "steps": 128, "replay.capacity": 2**20}  # about 32 MiB for each
+    runs = raydqn.train(Guess, seeds=4, out=tmp_path, **settings)
+    assert were_packed(runs[:2]) and were_packed(runs[2:]) and not were_packed(runs)
 
 
 def test_each_gpu_of_a_ray_gets_a_pack(tmp_path, monkeypatch):
@@ -248,6 +254,7 @@ def test_seeds_that_share_a_budget_of_seconds_get_smaller_batches():
 
 ON_A_GPU = {
     **KINDS,
+    "self-play": (TIC_TAC_TOE, {"algo": "ppo"}),
     "dqn": (Guess, {}),
     "ppo": (Shop, {"algo": "ppo"}),
     "afterstate": ("drop7", {"algo": "afterstate", "network.module": "", "eval.episodes": 4}),

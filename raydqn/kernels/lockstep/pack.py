@@ -13,9 +13,11 @@ import torch
 from torch import Tensor
 
 from raydqn.base.errors import RaydqnError
+from raydqn.base.limits import available_memory
 from raydqn.kernels.lockstep.numbers import PerMember, Unpackable
 
 _ALIGNMENT = 128  # bytes; Triton loads in wide words only if a stride is a multiple of 16 elements
+_LARGE = 2**26  # bytes; a smaller block is not worth asking the system about
 current_pack: ContextVar["Pack | None"] = ContextVar("pack", default=None)
 
 
@@ -73,6 +75,8 @@ class Pack:
             (size - 1) * stride for size, stride in zip(like.shape, like.stride(), strict=True)
         )
         part = -(-max(last + 1, 1) * like.itemsize // _ALIGNMENT) * _ALIGNMENT
+        if like.is_cpu and _LARGE < self.size * part > available_memory() // 2:
+            raise torch.OutOfMemoryError("a pack would fill the host's memory")
         pinned = self.device.type == "cuda" and like.is_pinned()
         block = torch.empty(
             self.size * part, dtype=torch.uint8, device=like.device, pin_memory=pinned
