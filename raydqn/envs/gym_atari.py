@@ -22,6 +22,9 @@ def has_emulator(env: gymnasium.Env[Any, Any]) -> bool:
 
 def make(spec: EnvSpec, arguments: dict[str, Any], preprocess: bool) -> gymnasium.Env[Any, Any]:
     """The last four screens in grey at 84 x 84, unless the arguments choose an `obs_type`."""
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or every actor prints a banner
     if not preprocess or "obs_type" in arguments or spec.kwargs.get("obs_type") == "ram":
         return SeededOnce(gymnasium.make(spec, disable_env_checker=True, **arguments))
     require("atari", spec.id)

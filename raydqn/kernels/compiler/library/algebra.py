@@ -128,11 +128,11 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
 @implements(np.cross)
 def cross(first: Any, second: Any) -> Any:
     a, b = as_array(first), as_array(second)
-    need(a.ndim == b.ndim == 1 and len(a) == len(b), "cross() takes two vectors of one length")
-    if len(a) == 2:
-        return a[0] * b[1] - a[1] * b[0]
-    (x, y, z), (u, v, w) = a, b
-    return np.array((y * w - z * v, z * u - x * w, x * v - y * u))
+    need(a.shape[-1] == b.shape[-1], "cross() takes vectors of one length")
+    if a.shape[-1] == 2:
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    (x, y, z), (u, v, w) = np.moveaxis(a, -1, 0), np.moveaxis(b, -1, 0)
+    return np.stack((y * w - z * v, z * u - x * w, x * v - y * u), -1)
 
 
 @implements(np.trace, np.ndarray.trace)
@@ -157,7 +157,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 def _eliminate(a: Any, b: Any) -> float:
     """Make `a` triangular, with the same steps on `b`. Gives the determinant."""
-    need(a.ndim == 2 and a.shape[0] == a.shape[1], "LinAlgError: the matrix must be square")
+    need(a.ndim == 2, "this takes one matrix, and not a stack of them")
+    need(a.shape[0] == a.shape[1], "LinAlgError: the matrix must be square")
     determinant = np.float64(1)
     for column in range(len(a)):
         pivot = column + np.argmax(np.abs(a[column:, column]))

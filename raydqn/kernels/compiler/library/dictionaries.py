@@ -190,6 +190,10 @@ class Tally(Dict):
         return sorted(self.items(), key=lambda pair: pair[1], reverse=True)[:count]
 
 
+Tally.__name__ = "Counter"  # as refusals call them
+Dict.__name__ = "dict"
+
+
 def are_equal(a: Any, b: Any) -> bool:
     need(not hasattr(a, "most_common"), "counters cannot be compared; use dict() on both")
     return len(a) == len(b) and all(key in b and b[key] == value for key, value in a.items())

@@ -263,14 +263,18 @@ def _joined(parts: Any, dtype: Any) -> Any:
 
 
 @implements(np.split)
-def split(ary: Any, indices_or_sections: Any) -> Any:
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     if np.ndim(indices_or_sections) == 0:
-        need(len(ary) % indices_or_sections == 0, "ValueError: the parts would not be equal")
-    return array_split(ary, indices_or_sections)
+        spare = np.shape(ary)[axis] % indices_or_sections
+        need(spare == 0, "ValueError: the parts would not be equal")
+    return array_split(ary, indices_or_sections, axis)
 
 
 @implements(np.array_split)
-def array_split(ary: Any, indices_or_sections: Any) -> Any:
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if axis != 0:
+        parts = array_split(np.moveaxis(ary, axis, 0), indices_or_sections)
+        return each(lambda part: np.moveaxis(part, 0, axis), parts)
     a, cuts = np.asarray(ary), indices_or_sections
     if not isinstance(cuts, int | np.integer):
         ends = (0, *cuts, len(a))
@@ -331,7 +335,13 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: int, values: Any) -> Any:
+def insert(arr: Any, obj: int, values: Any, axis: Any = None) -> Any:
+    if axis is not None and np.ndim(arr) > 1:
+        rows = np.moveaxis(as_array(arr), axis, 0)
+        need(np.ndim(values) < rows.ndim, "insert() takes one row or column at a time")
+        need(-len(rows) <= obj <= len(rows), "IndexError: index out of bounds")
+        parts = rows[:obj], np.broadcast_to(values, rows.shape[1:])[None], rows[obj:]
+        return np.moveaxis(concatenate(parts, dtype=rows.dtype), 0, axis)
     flat = np.ravel(arr)
     need(-len(flat) <= obj <= len(flat), "IndexError: index out of bounds")
     return concatenate((flat[:obj], np.ravel(values), flat[obj:]), dtype=flat.dtype)
@@ -372,6 +382,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     modes = ("constant", "edge", "wrap", "reflect")
     need(mode in modes, "pad() takes the modes constant, edge, wrap and reflect")
+    need(np.ndim(constant_values) == 0, "pad() takes one constant value for all sides")
     a, fill = as_array(array), np.result_type(array).type(constant_values)
     widths, axes = np.broadcast_to(pad_width, (a.ndim, 2)), range(a.ndim)
 

@@ -104,7 +104,7 @@ def evaluate(cx: Context, node: ast.expr) -> Value:
             statements.assign(cx, target, value := evaluate(cx, given))
             return value
         case ast.Lambda():
-            return closure(cx, node)
+            return _factory(cx, node) or closure(cx, node)
         case ast.List() | ast.Set():
             return _display(cx, node)
         case ast.Dict():
@@ -257,6 +257,20 @@ def closure(cx: Context, node: source.Definition) -> Closure:
     defaults = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
     _capture(cx)
     return Closure(node, cx.frame, tuple(evaluate(cx, default) for default in defaults))
+
+
+def _factory(cx: Context, node: ast.Lambda) -> Value | None:
+    """As in `defaultdict(lambda: 0)`. One that sees no variable is a constant, and can be kept."""
+    frame = cx.frame
+    if not frame.is_user or source.scope_of(node).parameters:
+        return None
+    enclosed, module, _ = frame.namespace.maps  # type: ignore[attr-defined]
+    names = [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
+    if any(frame.home(name) or name in enclosed for name in names):
+        return None
+    if (made := vars(node).get("function")) is None or made.__globals__ is not module:
+        made = vars(node)["function"] = eval(compile(ast.Expression(node), frame.file, "eval"), module)
+    return Static(made)
 
 
 def _capture(cx: Context) -> None:

@@ -31,6 +31,11 @@ _NEVER_FOLDED = re.compile(
     r"|delitem|i(add|sub|mul|or|and|xor|concat)|nan_to_num"
 )
 _OUT_PLACE = {"clip": 3, "round": 2, "dot": 2, "cumsum": 3, "sum": 3, "take": 3, "concatenate": 2}
+_UNORDERED: dict[Any, str] = {
+    np.partition: "np.sort()",
+    np.argpartition: "np.argsort()",
+    set.pop: "min() and remove()",
+}
 MAKE_TEXT = (str, repr, format, chr, str.format)
 CHANGING = re.compile(
     r"(append|extend|pop|discard|difference_update|intersection_update|symmetric_difference_u).*"
@@ -78,6 +83,8 @@ def unknown(function: Any) -> Unsupported:
         )
     if function in (complex, np.angle, np.conj, np.real, np.imag) or module == "cmath":
         return Unsupported(NOT_COMPLEX)
+    if function in _UNORDERED:
+        return Unsupported(f"{name}() leaves the order open; use {_UNORDERED[function]}")
     if function is print:
         return Unsupported("print() does not compile; debug with raydqn.play(env)")
     if function in MAKE_TEXT or name.startswith("str."):
