@@ -42,9 +42,13 @@ def with_raydqn(algo, seed, seconds):
         return reached, spent, run.summary["env_steps"], score["return_mean"]
 
 
-def with_sb3(algo, seed, _):
+def with_sb3(algo, seed, seconds):
     import stable_baselines3
-    from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnRewardThreshold
+    from stable_baselines3.common.callbacks import (
+        ConvertCallback,
+        EvalCallback,
+        StopTrainingOnRewardThreshold,
+    )
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -54,7 +58,8 @@ def with_sb3(algo, seed, _):
     every = ZOO_STEPS[algo] // EVALUATIONS // ZOO_ENVS[algo]
     stop = StopTrainingOnRewardThreshold(THRESHOLD)
     judge = EvalCallback(judged, stop, n_eval_episodes=EPISODES, eval_freq=every, verbose=0)
-    model.learn(ZOO_STEPS[algo], judge)
+    clock = ConvertCallback(lambda *_: not seconds or time.perf_counter() - began < seconds)
+    model.learn(ZOO_STEPS[algo], [judge, clock])
     spent, score = time.perf_counter() - began, evaluate_policy(model, judged, FINAL_EPISODES)[0]
     return judge.best_mean_reward >= THRESHOLD, spent, model.num_timesteps, score
 
@@ -64,7 +69,7 @@ def main():
     parser.add_argument("library", choices=("raydqn", "sb3"))
     parser.add_argument("--algo", choices=tuple(ZOO), default="dqn")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, help="raydqn's budget; by default, the preset's")
+    parser.add_argument("--seconds", type=float, help="a budget; by default, each library's own")
     args = parser.parse_args()
     print("seed  reached  seconds    steps  final return")
     for seed in range(args.seeds):

@@ -466,7 +466,8 @@ class Indicators(Market):
         if not self.history:
             self.history = {name: [] for name in ("reward", "action")}
         self.history["reward"].append(reward)
-        return self.place.copy(), reward, False, False, {}
+        reward += self.frame["date"].iloc[self.time % 9].day_of_week
+        return self.place.copy(), reward, False, False, {"history": self.history}
 
 
 class Depot(Line):

@@ -22,7 +22,6 @@ from raydqn.kernels.compiler.lowering.entry import TooLarge
 from raydqn.kernels.spaces import Spaces, Values, rescaled
 
 _log = logging.getLogger("raydqn")
-_LONGEST_LIST = 2048  # each step loads and saves all of a list, so Python is as quick for more
 _SHORT_LISTS = (64, 16)
 # What a refusal advises is meant for a raydqn.Environment.
 _ADVICE = re.compile(r"; (write it with|declare|--options.compile|remove it)[^\[]*?(?= \[| \(in|$)")
@@ -53,12 +52,7 @@ class Compiled:
             finally:
                 for env in originals:
                     env.close()
-            if room > max(_LONGEST_LIST, options.longest_list):
-                raise CompileError(
-                    f"a list in its state may grow to {room:,} items, and {_LONGEST_LIST:,} is the "
-                    "most; a lower --options.max-episode-steps may bound it"
-                )
-            made.guest.ledger.capacity = max(room, made.guest.ledger.capacity)
+            _make_room(made, room)
             replay.compare(made.adapter(), games)
         except (CompileError, KernelFault) as error:
             raise CompileError(_ADVICE.sub("", str(error).splitlines()[0])) from error
@@ -82,6 +76,19 @@ def _fitted(name: Any, options: GymOptions, spaces: Spaces) -> Compiled:
         except TooLarge as error:
             refusal = error
     raise refusal
+
+
+def _make_room(made: Compiled, room: int) -> None:
+    if room <= made.guest.ledger.capacity:
+        return
+    made.guest.ledger.capacity = room
+    try:
+        learn_state(made.guest, made.spaces)
+    except TooLarge as error:
+        raise CompileError(
+            f"{error}, since a list may grow to {room:,} items; a lower "
+            "--options.max-episode-steps may bound it"
+        ) from error
 
 
 def tried(name: Any, options: GymOptions, spaces_of: Callable[[Env], Spaces]) -> Compiled | None:

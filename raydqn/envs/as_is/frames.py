@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from raydqn.envs.as_is.series import Numbers, Rows, Series, Table
-from raydqn.envs.as_is.stand_ins import UNKNOWN
+from raydqn.envs.as_is.stand_ins import UNKNOWN, Calendar
 from raydqn.kernels.compiler.library.primitives import each, need
 from raydqn.kernels.compiler.lowering import tables
 from raydqn.kernels.compiler.lowering.context import Context
@@ -27,7 +27,7 @@ def with_stand_ins(item: Any) -> Any:
     if (pandas := sys.modules.get("pandas")) is None:
         return item
     if isinstance(item, pandas.Series):
-        return Series(_numbers_of(item), _rows_of(item))
+        return Series(_column_of(item), _rows_of(item))
     if isinstance(item, pandas.DataFrame) and item.columns.is_unique:
         columns = _Columns(item)
         return columns.frame(columns, _rows_of(item))
@@ -44,6 +44,13 @@ def _numbers_of(table: Any) -> np.ndarray | None:
     return np.ascontiguousarray(values) if values.dtype.kind in "biuf" else None
 
 
+def _column_of(column: Any) -> Any:
+    """Its numbers or its dates. Anything else is None."""
+    if column.dtype.kind == "M" and not column.hasnans:
+        return Calendar(sys.modules["pandas"].DatetimeIndex(column))
+    return _numbers_of(column)
+
+
 def _rows_of(table: Any) -> Rows:
     labels = table.index
     counts_up = labels.dtype.kind in "iu" and len(labels) and (np.diff(labels) == 1).all()
@@ -51,7 +58,8 @@ def _rows_of(table: Any) -> Rows:
     if counts_up:
         return Rows(0, extent, int(labels[0]), None)
     summary = zlib.crc32(sys.modules["pandas"].util.hash_pandas_object(labels).to_numpy().tobytes())
-    return Rows(0, extent, None, (summary, 0))
+    dates = _column_of(labels) if labels.dtype.kind == "M" else None
+    return Rows(0, extent, None, (summary, 0, dates))
 
 
 class _Columns:
@@ -62,7 +70,7 @@ class _Columns:
     def __init__(self, frame: Any) -> None:
         self._frame, self.names = frame, tuple(frame.columns)
         self.whole = _numbers_of(frame)
-        self.series = self.in_rows = {name: _numbers_of(frame[name]) for name in self.names}
+        self.series = self.in_rows = {name: _column_of(frame[name]) for name in self.names}
         if self.whole is not None:  # a row then has one type for all of its numbers
             self.in_rows = dict(zip(self.names, self.whole.T, strict=True))
         taken = {*dir(type(frame)), *dir(sys.modules["pandas"].Series)}
@@ -189,6 +197,8 @@ class Row(_Named):
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self._columns.names else default
+
+    name = UNKNOWN
 
     def to_dict(self) -> Any:
         return dict(each(lambda name: (name, self[name]), self._columns.names))

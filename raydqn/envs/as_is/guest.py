@@ -86,7 +86,7 @@ class Variable:
     @property
     def is_log(self) -> bool:
         """Whether a `logs.End` or a `logs.Keys` takes the place of what it holds."""
-        is_nested = self.uses - {"length"} == {"append within"}
+        is_nested = self.uses - {"length", "shown"} == {"append within"}
         is_flat = "append" in self.uses and "append within" not in self.uses
         return (is_flat or is_nested) and self.reach is not None
 
@@ -299,7 +299,8 @@ class Guest:
             variable.note(cx, use)
             if use in ("append", "append within") and not variable.is_read:
                 return Static(logs.UNREAD)
-            return _bound(cx, self._value(cx, variable), name)
+            value = _bound(cx, self._value(cx, variable), name)
+            return Static(stand_ins.UNKNOWN) if use == "shown" and variable.is_log else value
         return calls.call(cx, Method(getattr(type(holder), name).fget, owner), [])
 
     def _takes(self, holder: Any, name: str) -> bool:

@@ -14,7 +14,7 @@ from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Static, Value, is_number
 
-Use = Literal["append", "append within", "end", "length"]
+Use = Literal["append", "append within", "end", "length", "shown"]
 _LONGEST_END = 1024
 
 
@@ -79,7 +79,10 @@ def _lower_reach_back(cx: Context, variable: Static, index: Value) -> None:
 
 @cache
 def uses_in(definition: ast.AST) -> dict[ast.AST, Use]:
-    """The `x` of each `x.append()` and `x[k].append()`, and of each use that needs only its end."""
+    """The `x` of each `x.append()` and `x[k].append()`, and of each use that needs only its end.
+
+    A list that is only *shown* goes into a dictionary, which mostly is `info`.
+    """
     uses: dict[ast.AST, Use] = {}
     for node in ast.walk(definition):
         match node:
@@ -91,10 +94,23 @@ def uses_in(definition: ast.AST) -> dict[ast.AST, Use]:
                 uses.setdefault(items, "end")
             case ast.Call(ast.Name("len"), [items]) | ast.UnaryOp(ast.Not(), items):
                 uses[items] = "length"
+            case ast.Dict(_, values):
+                uses |= dict.fromkeys(map(_uncopied, values), "shown")
+            case ast.Call(ast.Name("dict"), [], keywords):
+                uses |= dict.fromkeys((_uncopied(each.value) for each in keywords), "shown")
+            case ast.Assign([ast.Subscript(ast.Name("info"))], value):
+                uses[_uncopied(value)] = "shown"
             case ast.If(test) | ast.IfExp(test):
                 parts = test.values if isinstance(test, ast.BoolOp) else [test]
                 uses |= dict.fromkeys(parts, "length")
     return uses
+
+
+def _uncopied(node: ast.AST) -> ast.AST:
+    match node:
+        case ast.Call(ast.Attribute(items, "copy"), []):
+            return items
+    return node
 
 
 def _counts_from_the_end(index: ast.AST | None) -> bool:

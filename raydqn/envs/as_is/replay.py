@@ -76,6 +76,8 @@ def compare(adapter: Adapter, games: list[list[Move]]) -> None:
         states._words.zero_()
         batch.reset(Seeds(moves[0].seed))
         step, before = 0, 0.0
+        # A reward is often a difference, which near zero has few of its digits left.
+        usual = {"reward": float(np.median([abs(move.reward) for move in moves]))}
         for move in moves:
             step = 0 if move.action is None else step + 1
             pairs: dict[str, Any] = {"observation": (next_obs if step else obs, move.observation)}
@@ -87,7 +89,7 @@ def compare(adapter: Adapter, games: list[list[Move]]) -> None:
                 pairs["truncated"] = batch.truncated.numpy(), move.truncated
             if adapter.spaces.masked and not (move.terminated or move.truncated):
                 pairs["action mask"] = flags, move.mask
-            gaps = {name: _gap(*pair) for name, pair in pairs.items()}
+            gaps = {name: _gap(a, b, usual.get(name, 0.0)) for name, (a, b) in pairs.items()}
             worst = max(gaps, key=gaps.__getitem__)
             if gaps[worst] > _SAME:
                 if before > _DRIFTING and gaps["observation"] < 100 * before:
@@ -101,13 +103,15 @@ def compare(adapter: Adapter, games: list[list[Move]]) -> None:
             before = gaps["observation"]
 
 
-def _gap(compiled: Any, original: Any) -> float:
+def _gap(compiled: Any, original: Any, usual: float) -> float:
     """Relative to the size of each value, or for one near zero, to that of the others."""
     if (compiled == original).all():
         return 0.0
     a, b = np.asarray(compiled, float), np.asarray(original, float)
     sizes = np.maximum(np.abs(a), np.abs(b))
-    gap = np.abs(a - b) / np.maximum(sizes, min(sizes.max(), 1.0) if a.size > 1 else 1e-6)
+    gap = np.abs(a - b) / np.maximum(
+        sizes, min(sizes.max(), 1.0) if a.size > 1 else max(usual, 1e-6)
+    )
     return float(np.nan_to_num(gap, nan=np.inf).max())
 
 

@@ -14,7 +14,7 @@ class Rows:
 
     def __init__(self, start: int, extent: Any, first_label: int | None, origin: Any) -> None:
         self.start, self.first_label = start, first_label
-        self.origin = origin  # for other labels: a number for the table's, and a place among them
+        self.origin = origin  # for other labels: their checksum, the first's place, and dates
         self.extent = extent  # has their number of rows, and no columns; an array keeps its bound
 
     def __len__(self) -> int:
@@ -22,10 +22,12 @@ class Rows:
 
     def __getitem__(self, index: int) -> Any:
         place = range(len(self))[index]
+        if self.origin is not None and self.origin[2] is not None:
+            return self.origin[2][self.origin[1] + place]
         return UNKNOWN if self.first_label is None else self.first_label + place
 
     def of(self, values: Any) -> Any:
-        need(values is not None, "only columns of numbers can be taken from a table as an array")
+        need(isinstance(values, np.ndarray), "only columns of numbers can be taken as an array")
         return values[self.start :][: len(self)]
 
     def at(self, index: Any) -> Any:
@@ -35,14 +37,16 @@ class Rows:
         need(index.step is None, "the rows of a table cannot be taken with a step")
         skipped = range(len(self))[index].start
         label = None if self.first_label is None else self.first_label + skipped
-        origin = None if self.origin is None else (self.origin[0], self.origin[1] + skipped)
+        origin = self.origin and (self.origin[0], self.origin[1] + skipped, self.origin[2])
         return Rows(self.start + skipped, self.extent[index], label, origin)
 
     def is_like(self, other: "Rows") -> bool:
         """Whether both are known to have the same labels."""
         if self.first_label is not None:
             return (self.first_label, len(self)) == (other.first_label, len(other))
-        return self.origin is not None and (self.origin, len(self)) == (other.origin, len(other))
+        if self.origin is None or other.origin is None:
+            return False
+        return (self.origin[:2], len(self)) == (other.origin[:2], len(other))
 
     def labelled(self, label: Any) -> Any:
         """As `at`. A slice of labels includes its end."""

@@ -77,10 +77,10 @@ class _Unknown:
     """Text that is built from numbers, a time or a date. Most are for `render` or `info`."""
 
     def _another(self, *_: Any) -> Any:
-        return self
+        return UNKNOWN
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __truediv__ = __rtruediv__ = _another
-    date = isoformat = strftime = total_seconds = _another
+    copy = date = isoformat = strftime = total_seconds = _another
 
     def _read(self, *_: Any) -> Any:
         return _read_unknown()
@@ -90,6 +90,35 @@ class _Unknown:
 
 _Unknown.__name__ = "date or text"  # as refusals call it
 UNKNOWN = _Unknown()
+
+
+class Calendar:
+    """A column or an index of dates, with the parts of each as numbers."""
+
+    def __init__(self, dates: Any) -> None:
+        self.parts = np.column_stack([getattr(dates, name) for name in _Date.PARTS])
+
+    def __getitem__(self, row: int) -> Any:
+        return _Date(self, row)
+
+
+class _Date(_Unknown):
+    PARTS = ("year", "quarter", "month", "day", "day_of_year", "day_of_week", "hour", "minute")
+
+    def __init__(self, calendar: Calendar, row: int) -> None:
+        self._calendar, self._row = calendar, row
+
+    def weekday(self) -> int:
+        return self.day_of_week  # type: ignore[attr-defined]
+
+
+def _part(place: int) -> property:
+    return property(lambda date: int(date._calendar.parts[date._row, place]))
+
+
+for _place, _name in enumerate(_Date.PARTS):
+    for _spelling in (_name, _name.replace("_", "")):
+        setattr(_Date, _spelling, _part(_place))
 
 
 def _discrete_contains(space: Any, x: Any) -> Any:

@@ -22,6 +22,9 @@ T = TypeVar("T")
 _log = logging.getLogger("raydqn")
 PATIENCE_SECONDS = 45.0  # for each attempt to build a kernel
 _THREADS = 128
+# A card sets a kernel's stack aside for all threads that it could run, some 270,000 on an H100.
+# What is over this size therefore goes to a buffer, with room for the threads of one launch.
+_MOST_STACK_BYTES, _MOST_BUFFER_BYTES = 2**14, 2**30
 _OPTIONS = ("--fmad=false",)  # fused multiply-adds would round differently from the CPU
 _SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "quotient": "/", "rest": "%", "shift_right": ">>"},
@@ -51,8 +54,11 @@ _TEMPLATES = {
 
 
 @cache
-def build(code: str, entry: str, card: int, members: int = 1) -> Callable[..., None]:
-    """A function of (count, *arguments) that launches `count` threads on torch's stream."""
+def build(code: str, entry: str, card: int, room: int, members: int = 1) -> Callable[..., None]:
+    """A function of (count, *arguments) that launches `count` threads on torch's stream.
+
+    `room` is what `buffered_bytes` gives.
+    """
     import cupy
 
     def built(options: tuple[str, ...]) -> Any:
@@ -64,9 +70,15 @@ def build(code: str, entry: str, card: int, members: int = 1) -> Callable[..., N
     raw = in_time(built)
 
     def launch(count: int, *arguments: float) -> None:
+        blocks = -(-count // _THREADS)
+        if per_block := room * _THREADS * members:
+            blocks = min(blocks, -(-_MOST_BUFFER_BYTES // per_block))
+            # Past torch's dispatch, since a pack would make one for each member.
+            buffer = torch.UntypedStorage(blocks * per_block, device=torch.device("cuda", card))
+            arguments += (buffer.data_ptr(),)
         # CuPy passes a Python int as 64 bits, which serves for addresses too.
         with cupy.cuda.Device(card), _stream(torch.cuda.current_stream(card)):
-            raw((-(-count // _THREADS), members), (_THREADS,), (count, *arguments))
+            raw((blocks, members), (_THREADS,), (count, *arguments))
 
     return launch
 
@@ -139,17 +151,39 @@ def pack_source(kernel: ir.Kernel, tables: tuple[int, ...]) -> str:
 
 def _source(kernel: ir.Kernel, declared: list[str], preamble: str) -> str:
     names = {parameter: f"p{index}" for index, parameter in enumerate(kernel.parameters)}
-    lines = [_runtime()]
+    lines, buffered = [_runtime()], _buffered(kernel)
     for function in kernel.functions:
-        lines += _Printer(function, dict(names)).lines
+        lines += _Printer(function, dict(names), buffered).lines
     entry = kernel.functions[-1]
     passed = "".join(f", {names[p]}" for p in entry.parameters)
+    body = f"if (index < count) {entry.name}(index{passed});"
+    if buffered:
+        declared = [*declared, "pointer room"]
+        body = (
+            "int64 threads = int64(gridDim.x) * blockDim.x;\n"
+            f"  room += (blockIdx.y * threads + index) * {buffered_bytes(kernel)};\n"
+            f"  for (; index < count; index += threads) {entry.name}(room, index{passed});"
+        )
     return "\n".join(lines) + (
         f'\nextern "C" __global__ void __launch_bounds__({_THREADS})\n'
         f"launch_{entry.name}(int64 count, {', '.join(declared)}) {{\n{preamble}"
-        "  int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;\n"
-        f"  if (index < count) {entry.name}(index{passed});\n}}\n"
+        f"  int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;\n  {body}\n}}\n"
     )
+
+
+def _buffered(kernel: ir.Kernel) -> dict[ir.Reserve, int]:
+    """The largest objects, until the stack is small enough, each with its place in the buffer."""
+    code = [item for function in kernel.functions for item in function.code]
+    reserves = sorted((i for i in code if type(i) is ir.Reserve), key=lambda i: -i.size)
+    places, start, excess = {}, 0, sum(item.size for item in reserves) - _MOST_STACK_BYTES
+    for item in reserves:
+        if start < excess:
+            places[item], start = start, start + item.size
+    return places
+
+
+def buffered_bytes(kernel: ir.Kernel) -> int:
+    return sum(item.size for item in _buffered(kernel))
 
 
 @cache
@@ -183,12 +217,15 @@ def _opaque(code: str, is_join: bool) -> str:
 class _Printer:
     """All variables are declared at the top, so that `goto` skips none. Results are references."""
 
-    def __init__(self, function: ir.Function, names: dict[Var, str]) -> None:
-        self._names = names
+    def __init__(
+        self, function: ir.Function, names: dict[Var, str], buffered: dict[ir.Reserve, int]
+    ) -> None:
+        self._names, self._buffered = names, buffered
         self._labels: dict[ir.Label, str] = {}
         self._declared: list[str] = []
         names.update({item: f"x{index}" for index, item in enumerate(function.inputs)})
-        taken = [f"{v.type.value} {names[v]}" for v in (*function.inputs, *function.parameters)]
+        taken = ["pointer room"] if buffered else []
+        taken += [f"{v.type.value} {names[v]}" for v in (*function.inputs, *function.parameters)]
         taken += [f"{kind.value}& r{index}" for index, kind in enumerate(function.results)]
         self._joins = _pointer_joins(function)
         returns = sum(isinstance(item, ir.Return) for item in function.code)
@@ -232,7 +269,8 @@ class _Printer:
                 return f"{self._name(target)} = position({passed});"
             case ir.Call(targets, callee):
                 pairs_ = zip(ir.reads(item), (*callee.inputs, *callee.parameters), strict=True)
-                codes = [self._code(argument, taken.type) for argument, taken in pairs_]
+                codes = ["room"] if self._buffered else []
+                codes += [self._code(argument, taken.type) for argument, taken in pairs_]
                 return f"{callee.name}({', '.join([*codes, *map(self._name, targets)])});"
             case ir.Return(values):
                 joins = [self._joins_results and kind is POINTER for kind in self._results]
@@ -241,6 +279,8 @@ class _Printer:
                     for index, value in enumerate(values)
                 )
                 return f"{''.join(results)}return;"
+            case ir.Reserve(target) if item in self._buffered:
+                return f"{self._name(target)} = room + {self._buffered[item]};"
             case ir.Reserve(target, size):
                 name = self._name(target)
                 self._declared.append(f"int64 {name}_words[{size // 8}];")

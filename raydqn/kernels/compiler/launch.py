@@ -105,7 +105,8 @@ class Launcher:
 
     def _build(self, lowered: ir.Kernel, device: torch.device) -> None:
         if self._gpu:
-            self._call = cuda.build(cuda.source(lowered), lowered.functions[-1].name, device.index)
+            name, room = lowered.functions[-1].name, cuda.buffered_bytes(lowered)
+            self._call = cuda.build(cuda.source(lowered), name, device.index, room)
         elif device.type == "meta":  # a dry run, which finds errors without compiling
             self._call = lambda *_: None
         else:

@@ -68,7 +68,8 @@ class PackLauncher(Launcher):
                 arguments.append(read(item))
         if (key := tuple(tables)) not in self._variants:
             code, name = cuda.pack_source(self._lowered, key), self._lowered.functions[-1].name
-            self._variants[key] = cuda.build(code, name, self._device.index, pack.size)
+            room = cuda.buffered_bytes(self._lowered)
+            self._variants[key] = cuda.build(code, name, self._device.index, room, pack.size)
         self._variants[key](count, *arguments)
 
     def check(self) -> None:

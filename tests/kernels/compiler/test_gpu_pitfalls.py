@@ -4,11 +4,13 @@ import struct
 import threading
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import torch
 from snippets import differences, read
 
 from raydqn.base.errors import CompileError, KernelFault
-from raydqn.kernels.compiler import cuda, launch
+from raydqn.kernels.compiler import cuda, kernel, launch
 
 
 def test_a_store_through_a_pointer_to_state_or_to_a_local_array_is_kept(tmp_path):
@@ -48,3 +50,18 @@ def test_a_build_that_never_ends_is_tried_with_less_optimization_and_then_refuse
             cuda.in_time(lambda _: over.wait())
     finally:
         over.set()
+
+
+def _sum_of_many(row, out):
+    counts = np.zeros(20_000)
+    counts[row % 7 :: 3] = row
+    out[row] = counts[row % 7 :].sum()
+
+
+def test_large_local_arrays_take_memory_only_for_the_threads_of_a_launch(device):
+    count = 8000 if device.type == "cuda" else 9  # more than a GPU's buffer serves at once
+    out, rows = torch.zeros(count, dtype=torch.float64, device=device), np.arange(count)
+    with launch.recorded_cuda_sources() as sources:
+        kernel(_sum_of_many)(count, out)
+    assert out.tolist() == (rows * ((20_002 - rows % 7) // 3)).tolist()
+    assert "_words[20000]" not in sources.pop()

@@ -336,16 +336,19 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 
 @implements(np.gradient)
-def gradient(f: Any, spacing: float = 1.0) -> Any:
+def gradient(f: Any, spacing: float = 1.0, *, axis: Any = None) -> Any:
     a = as_array(f) if np.result_type(f).kind == "f" else np.array(f, float)
-    need(a.ndim == 1 and np.isscalar(spacing), "gradient() takes a vector and one spacing")
-    need(len(a) > 1, "ValueError: a gradient needs two elements")
+    need(np.isscalar(spacing), "gradient() takes one spacing")
+    if axis is None and a.ndim > 1:
+        return each(lambda one: gradient(a, spacing, axis=one), range(a.ndim))
+    rows = np.moveaxis(a, axis or 0, 0)
+    need(len(rows) > 1, "ValueError: a gradient needs two elements")
 
-    def slope(place: int) -> Any:
-        before, after = max(place - 1, 0), min(place + 1, len(a) - 1)
-        return (a[after] - a[before]) / ((after - before) * spacing)
+    def slope(place: int, *rest: int) -> Any:
+        before, after = max(place - 1, 0), min(place + 1, len(rows) - 1)
+        return (rows[(after, *rest)] - rows[(before, *rest)]) / ((after - before) * spacing)
 
-    return build(a.shape, slope)
+    return np.moveaxis(build(rows.shape, slope), 0, axis or 0)
 
 
 @implements(np.apply_along_axis)

@@ -319,6 +319,13 @@ def vstack(arrays: Any, *, dtype: Any = None) -> Any:
     return concatenate(_each_of(atleast_2d, arrays), 0, dtype=dtype)
 
 
+@implements(np.block)
+def block(arrays: Any) -> Any:
+    if not isinstance(arrays[0], list | tuple):
+        return concatenate(each(atleast_1d, arrays), -1)
+    return concatenate(each(lambda row: concatenate(each(atleast_2d, row), -1), arrays), -2)
+
+
 @implements(np.dstack)
 def dstack(arrays: Any) -> Any:
     return concatenate(each(lambda a: atleast_2d(a)[..., None] if np.ndim(a) < 3 else a, arrays), 2)

@@ -19,7 +19,7 @@ from raydqn.kernels.compiler.lowering import (
     objects,
     tables,
 )
-from raydqn.kernels.compiler.lowering.context import MORE_ITEMS, MOST_STACK_BYTES, Context, resize
+from raydqn.kernels.compiler.lowering.context import MORE_ITEMS, MOST_OBJECT_BYTES, Context, resize
 from raydqn.kernels.compiler.values import (
     PYTHON_KINDS,
     TYPES,
@@ -78,7 +78,7 @@ def _new(cx: Context, shape: Shape, kind: Any) -> tuple[View, ir.Allocate]:
 
 def _with_room(cx: Context, shape: Shape, size: int) -> Shape:
     """Where the lengths that vary could make an array too large, they get the stated bound."""
-    if math.prod(map(high, shape)) * size > MOST_STACK_BYTES:
+    if math.prod(map(high, shape)) * size > MOST_OBJECT_BYTES:
         return tuple(bounded(cx, length) for length in shape)
     return shape
 

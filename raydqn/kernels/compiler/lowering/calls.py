@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from raydqn.kernels.compiler.builder import high, low
 from raydqn.kernels.compiler.lowering import (
     construction,
     flow,
@@ -27,6 +28,7 @@ from raydqn.kernels.compiler.values import (
     List,
     Method,
     Object,
+    Scalar,
     Static,
     Union,
     Unsupported,
@@ -36,6 +38,8 @@ from raydqn.kernels.compiler.values import (
     is_static,
     tuple_of,
 )
+
+_MOST_AXES = 4
 
 
 def call(
@@ -125,6 +129,9 @@ def _call_known(
         raise tables.thaw(cx, arguments[0])
     if made := text.new_letters(cx, function, arguments, keywords):
         return made
+    if (axis := _varying_axis(function, arguments, keywords)) is not None:
+        values[axis] = (text.as_few_constants(cx, [values[axis]]) or [NONE])[0]
+        return flow.distribute(cx, values, functools.partial(apply, _call_again(cx, function)))
     if function in NATIVE:
         _check_signature(function, arguments, keywords)
         lower = functools.partial(apply, functools.partial(NATIVE[function], cx))
@@ -150,6 +157,24 @@ def _call_known(
     if isinstance(function, type):
         return construction.construct(cx, function, arguments, keywords)
     raise foreign.unknown(function)
+
+
+def _varying_axis(function: Any, arguments: list[Value], keywords: dict[str, Value]) -> int | None:
+    """The place of an `axis` that is one of a few, as in `for axis in (0, 1)`."""
+    if function not in LIBRARY:
+        return None
+    names = [*list(_signature(LIBRARY[function]).parameters)[: len(arguments)], *keywords]
+    given = dict(zip(names, [*arguments, *keywords.values()], strict=False)).get("axis")
+    is_few = (
+        type(given) is Scalar
+        and not given.vague
+        and high(given.operand) - low(given.operand) < _MOST_AXES
+    )
+    return names.index("axis") if is_few else None
+
+
+def _call_again(cx: Context, function: Any) -> Any:
+    return lambda *items, **named: call(cx, Static(function), list(items), named)
 
 
 def _check_signature(function: Any, arguments: list[Value], keywords: dict[str, Value]) -> None:

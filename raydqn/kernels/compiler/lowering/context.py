@@ -12,7 +12,7 @@ from raydqn.kernels.compiler.ir import Operand, Var
 from raydqn.kernels.compiler.program import Program
 from raydqn.kernels.compiler.values import Dead, Unsupported, Value
 
-MOST_STACK_BYTES = 2**18  # a GPU sets this aside for each thread that it can run at once
+MOST_OBJECT_BYTES = 2**18  # of one local array or list
 MORE_ITEMS = "set `max_items` in the environment's class to allow more"
 Key = tuple["Frame", str]  # of a variable
 # Takes a check's condition, message and kind of error, and says whether a `try` has taken it over.
@@ -203,9 +203,9 @@ class Context(Builder):
 
 
 def resize(allocation: ir.Allocate, size: int) -> None:
-    if size > MOST_STACK_BYTES:
+    if size > MOST_OBJECT_BYTES:
         raise Unsupported(
-            f"this makes {size:,} bytes, and a step has {MOST_STACK_BYTES:,} for its own arrays "
-            "and lists; keep large arrays in state(), and change them in place"
+            f"this makes {size:,} bytes, and a local array or list can take {MOST_OBJECT_BYTES:,}; "
+            "keep large arrays in state(), and change them in place"
         )
     allocation.size = max(-(-size // 8) * 8, 8)

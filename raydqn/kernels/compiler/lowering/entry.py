@@ -9,11 +9,12 @@ from typing import Any
 from raydqn.base.errors import CompileError
 from raydqn.kernels.compiler import ir, library, natives, source  # noqa: F401  (they register)
 from raydqn.kernels.compiler.lowering import forms, functions
-from raydqn.kernels.compiler.lowering.context import MOST_STACK_BYTES, Context, Frame
+from raydqn.kernels.compiler.lowering.context import Context, Frame
 from raydqn.kernels.compiler.program import Program
 from raydqn.kernels.compiler.values import Refusal, Scalar, Unsupported, Value
 
 _MOST_PASSES = 60
+_MOST_BYTES = 2**21  # which is a quarter of a thread's usual stack
 _RECURSION_LIMIT = 50_000  # each `elif` is nested in the one before it
 _lock = threading.RLock()
 
@@ -37,11 +38,10 @@ def lower(program: Program, function: Callable[..., Any], before: Any, after: An
             sys.setrecursionlimit(limit)
     if program.refusals:
         raise CompileError("\n".join(dict.fromkeys(filter(None, program.refusals))))
-    if entry.stack > 2 * MOST_STACK_BYTES - 2**12:
+    if entry.stack > _MOST_BYTES:
         raise TooLarge(
-            f"a step's own arrays and lists take {entry.stack:,} bytes together, and a GPU has "
-            f"{2 * MOST_STACK_BYTES - 2**12:,} for them; keep large arrays in state(), and change "
-            "them in place"
+            f"a step's own arrays and lists take {entry.stack:,} bytes together, and "
+            f"{_MOST_BYTES:,} is the most; keep large arrays in state(), and change them in place"
         )
     functions: dict[ir.Function, None] = {}
     _gather(entry, functions)

@@ -269,7 +269,9 @@ def _factory(cx: Context, node: ast.Lambda) -> Value | None:
     if any(frame.home(name) or name in enclosed for name in names):
         return None
     if (made := vars(node).get("function")) is None or made.__globals__ is not module:
-        made = vars(node)["function"] = eval(compile(ast.Expression(node), frame.file, "eval"), module)
+        made = vars(node)["function"] = eval(
+            compile(ast.Expression(node), frame.file, "eval"), module
+        )
     return Static(made)
 
 
