@@ -1,4 +1,6 @@
-"""The criss-cross network of queues under heavy load. Running this file prints its least cost."""
+"""The criss-cross network of queues under heavy load, and its best policy."""
+
+from functools import cache
 
 import numpy as np
 
@@ -30,8 +32,14 @@ class CrissCross(Environment):
         out[:] = self.onward, self.leaving, self.second
 
 
-def least_cost(side=70):
-    """Of a whole episode, by backward induction over queues shorter than `side`."""
+def best_service(seen, mask):
+    best = _best_services()
+    return best[tuple(np.minimum(seen, len(best) - 1).astype(int).T)]
+
+
+@cache
+def _best_services(side=70):
+    """Backward induction over a whole episode, for queues shorter than `side`."""
     jobs = np.indices([side] * 3, np.float32).sum(0)
     more, fewer = np.minimum(np.arange(side) + 1, side - 1), np.maximum(np.arange(side) - 1, 0)
     costs = np.zeros_like(jobs)
@@ -40,16 +48,7 @@ def least_cost(side=70):
         passed_on, left = after[fewer][:, :, more], after[:, fewer]
         passed_on[0], left[:, 0] = left[0], passed_on[:, 0]  # the server never idles by choice
         passed_on[0, 0] = left[0, 0] = after[0, 0]
-        outcomes = (
-            after[more],
-            after[:, more],
-            np.minimum(passed_on, left),
-            after,
-            after[..., fewer],
-        )
+        served = np.minimum(passed_on, left)
+        outcomes = after[more], after[:, more], served, after, after[..., fewer]
         costs = sum(rate / sum(RATES) * cost for rate, cost in zip(RATES, outcomes, strict=True))
-    return costs[0, 0, 0]
-
-
-if __name__ == "__main__":
-    print(least_cost())
+    return (left < passed_on).astype(int)

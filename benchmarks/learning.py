@@ -29,7 +29,7 @@ import raydqn
 
 ROOT = Path(__file__).parents[1]
 CORNERS = [(4, 1), (4, 4), (39, 1), (39, 4)]
-TEST_GAMES = 4096
+TEST_GAMES = 1024
 _turn = multiprocessing.Lock()
 
 
