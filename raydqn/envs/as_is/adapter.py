@@ -6,7 +6,8 @@ import numpy as np
 from gymnasium import wrappers
 
 from raydqn.base.errors import CompileError
-from raydqn.envs.as_is.guest import Guest, place_of
+from raydqn.envs.as_is.contents import place_of
+from raydqn.envs.as_is.guest import Guest
 from raydqn.envs.gym_make import Env, layers
 from raydqn.envs.parts import MASK_KEY
 from raydqn.kernels.actions import Slot

@@ -5,11 +5,9 @@ is a variable, which a slot keeps between steps. Lowering is repeated until noth
 """
 
 import inspect
-from collections import OrderedDict, deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import OrderedDict
 from functools import partial
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import gymnasium
@@ -17,10 +15,12 @@ import numpy as np
 from gymnasium.utils import seeding
 
 from raydqn.envs.as_is import draws, logs, stand_ins
+from raydqn.envs.as_is.contents import contents, has_attributes, place_of
 from raydqn.envs.as_is.frames import with_stand_ins
-from raydqn.envs.as_is.records import Record, record_of
+from raydqn.envs.as_is.records import is_plain_dictionary, named_items, record_of
 from raydqn.envs.as_is.series import Numbers
 from raydqn.envs.as_is.slots import CONTAINERS, KeptArray, Ledger, Slot, Unkept, changeable, places
+from raydqn.envs.as_is.variables import Stale, Variable, another_pass
 from raydqn.envs.gym_reader import mask_method
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import distance
@@ -30,9 +30,6 @@ from raydqn.kernels.compiler.lowering import (
     calls,
     flow,
     foreign,
-    forms,
-    iteration,
-    mappings,
     objects,
     text,
 )
@@ -41,9 +38,7 @@ from raydqn.kernels.compiler.values import (
     NONE,
     SPOILED,
     UNBOUND,
-    List,
     Method,
-    Object,
     Refusal,
     Scalar,
     Spoiled,
@@ -56,59 +51,9 @@ from raydqn.kernels.compiler.values import (
     is_static,
     scalar,
 )
-from raydqn.kernels.compiler.values import Iterator as Generated
 
 _DRAWS = "the count of draws"
-_MOST_NAMED = 32  # keys of a comprehension that is kept as a record
 _RANDOM_NAMES = ("np_random", "_np_random")
-
-
-class _Stale:
-    """Replaces a variable's first value, so that no folded call can read that by mistake."""
-
-    def __eq__(self, other: Any) -> bool:
-        raise TypeError("a function that does not compile reads the environment's state")
-
-    __bool__ = __eq__
-
-
-@dataclass(eq=False)
-class Variable:
-    holder: Any
-    name: str
-    first: Any  # its value when the environment had been made
-    slot: Slot
-    is_read: bool = False  # other than to append to it
-    is_carried: bool = False  # whether it may be read as an earlier step left it
-    uses: set[logs.Use] = field(default_factory=set)
-    reach: int | None = 1  # how many of its last items are read; None for any other use
-
-    @property
-    def is_log(self) -> bool:
-        """Whether a `logs.End` or a `logs.Keys` takes the place of what it holds."""
-        is_nested = self.uses - {"length", "shown"} == {"append within"}
-        is_flat = "append" in self.uses and "append within" not in self.uses
-        return (is_flat or is_nested) and self.reach is not None
-
-    def note(self, cx: Context, use: logs.Use | None) -> None:
-        if use is None:
-            return self.reach_back(cx, None)
-        was_log = self.is_log
-        self.uses.add(use)
-        if self.is_read and self.is_log != was_log:
-            raise self.forget(cx)
-
-    def reach_back(self, cx: Context, count: int | None) -> None:
-        if self.reach is not None and (count is None or count > self.reach):
-            was_log, self.reach = self.is_log and self.is_read, count
-            if was_log:
-                raise self.forget(cx)
-
-    def forget(self, cx: Context) -> Spoiled:
-        """It takes another form from now on, so what has been lowered so far is void."""
-        self.slot = Slot(self.slot.ledger)
-        self.slot.ledger.lessons += 1
-        return _another_pass(cx)
 
 
 class Guest:
@@ -230,7 +175,7 @@ class Guest:
         if variable.is_log and variable.is_read:
             kinds = {objects.class_of(option) for option in getattr(value, "options", [value])}
             if "append within" in variable.uses:
-                if _is_plain_dictionary(value):
+                if is_plain_dictionary(value):
                     return calls.call(cx, Static(logs.Keys), [value])
             elif kinds == {list}:
                 return calls.call(cx, Static(logs.End), [value, Static(variable)])
@@ -252,7 +197,7 @@ class Guest:
             first = getattr(holder, name, UNBOUND)
             self.variables[key] = Variable(holder, name, first, Slot(self.ledger))
             self.ledger.lessons += 1
-            object.__setattr__(holder, name, _Stale())
+            object.__setattr__(holder, name, Stale())
         return self.variables[key]
 
     def _key(self, variable: Variable) -> Key:
@@ -266,7 +211,7 @@ class Guest:
                 raise variable.forget(cx)
         self._check_scope(cx)
         if self._key(variable) not in cx.variables:
-            raise _another_pass(cx)  # it was found in this very one
+            raise another_pass(cx)  # it was found in this very one
         held = cx.variables[key := self._key(variable)]
         if held is self._loaded.get(key) or (self._is_step and type(held) is flow.Phi):
             variable.is_carried = True
@@ -310,7 +255,7 @@ class Guest:
         is_property = isinstance(found, property) and foreign.compiles(found.fget)
         if is_property or (id(holder), name) in self.variables:
             return True
-        if hasattr(type(holder), "__getattr__") and type(getattr(holder, name, None)) is _Stale:
+        if hasattr(type(holder), "__getattr__") and type(getattr(holder, name, None)) is Stale:
             raise Unsupported(f"{name} is state that is reached through __getattr__")
         return False
 
@@ -370,7 +315,7 @@ class Guest:
         if function is OrderedDict:
             return calls.call(cx, Static(dict), arguments, keywords)
         if function in (dict, dictionaries.new_dict) and len(arguments) <= 1:
-            items = _named_items(cx, arguments[0]) if arguments else {}
+            items = named_items(cx, arguments[0]) if arguments else {}
             return None if items is None else record_of(cx, items | keywords)
         if function is hasattr or (function is getattr and len(arguments) == 3):
             return self._optional(cx, *arguments)
@@ -412,41 +357,6 @@ class Guest:
 _METHODS_THAT_SEED = (gymnasium.Env.reset, gymnasium.Space.seed)
 
 
-def contents(env: Any) -> Iterator[tuple[Any, str, Any]]:
-    """Each object within the environment, with the attribute that it lies in, however deep."""
-    holders, seen = [env], {id(env)}
-    while holders:
-        holder = holders.pop()
-        for name, value in list(vars(holder).items()):
-            waiting, passed = [value], set()
-            while waiting:
-                if id(item := waiting.pop()) in passed or isinstance(item, int | float | str):
-                    continue
-                passed.add(id(item))
-                yield holder, name, item
-                if isinstance(item, list | tuple | deque | dict):
-                    waiting += item.values() if isinstance(item, dict) else item
-                elif id(item) not in seen and has_attributes(item):
-                    seen.add(id(item))
-                    holders.append(item)
-
-
-def place_of(env: Any) -> str:
-    code = type(env.unwrapped).step.__code__
-    return f"{code.co_filename}:{code.co_firstlineno}"
-
-
-def has_attributes(item: Any) -> bool:
-    shared = (type, ModuleType, FunctionType, gymnasium.envs.registration.EnvSpec)
-    is_instance = hasattr(item, "__dict__") and not isinstance(item, shared)
-    return is_instance and foreign.is_own_module(type(item).__module__)
-
-
-def _another_pass(cx: Context) -> Spoiled:
-    cx.program.thawed.add(object())
-    return Spoiled()
-
-
 def _bound(cx: Context, value: Value, name: str) -> Value:
     message = f"AttributeError: {name!r} has not been set"
     if value is UNBOUND:
@@ -454,40 +364,6 @@ def _bound(cx: Context, value: Value, name: str) -> Value:
     if type(value) is Union and UNBOUND in value.options:
         return flow.without(cx, value, value.options.index(UNBOUND), message)
     return value
-
-
-def _named_items(cx: Context, given: Value) -> dict[Any, Value] | None:
-    """The items that `dict(given)` would have, if they are known one by one."""
-    if type(given) is Generated:
-        return _named_containers(cx, given)
-    items = mappings.known_items(cx, given)
-    return mappings.known_pairs(cx, given) if items is None else items
-
-
-def _named_containers(cx: Context, pairs: Generated) -> dict[Any, Value] | None:
-    """As in `{name: [] for name in names}`, where spare room for more lists would be large."""
-    if not 0 < (pairs.length or 0) <= _MOST_NAMED:
-        return None
-    undo, found = cx.checkpoint(), list[Value]()
-    iteration.iterate(cx, pairs, found.append)
-    items = mappings.known_pairs(cx, Tuple(tuple(found))) if len(found) == pairs.length else None
-    if (
-        items
-        and all(type(key) is str for key in items)
-        and forms.contains(tuple(items.values()), (List, Object))
-    ):
-        return items
-    undo()
-    pairs.used = False
-    return None
-
-
-def _is_plain_dictionary(value: Value) -> bool:
-    """Whether reading a key never adds it."""
-    kind = objects.class_of(value, object)
-    if type(value) is Object and kind is dictionaries.Dict:
-        return value.layout.root().forms["_factory"] == NONE
-    return kind is dict or issubclass(kind, Record)
 
 
 def _is_known_text(cx: Context, parts: list[Value]) -> bool:

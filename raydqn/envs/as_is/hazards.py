@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from raydqn.base.errors import CompileError
-from raydqn.envs.as_is.guest import Guest, contents, has_attributes, place_of
+from raydqn.envs.as_is.contents import contents, has_attributes, place_of
+from raydqn.envs.as_is.guest import Guest
 from raydqn.envs.gym_make import Env
 from raydqn.kernels.fields import members
 

@@ -8,12 +8,24 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from raydqn.kernels.compiler import values
 from raydqn.kernels.compiler.library import dictionaries
 from raydqn.kernels.compiler.library.primitives import each
-from raydqn.kernels.compiler.lowering import flow, forms, instances, objects
+from raydqn.kernels.compiler.lowering import flow, forms, instances, iteration, mappings, objects
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import native
-from raydqn.kernels.compiler.values import List, Object, Static, Unsupported, Value, scalar
+from raydqn.kernels.compiler.values import (
+    NONE,
+    List,
+    Object,
+    Static,
+    Tuple,
+    Unsupported,
+    Value,
+    scalar,
+)
+
+_MOST_NAMED = 32  # keys of a comprehension that is kept as a record
 
 
 class Record(dictionaries.Dict):
@@ -63,6 +75,40 @@ def record_of(cx: Context, items: Mapping[Any, Value]) -> Value | None:
     for key, value in items.items():
         objects.set_field(cx, made, _field(key), value)
     return made
+
+
+def named_items(cx: Context, given: Value) -> dict[Any, Value] | None:
+    """The items that `dict(given)` would have, if they are known one by one."""
+    if type(given) is values.Iterator:
+        return _named_containers(cx, given)
+    items = mappings.known_items(cx, given)
+    return mappings.known_pairs(cx, given) if items is None else items
+
+
+def _named_containers(cx: Context, pairs: values.Iterator) -> dict[Any, Value] | None:
+    """As in `{name: [] for name in names}`, where spare room for more lists would be large."""
+    if not 0 < (pairs.length or 0) <= _MOST_NAMED:
+        return None
+    undo, found = cx.checkpoint(), list[Value]()
+    iteration.iterate(cx, pairs, found.append)
+    items = mappings.known_pairs(cx, Tuple(tuple(found))) if len(found) == pairs.length else None
+    if (
+        items
+        and all(type(key) is str for key in items)
+        and forms.contains(tuple(items.values()), (List, Object))
+    ):
+        return items
+    undo()
+    pairs.used = False
+    return None
+
+
+def is_plain_dictionary(value: Value) -> bool:
+    """Whether reading a key never adds it."""
+    kind = objects.class_of(value, object)
+    if type(value) is Object and kind is dictionaries.Dict:
+        return value.layout.root().forms["_factory"] == NONE
+    return kind is dict or issubclass(kind, Record)
 
 
 @cache

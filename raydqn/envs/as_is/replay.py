@@ -16,7 +16,8 @@ from gymnasium.utils import seeding
 from raydqn.base.errors import CompileError
 from raydqn.envs.as_is import draws, stand_ins
 from raydqn.envs.as_is.adapter import Adapter
-from raydqn.envs.as_is.guest import Guest, contents, place_of
+from raydqn.envs.as_is.contents import contents, place_of
+from raydqn.envs.as_is.guest import Guest
 from raydqn.envs.as_is.hazards import Hazards, room_for_lists
 from raydqn.envs.gym_batch import SIGNED_SEEDS, own_action
 from raydqn.envs.gym_make import Env

@@ -66,6 +66,10 @@ class Frame:
     handled: type | None = None  # the error of the `except` that is being lowered
     uses: int = 0  # of sites, at this node
 
+    @property
+    def package(self) -> str:
+        return str(self.namespace.get("__name__", "")).partition(".")[0]
+
     def callers(self) -> Iterator["Frame"]:
         frame: Frame | None = self
         while frame:
@@ -188,8 +192,12 @@ class Context(Builder):
         return made
 
     def _users_frame(self) -> Frame:
+        """The innermost, leaving out installed packages that the game merely calls."""
         frames = [frame for frame in self.frame.callers() if not frame.is_library]
-        return next((frame for frame in frames if frame.is_user), frames[0])
+        users = [frame for frame in frames if frame.is_user]
+        games = {frame.package for frame in users if frame.name in ("reset", "step")}
+        own = [frame for frame in users if "-packages" not in frame.file or frame.package in games]
+        return (own or users or frames)[0]
 
     def note_unbounded(self) -> None:
         if (frame := self._users_frame()).is_user:
