@@ -11,6 +11,7 @@ LEAST_LOG_DEVIATION, MOST_LOG_DEVIATION, FIRST_LOG_DEVIATION = -5.0, 1.0, -0.5
 _RANGE = MOST_LOG_DEVIATION - LEAST_LOG_DEVIATION
 _OFFSET = math.atanh(2 * (FIRST_LOG_DEVIATION - LEAST_LOG_DEVIATION) / _RANGE - 1)
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+UNIT_ENTROPY = 0.5 + _LOG_ROOT_TAU  # of a Gaussian with a deviation of 1
 
 
 class Choice(NamedTuple):
@@ -112,7 +113,7 @@ class Gaussian(NamedTuple):
 
     @float32
     def entropy(self) -> float:
-        return self.log_deviation + 0.5 + _LOG_ROOT_TAU
+        return self.log_deviation + UNIT_ENTROPY
 
     @float32
     def gradient(self, value: float, by_log_prob: float, by_entropy: float) -> tuple[float, float]:

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from raydqn.actors.records import is_absent, masks_of
 from raydqn.algorithms.ppo.config import PPOConfig
-from raydqn.algorithms.ppo.exploration import Widening
 from raydqn.algorithms.ppo.records import ppo_transition, state_share
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
@@ -22,6 +21,7 @@ from raydqn.kernels.records import WORD, Records, copy_array, copy_rows, schema
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig
+from raydqn.learner.distributions import FIRST_LOG_DEVIATION
 from raydqn.learner.heads import Head
 from raydqn.learner.memory.cell import Recurrent
 from raydqn.learner.networks.build import build_network
@@ -31,6 +31,7 @@ from raydqn.learner.networks.parts import PartsNet
 from raydqn.learner.optimizer import Adam, anneal
 from raydqn.learner.scales import RunningScales
 from raydqn.learner.weights import Weights
+from raydqn.learner.widening import Widening
 
 MAX_LAG_WEIGHT = 2.0
 MAX_RATIO = 10.0  # a narrow Gaussian's can overflow, and the clip has no bound on that side
@@ -100,7 +101,7 @@ class PPO(GradientLearner):
         self._figures = torch.zeros((len(_FIGURES), size), device=device)
         self._advantages = torch.zeros(count, device=device)
         self._moments = torch.zeros(2, device=device)  # the advantages' deviation and mean
-        self._widening = Widening(config, self.head, device)
+        self._widening = Widening(self.head, device)
         self._entropy_weight = self._setting()
         self._shuffle_key = torch.zeros(1, dtype=torch.int64, device=device)
         self._seed: Any = torch.randint(2**53, ()).item()
@@ -121,7 +122,8 @@ class PPO(GradientLearner):
         left = anneal(1, self.config.final_entropy, progress)
         self._entropy_weight.fill_(self.config.entropy * left)
         if self.head.space.values:
-            self._widening.plan(progress)
+            final = math.log(self.config.final_deviation)
+            self._widening.plan(anneal(FIRST_LOG_DEVIATION, final, math.sqrt(progress)))
         self._shuffle_key.fill_(derive(self._seed, self.updates))
         self.run_burst(batch)
 

@@ -3,7 +3,8 @@
 1. Each critic fits `reward + discount * (min target Q(next_obs, a) - temperature * surplus(a))`,
    for an action `a` that the policy draws.
 2. The policy raises `min Q(obs, a) - temperature * log_prob(a)`, through its own draw of `a`.
-3. The temperature rises while the policy's entropy is below its target, and falls while above.
+3. The temperature falls while the policy's entropy is above its target, and otherwise rises, though
+   never past its first value. A higher one would pull actions from a bound to the middle.
 
 An action's `surplus` is its log-probability plus the target entropy, which averages zero. With the
 log-probability alone, every step would carry a bonus or a toll, and so change when episodes end.
@@ -26,9 +27,11 @@ from raydqn.kernels.random import derive
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.config import NetworkConfig
+from raydqn.learner.distributions import UNIT_ENTROPY
 from raydqn.learner.heads import SquashedHead
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.optimizer import Adam, Group, anneal
+from raydqn.learner.widening import Widening
 
 _FIRST_DOUBT, _FADING = 0.25, 6  # see `learn`
 _MOST_ENCODED = 2**24  # numbers in the critics' inputs that are prepared at once
@@ -64,6 +67,7 @@ class SAC(PrioritizedLearner):
         self._mean: Any = self._spread.mean
         self._deviation: Any = self._spread.deviation
         self._target_entropy, self._trust = self._setting(), self._setting()
+        self._widening = Widening(self.head, device)
         self._key = torch.zeros(1, dtype=torch.int64, device=device)  # of this burst's noise
         self._seed: Any = torch.randint(2**53, ()).item()
 
@@ -81,6 +85,7 @@ class SAC(PrioritizedLearner):
         config, left = self.config, exploration_left(self.config.exploration, progress)
         entropy = anneal(config.final_entropy, config.entropy, left**0.5)
         self._target_entropy.fill_(entropy * self.head.space.values)
+        self._widening.plan(entropy - UNIT_ENTROPY)
         # A young critic's errors outweigh the rewards, and the policy would chase them. So at
         # first only a share of each next value counts, which shortens the horizon.
         self._trust.fill_(1 - _FIRST_DOUBT * left**_FADING)
@@ -99,6 +104,7 @@ class SAC(PrioritizedLearner):
                 partial(self._differentiate_policy, update, batch, proposed),
             )
             self.optimizer.step(update)
+        self.log_temperature.clamp_(max=math.log(self.config.temperature))
 
     def _encode(self, first: int, count: int) -> None:
         size, features = self.config.batch_size, self._features
@@ -184,6 +190,7 @@ class SAC(PrioritizedLearner):
         by_log_prob = share * math.exp(self.log_temperature[0])
         key = self.noise_key(draw, row)
         self.head.gradient(scores, row, key, by_action, by_log_prob, self._score_gradient[row])
+        self._widening.add_gradient(scores, row, share, self._score_gradient[row])
 
     def metrics(self) -> dict[str, float]:
         entropy = self._target_entropy - self._surplus.mean()

@@ -64,12 +64,16 @@ def random_batch(learner):
     return batch
 
 
+def log_deviation(spread):
+    return 3 * (0.5 * spread + math.atanh(0.5)).tanh() - 2
+
+
 def drawn(learner, policy, obs, draw):
     """An action and its log-probability, from the noise that the learner used."""
     keys = [learner.noise_key(draw, row) for row in range(len(obs))]
     noise = obs.new_tensor([[normal32(key, 2 * index) for index in range(2)] for key in keys])
     mean, spread = policy(obs).chunk(2, 1)
-    deviation = (3 * (0.5 * spread + math.atanh(0.5)).tanh() - 2).exp()
+    deviation = log_deviation(spread).exp()
     raw = mean + deviation * noise
     density = torch.distributions.Normal(mean, deviation).log_prob(raw)
     return raw.tanh(), (density - (1 - raw.double().tanh() ** 2).log().float()).sum(1)
@@ -118,7 +122,9 @@ def test_sac_matches_the_textbook_update(monkeypatch, device, module):
         optimizer.zero_grad()
         (weight / weight.max() * 0.5 * errors.square().sum(1)).mean().backward(inputs=critics)
         gain = both_values(online, spread, batch.obs, action).amin(1) - alpha * log_prob
-        (-gain.mean()).backward(inputs=policy)
+        floor = entropy / 2 - math.log(math.tau * math.e) / 2
+        shortfall = (floor - log_deviation(online["scores"](batch.obs)[:, 2:])).relu()
+        (shortfall.square().sum(1) / 2 - gain).mean().backward(inputs=policy)
         (-log_alpha * (log_prob.detach() + entropy)).mean().backward()
         reported = feedback.error[33 * update : 33 * update + 33]
         torch.testing.assert_close(reported, errors.abs().mean(1), atol=1e-4, rtol=0)
@@ -146,6 +152,17 @@ def test_a_generated_sac_burst_moves_the_weights_as_the_plain_one_does():
         moves.append(learner.weights.named(learner.weights.values[0] - before))
     for name, wanted in moves[1].items():
         assert (moves[0][name] - wanted).norm() <= 0.1 * wanted.norm(), name
+
+
+@pytest.mark.parametrize(("entropy", "wanted"), [(-3.0, 0.2 * math.exp(-0.015)), (0.6, 0.2)])
+def test_the_temperature_falls_but_never_passes_its_first_value(device, entropy, wanted):
+    config = SACConfig(batch_size=256, burst=1, temperature=0.2, entropy=entropy)
+    learner = SAC(config, NetworkConfig(hidden=(8,)), spaces_of(Steer()), device)
+    learner.weights.online()["scores.layers.1.bias"][2:] = -1  # a deviation of about 0.15
+    learner.weights.changed()
+    learner.prepare()
+    learner.learn(random_batch(learner), progress=0)
+    assert learner.metrics()["temperature"] == pytest.approx(wanted, rel=1e-3)
 
 
 def test_actors_hold_the_policy_alone_and_some_keep_their_noise(device):

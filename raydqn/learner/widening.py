@@ -1,29 +1,25 @@
-"""Keeps PPO's Gaussians from narrowing sooner than the budget calls for.
+"""Keeps a policy's Gaussians from narrowing sooner than the budget calls for.
 
 Noise always costs something, so left alone they narrow within a few batches. A policy then stands
 still before any game has met a distant reward. Its mean also stops improving, since the effect of
 so little noise is lost in the critic's error.
 """
 
-import math
 from typing import Any
 
 import torch
 
-from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.kernels.intrinsics import float32
-from raydqn.learner.distributions import FIRST_LOG_DEVIATION
 from raydqn.learner.heads import Head
-from raydqn.learner.optimizer import anneal
 
 
 class Widening:
-    def __init__(self, config: PPOConfig, head: Head, device: torch.device) -> None:
-        self._final, self._head = math.log(config.final_deviation), head
-        self._floor: Any = torch.zeros(1, device=device)  # of the log of a deviation
+    def __init__(self, head: Head, device: torch.device) -> None:
+        self._head = head
+        self._floor: Any = torch.zeros(1, device=device)
 
-    def plan(self, progress: float) -> None:
-        self._floor.fill_(anneal(FIRST_LOG_DEVIATION, self._final, math.sqrt(progress)))
+    def plan(self, least_log_deviation: float) -> None:
+        self._floor.fill_(least_log_deviation)
 
     @float32
     def add_gradient(self, scores: Any, row: int, share: float, out: Any) -> None:
