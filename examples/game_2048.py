@@ -16,6 +16,7 @@ LINES = (
 
 class Game2048(Searchable):
     observation = Categories([18] * 16)  # 0 is an empty cell, and n is the tile 2 ** n
+    afterstate = Categories([16] * 16)  # to the network, all tiles from 32,768 on are alike
     actions = 4
     deals = 32  # a 2 or a 4, in each of the 16 cells
     max_steps = 200_000  # longer than any game can be
@@ -68,6 +69,9 @@ class Game2048(Searchable):
 
     def observe(self, out):
         out[:] = self.board
+
+    def observe_afterstate(self, out):
+        out[:] = self.board.clip(0, 15)
 
     def recall(self, observation):
         self.board[:] = observation
