@@ -19,6 +19,7 @@ from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.random import derive
 from raydqn.kernels.records import LARGE_ROW, Records, copy_array, copy_rows
 from raydqn.kernels.spaces import Observation
+from raydqn.kernels.warps import by_warps
 from raydqn.learner.config import LearningConfig
 from raydqn.learner.weights import Weights
 
@@ -68,7 +69,7 @@ class Rollout:
         self._totals_reader = LateReader(envs.episodes.totals.sum(0))
         # On a CPU, launches cost less than compiling the environment once more.
         steps_by_lane = isinstance(envs, CompiledBatch) and not envs.serves_agents
-        self.one_launch = envs.device.type == "cuda" and steps_by_lane
+        self.one_launch = envs.obs.is_cuda and steps_by_lane and not envs.spaces.action.is_wide
         self._copies_apart = envs.obs.is_cuda and envs.obs[0].nbytes >= LARGE_ROW
         start = derive(identity.key, -1) % config.seed_count + identity.index * envs.game_count
         self._seeds = Seeds(
@@ -143,6 +144,7 @@ class Rollout:
         self.envs.move(lane, self._actions[lane])  # type: ignore[attr-defined]
         self.record(lane, step)
 
+    @by_warps(when=lambda self: self.envs.spaces.action.is_wide)
     def act(self, lane: int, step: int, scores: Tensor) -> None:
         row = step * len(scores) + lane
         if not self._copies_apart:

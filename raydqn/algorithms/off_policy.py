@@ -9,10 +9,11 @@ from raydqn.actors.replay.base import Replay
 from raydqn.actors.replay.prioritized import PrioritizedReplay
 from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.base import Algorithm
+from raydqn.kernels import warps
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
-from raydqn.kernels.records import Records, copy_array
+from raydqn.kernels.records import LARGE_ROW, Records, copy_array
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import OffPolicyConfig
@@ -50,6 +51,7 @@ class NStepRollout(Rollout):
         return False
 
     @kernel
+    @warps.by_warps(when=lambda self: self.records.dtype.itemsize >= LARGE_ROW)
     @float32
     def _n_step_returns(self, lane: int) -> None:
         """In place, earliest first. A return stops short at its episode's or its frame's end."""
@@ -60,13 +62,14 @@ class NStepRollout(Rollout):
                 if self._last[row] or self.strays(row + lanes):
                     break
                 row += lanes
-                record.reward += record.discount * self.records[row].reward
-                record.discount *= self.records[row].discount
-            copy_array(record.next_obs, self.records[row].next_obs)
+                if warps.thread() == 0:
+                    record.reward += record.discount * self.records[row].reward
+                    record.discount *= self.records[row].discount
+            warps.copy(record.next_obs, self.records[row].next_obs)
             if self.packer is not None:
                 self.packer.packed[step * lanes + lane].ahead = row // lanes - step + 1
             if self.envs.spaces.mask_bytes:
-                copy_array(record.next_mask, self.records[row].next_mask)
+                warps.copy(record.next_mask, self.records[row].next_mask)
 
 
 class PrioritizedLearner(GradientLearner):

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from raydqn.kernels.nests import Path, nest
+from raydqn.kernels.warps import WARP
 
 _WIDEST = 1e9  # bounds that are further apart stand for "unbounded", and give no scale
 _MOST_LISTED = 6
@@ -116,6 +117,8 @@ class ActionSpace:
         self.size = self.choices + self.values
         # One integer is no row: it stands for itself, wherever a compound action has one.
         self.is_single = self.size == 1 == self.choices and not (parts[0].path or parts[0].shape)
+        # On a GPU, a warp then shares each row of scores.
+        self.is_wide = not self.values and self.options >= WARP * self.choices
         self.shape = () if self.is_single else (self.size,)
         self.dtype = "float64" if self.values else "int64"  # of the rows that a batch takes
         self.slots = tuple(self._laid_out())

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from raydqn.kernels import warps
 from raydqn.kernels.batch import is_legal
 from raydqn.kernels.intrinsics import float32
 
@@ -23,6 +24,10 @@ class Choice(NamedTuple):
     first: int
     stop: int
 
+    def options(self) -> range:
+        """Those that this thread looks at. Where they are many, a warp shares them."""
+        return warps.share(self.stop - self.first)
+
     def allows(self, option: int) -> bool:
         return is_legal(self.masks, self.row, self.first + option)
 
@@ -33,47 +38,57 @@ class Choice(NamedTuple):
     def best(self) -> int:
         """The first legal option with the highest score, or -1 if none is legal."""
         best, highest = -1, -math.inf
-        for option in range(self.stop - self.first):
+        for option in self.options():
             score = self.score(option)  # with no branch around them, loads overlap
             if self.allows(option) & ((best < 0) | (score > highest)):
                 best, highest = option, score
-        return best
+        for round_ in warps.rounds():
+            partner = warps.partner(round_)
+            other, score = warps.read(best, partner), warps.read(highest, partner)
+            if other >= 0 and (best < 0 or score > highest or (score == highest and other < best)):
+                best, highest = other, score
+        return warps.read(best, 0)  # a NaN could make the threads disagree
 
     def uniform(self, draw: float) -> int:
         """Any legal option, for a `draw` in [0, 1), or -1 if none is legal."""
-        count = self.stop - self.first
         if self.masks is None:
-            return int(draw * count)
+            return int(draw * (self.stop - self.first))
         legal = 0
-        for option in range(count):
+        for option in self.options():
             legal += self.allows(option)
-        to_skip = int(draw * legal)
-        for option in range(count):
-            if self.allows(option):
-                if to_skip == 0:
-                    return option
-                to_skip -= 1
-        return -1
+        chosen, to_skip = -1, int(draw * warps.total(legal)) - warps.total_before(legal)
+        for option in self.options():
+            if to_skip >= 0 and self.allows(option):
+                chosen, to_skip = option, to_skip - 1
+        return warps.last_found(chosen)
 
     # As logits, the scores are a softmax over the legal options.
 
     @float32
     def log_partition(self) -> float:
         """What to subtract from a legal option's logit to get its log-probability."""
-        highest, total = self.score(max(self.best(), 0)), 0.0
-        for option in range(self.stop - self.first):
+        highest = self.score(max(self.best(), 0))
+        return float(highest + math.log(warps.total(self.mass(highest))))
+
+    @float32
+    def mass(self, origin: float) -> float:
+        """The sum of exp(logit - origin) over this thread's legal options."""
+        total = 0.0
+        for option in self.options():
             if self.allows(option):
-                total += math.exp(self.score(option) - highest)
-        return float(highest + math.log(total))
+                total += math.exp(self.score(option) - origin)
+        return total
 
     @float32
     def sample(self, partition: float, draw: float) -> int:
         chosen, left = -1, draw
-        for option in range(self.stop - self.first):
+        if warps.size() > 1:
+            left -= warps.total_before(self.mass(partition))
+        for option in self.options():
             if left >= 0 and self.allows(option):
                 chosen = option
                 left -= math.exp(self.score(option) - partition)
-        return chosen
+        return warps.last_found(chosen)
 
     @float32
     def gradient(
@@ -81,11 +96,12 @@ class Choice(NamedTuple):
     ) -> float:
         """Write the gradient of that sum of log-probability and entropy, and return the entropy."""
         entropy = 0.0
-        for option in range(self.stop - self.first):
+        for option in self.options():
             log_prob = self.score(option) - partition
             out[self.first + option] = chance = math.exp(log_prob) if self.allows(option) else 0.0
             entropy -= float(chance * log_prob)
-        for option in range(self.stop - self.first):
+        entropy = warps.total(entropy)
+        for option in self.options():
             chance = float(out[self.first + option])
             of_entropy = -chance * (self.score(option) - partition + entropy)
             of_log_prob = (option == chosen) - chance

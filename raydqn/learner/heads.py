@@ -15,6 +15,7 @@ from raydqn.kernels.actions import ActionSpace
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import normal32, uniform, uniform32
+from raydqn.kernels.warps import by_warps
 from raydqn.learner.distributions import Choice, Gaussian, gaussian
 
 
@@ -41,6 +42,7 @@ class Head:
         return torch.cat([*(codes.to(values.dtype) for codes in columns), values], 1)
 
     @kernel
+    @by_warps(when=lambda self: self.space.is_wide)
     def write_modes(self, row: int, scores: Tensor, masks: Tensor | None, actions: Tensor) -> None:
         """The same, as a batch takes them, and by its packed masks."""
         actions[row] = self.space.scaled(self.mode(scores, masks, row))

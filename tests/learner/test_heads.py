@@ -10,10 +10,12 @@ from raydqn.algorithms.gail.pairs import PairHead
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.declarations import action_space
 from raydqn.kernels.random import derive
+from raydqn.kernels.warps import by_warps
 from raydqn.learner import distributions as ours
 from raydqn.learner.heads import Head, QHead, SquashedHead
 
 MIXED = {"a": Values(2, (0, -3), (1, 5)), "b": Categories([3, 9]), "c": 2}
+WIDE = Categories([5, 77])
 ROWS = 20_000
 
 
@@ -59,6 +61,7 @@ class Trial:
         close(self.gradient, *torch.autograd.grad(objective.sum(), self.leaf))
 
     @kernel
+    @by_warps(when=lambda self: self.space.is_wide)
     def play(self, row):
         policy = self.head.at(self.scores, self.masks, row)
         self.action[row] = action = policy.sample(derive(1, row), derive(1, row))
@@ -72,6 +75,7 @@ class Trial:
         self.head.gradient(self.scores, row, key, by_action, 0.2, self.gradient[row])
 
     @kernel
+    @by_warps(when=lambda self: self.space.is_wide)
     def explore(self, row):
         self.action[row] = self.head.explore(self.scores, self.masks, row, 0.5, derive(1, row))
         self.figure[row] = self.head.q(self.scores, row, self.action[row])
@@ -91,7 +95,7 @@ def shares(codes, count):
     return codes.bincount(minlength=count) / ROWS
 
 
-@pytest.mark.parametrize("declared", [7, MIXED], ids=["single", "mixed"])
+@pytest.mark.parametrize("declared", [7, MIXED, WIDE], ids=["single", "mixed", "wide"])
 def test_samples_log_probability_entropy_and_gradient(declared, device):
     trial = Trial(Head, declared, device)
     trial.play(ROWS)
@@ -124,8 +128,9 @@ def test_squashed_gaussian_has_the_gradient_through_its_noise(device):
     trial.check(log_prob, 0.2 * log_prob + (trial.by_action.cpu() * action).sum(1))
 
 
-def test_branches_explore_legally_and_average_their_values(device):
-    trial = Trial(QHead, Categories([3, 9, 5]), device)
+@pytest.mark.parametrize("middle", [9, 99])
+def test_branches_explore_legally_and_average_their_values(middle, device):
+    trial = Trial(QHead, Categories([3, middle, 5]), device)
     trial.explore(ROWS)
     codes, q = trial.taken()[0], 0
     for span, softmax, column in zip(trial.space.spans, trial.softmaxes(), codes.T, strict=True):

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from raydqn.kernels import warps
 from raydqn.kernels.actions import ActionSpace
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import mark
 from raydqn.kernels.intrinsics import attributes
-from raydqn.kernels.records import Records
+from raydqn.kernels.records import LARGE_ROW, Records
 
 
 class Inspector:
@@ -20,6 +21,7 @@ class Inspector:
     def __init__(self, dtype: np.dtype[Any], actions: ActionSpace, device: torch.device) -> None:
         self._actions = actions
         self._device = device
+        self._is_large = dtype.itemsize >= 4 * LARGE_ROW
         self._floats = tuple(name for name in dtype.names or () if dtype[name].base.kind == "f")
         self.start(Records.zeros(dtype, 1, device))()  # compiles ahead of the clock
 
@@ -36,6 +38,7 @@ class Inspector:
         return poisoned
 
     @kernel
+    @warps.by_warps(when=lambda self: self._is_large)
     def _inspect(self, row: int, records: Records, flag: torch.Tensor) -> None:
         record = records[row]
         if not (_finite(attributes(record, self._floats)) and self._actions.exists(record.action)):
@@ -48,4 +51,4 @@ def _finite(items: Any) -> bool:
         return math.isfinite(items)
     if isinstance(items, tuple):
         return _finite(items[0]) and (len(items) == 1 or _finite(items[1:]))
-    return math.isfinite(sum(items))
+    return math.isfinite(sum(items[index] for index in warps.share(len(items))))

@@ -10,10 +10,12 @@ from torch import Tensor
 from raydqn.actors.records import masks_of
 from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.off_policy import PrioritizedLearner
+from raydqn.kernels import warps
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Spaces
+from raydqn.kernels.warps import by_warps
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import QHead
 from raydqn.learner.networks.build import build_network
@@ -76,6 +78,7 @@ class DQN(PrioritizedLearner):
             self._damp(1, mean_error)
 
     @kernel
+    @by_warps(when=lambda self: self.spaces.action.is_wide)
     @float32
     def _loss(
         self,
@@ -102,6 +105,8 @@ class DQN(PrioritizedLearner):
         if not math.isfinite(error):
             raise FloatingPointError("the loss is not finite")
         weight = importance[row] * (self.config.pessimism if error > 0 else 1)
+        if warps.thread():
+            return
         head.put(self._q_gradient[row], self._last_action[row], 0.0)  # the rest is zero already
         self._last_action[row] = action
         head.put(self._q_gradient[row], action, weight * min(max(error, -delta), delta) / len(q))

@@ -16,6 +16,7 @@ from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records, copy_array
+from raydqn.kernels.warps import by_warps
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import QHead
 from raydqn.learner.optimizer import anneal
@@ -81,6 +82,7 @@ class DQNRollout(NStepRollout):
         return self.head.explore(scores, self.envs.mask, lane, self.epsilon[lane], key)
 
     @kernel
+    @by_warps(when=lambda self: self.envs.spaces.action.is_wide)
     @float32
     def _initial_priority(
         self, row: int, start: int, part: Records, masks: Any, next_q: Tensor, next_target_q: Tensor

@@ -19,6 +19,7 @@ from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import derive, shuffled
 from raydqn.kernels.records import WORD, Records, copy_array, copy_rows, schema
 from raydqn.kernels.spaces import Spaces
+from raydqn.kernels.warps import by_warps
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.distributions import FIRST_LOG_DEVIATION
@@ -195,6 +196,7 @@ class PPO(GradientLearner):
             self.samples[row].target = advantage + values[row, 0]
 
     @kernel
+    @by_warps(when=lambda self: self.spaces.action.is_wide)
     @float32
     def _apply_proximal_policy(self, row: int, masks: Tensor | None, scores: Tensor) -> None:
         """Keep its log-probability, and correct the normalised advantage for the lag."""
@@ -218,6 +220,7 @@ class PPO(GradientLearner):
         self.minibatch[row].words[word] = source.words[word]
 
     @kernel
+    @by_warps(when=lambda self: self.spaces.action.is_wide)
     @float32
     def _policy_loss(self, row: int, masks: Any, scores: Tensor) -> None:
         """The gradient of the mean clipped gain and entropy bonus, negated."""

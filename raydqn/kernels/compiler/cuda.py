@@ -10,7 +10,7 @@ from concurrent.futures import Future, wait
 from functools import cache
 from importlib import resources
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -50,35 +50,50 @@ _TEMPLATES = {
     "select": "{0} ? {1} : {2}",
     "address": "int64({0})",
     "nanoseconds": "nanoseconds()",
+    "thread": "threadIdx.x % 32",
+    "shuffle": "__shfl_sync(~0u, {0}, {1})",
 }
 
 
-@cache
-def build(code: str, entry: str, card: int, room: int, members: int = 1) -> Callable[..., None]:
-    """A function of (count, *arguments) that launches `count` threads on torch's stream.
+class Entry(NamedTuple):
+    """What a launch must know about a kernel."""
 
-    `room` is what `buffered_bytes` gives.
-    """
+    name: str
+    warp: int  # threads for each index
+    room: int  # bytes of a buffer for each thread
+
+
+def entry_of(kernel: ir.Kernel) -> Entry:
+    return Entry(kernel.functions[-1].name, kernel.warp, buffered_bytes(kernel))
+
+
+@cache
+def build(code: str, entry: Entry, card: int, members: int = 1) -> Callable[..., None]:
+    """A function of (count, *arguments) that launches `count` indices on torch's stream."""
     import cupy
 
     def built(options: tuple[str, ...]) -> Any:
-        made = cupy.RawKernel(code, f"launch_{entry}", options)
+        made = cupy.RawKernel(code, f"launch_{entry.name}", options)
         cupy.cuda.Device(card).use()
         made.compile()
         return made
 
     raw = in_time(built)
+    multiprocessors = torch.cuda.get_device_properties(card).multi_processor_count
 
     def launch(count: int, *arguments: float) -> None:
-        blocks = -(-count // _THREADS)
-        if per_block := room * _THREADS * members:
+        # Few threads are spread over the whole card, or they would queue for one cache.
+        for_each = (count * entry.warp * members - 1) // multiprocessors
+        block = min(max(1 << for_each.bit_length(), entry.warp), _THREADS)
+        blocks = -(-count * entry.warp // block)
+        if per_block := entry.room * block * members:
             blocks = min(blocks, -(-_MOST_BUFFER_BYTES // per_block))
             # Past torch's dispatch, since a pack would make one for each member.
             buffer = torch.UntypedStorage(blocks * per_block, device=torch.device("cuda", card))
             arguments += (buffer.data_ptr(),)
         # CuPy passes a Python int as 64 bits, which serves for addresses too.
         with cupy.cuda.Device(card), _stream(torch.cuda.current_stream(card)):
-            raw((blocks, members), (_THREADS,), (count, *arguments))
+            raw((blocks, members), (block,), (count, *arguments))
 
     return launch
 
@@ -161,13 +176,15 @@ def _source(kernel: ir.Kernel, declared: list[str], preamble: str) -> str:
         declared = [*declared, "pointer room"]
         body = (
             "int64 threads = int64(gridDim.x) * blockDim.x;\n"
-            f"  room += (blockIdx.y * threads + index) * {buffered_bytes(kernel)};\n"
-            f"  for (; index < count; index += threads) {entry.name}(room, index{passed});"
+            f"  room += (blockIdx.y * threads + thread) * {buffered_bytes(kernel)};\n"
+            f"  for (; index < count; index += threads / {kernel.warp})"
+            f" {entry.name}(room, index{passed});"
         )
     return "\n".join(lines) + (
         f'\nextern "C" __global__ void __launch_bounds__({_THREADS})\n'
         f"launch_{entry.name}(int64 count, {', '.join(declared)}) {{\n{preamble}"
-        f"  int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;\n  {body}\n}}\n"
+        "  uint64 thread = uint64(blockIdx.x) * blockDim.x + threadIdx.x;\n"
+        f"  int64 index = thread / {kernel.warp};\n  {body}\n}}\n"
     )
 
 

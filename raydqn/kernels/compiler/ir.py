@@ -85,6 +85,8 @@ SIGNATURES = {
     "offset": Signature((POINTER, INT), POINTER),  # by so many bytes
     "address": Signature((POINTER,), INT),
     "nanoseconds": Signature((), INT),
+    "thread": Signature((), INT),  # its number in a warp; only a GPU has these two
+    "shuffle": Signature((ANY, INT), ANY),  # the value that this other thread has
 }
 
 
@@ -246,6 +248,7 @@ class Kernel:
 
     functions: list[Function]
     parameters: list[Var]  # the first points to the word in which faults are reported
+    warp: int = 1  # threads for each index
 
     @property
     def has_atomics(self) -> bool:

@@ -18,6 +18,7 @@ from raydqn.kernels.compiler.cores import SharedLaunch
 from raydqn.kernels.compiler.program import Parameter, Program
 from raydqn.kernels.compiler.values import Scalar, Table, Value
 from raydqn.kernels.lockstep.pack import current_pack
+from raydqn.kernels.warps import WARP
 
 _READERS: dict[Any, Callable[[Any], float]] = {
     "length": methodcaller("size", 0),
@@ -74,11 +75,17 @@ class Launcher:
         # Lowering is imported here, since some processes launch no kernel.
         from raydqn.kernels.compiler.lowering.entry import lower
 
-        program = Program()
         method = owner is not None
         self._names = list(inspect.signature(function).parameters)[1 + method :]
-        values = [_lift(program, item, name) for name, item in zip(self._names, rest, strict=True)]
-        lowered = lower(program, function, [program.lift(owner, "self")] * method, values)
+
+        def lower_in(program: Program) -> ir.Kernel:
+            values = [_lift(program, x, name) for name, x in zip(self._names, rest, strict=True)]
+            return lower(program, function, [program.lift(owner, "self")] * method, values)
+
+        lowered = lower_in(program := Program())  # this finds the device
+        wants_warps = getattr(function, "wants_warps", None)
+        if wants_warps and program.device != torch.device("cpu") and wants_warps(owner):
+            lowered = lower_in(program := Program(WARP))
         by_variable = {variable: parameter for parameter, variable in program.parameters.items()}
         self._parameters = parameters = [by_variable[variable] for variable in lowered.parameters]
 
@@ -105,8 +112,7 @@ class Launcher:
 
     def _build(self, lowered: ir.Kernel, device: torch.device) -> None:
         if self._gpu:
-            name, room = lowered.functions[-1].name, cuda.buffered_bytes(lowered)
-            self._call = cuda.build(cuda.source(lowered), name, device.index, room)
+            self._call = cuda.build(cuda.source(lowered), cuda.entry_of(lowered), device.index)
         elif device.type == "meta":  # a dry run, which finds errors without compiling
             self._call = lambda *_: None
         else:

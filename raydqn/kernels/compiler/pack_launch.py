@@ -67,9 +67,8 @@ class PackLauncher(Launcher):
             else:
                 arguments.append(read(item))
         if (key := tuple(tables)) not in self._variants:
-            code, name = cuda.pack_source(self._lowered, key), self._lowered.functions[-1].name
-            room = cuda.buffered_bytes(self._lowered)
-            self._variants[key] = cuda.build(code, name, self._device.index, room, pack.size)
+            code, entry = cuda.pack_source(self._lowered, key), cuda.entry_of(self._lowered)
+            self._variants[key] = cuda.build(code, entry, self._device.index, pack.size)
         self._variants[key](count, *arguments)
 
     def check(self) -> None:

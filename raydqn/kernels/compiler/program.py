@@ -97,7 +97,8 @@ class Guest(Protocol):
 class Program:
     """Lowering passes over the source until nothing that it guessed has changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, warp: int = 1) -> None:
+        self.warp = warp  # threads for each index
         self.parameters = {Parameter("fault"): _parameter(ir.POINTER)}
         self.device: torch.device | None = None
         self.most_items = DEFAULT_MAX_ITEMS

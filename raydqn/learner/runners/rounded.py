@@ -22,19 +22,21 @@ class Rounded:
             for name, parameter in module.named_parameters(recurse=False)
             if parameter.dtype == torch.float32 and parameter.requires_grad
         ]
-        starts = {p: p.storage_offset() - job.values.storage_offset() for *_, p in self._slots}
+        starts = {p: int(p.storage_offset() - job.values.storage_offset()) for *_, p in self._slots}
         first = min(starts.values(), default=0)
         span = slice(first, max((start + p.numel() for p, start in starts.items()), default=0))
         self._values, self._total = job.values[span], job.gradient[span]
         self._rounded = self._values.to(job.dtype)
-        self._gradient = torch.zeros_like(self._rounded)
+        self._zeros = torch.zeros_like(self._rounded)
 
         def view(flat: Tensor, parameter: nn.Parameter) -> Tensor:
             return flat[starts[parameter] - first :][: parameter.numel()].view_as(parameter)
 
         # `data` has a version of its own, so a refresh does not spoil a pass that is under way.
         self._stand_ins = {p: nn.Parameter(view(self._rounded, p).data) for p in starts}
-        self._gradients = {self._stand_ins[p]: view(self._gradient, p) for p in starts}
+        self._starts = {
+            self._stand_ins[p]: starts[p] - first for p in sorted(starts, key=starts.__getitem__)
+        }
         if self._slots:
             job.copies.append(self)
 
@@ -51,16 +53,16 @@ class Rounded:
 
     def add_gradients(self) -> None:
         """Move what a backward pass left on the stand-ins to the real gradient, all at once."""
-        left = {p: p.grad for p in self._gradients if p.grad is not None}
-        if not left:
-            return
-        if len(left) < len(self._gradients):
-            self._gradient.zero_()
-        torch._foreach_copy_([self._gradients[p] for p in left], list(left.values()))
-        self._total.add_(self._gradient)
-        for stand_in in left:
-            stand_in.grad = None
+        parts: list[Tensor] = []
+        end = 0
+        for stand_in, start in self._starts.items():
+            if stand_in.grad is not None:
+                parts += self._zeros[end:start], stand_in.grad.flatten()
+                end, stand_in.grad = start + stand_in.numel(), None
+        if parts:
+            self._total[:end].add_(torch.cat(parts))
 
     @staticmethod
     def refresh(copies: list["Rounded"]) -> None:
-        torch._foreach_copy_([c._rounded for c in copies], [c._values for c in copies])
+        for each in copies:
+            each._rounded.copy_(each._values)

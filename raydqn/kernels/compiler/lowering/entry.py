@@ -45,7 +45,7 @@ def lower(program: Program, function: Callable[..., Any], before: Any, after: An
         )
     functions: dict[ir.Function, None] = {}
     _gather(entry, functions)
-    return ir.Kernel(list(functions), entry.parameters)
+    return ir.Kernel(list(functions), entry.parameters, program.warp)
 
 
 def _settled(program: Program, function: Any, form: tuple[Value, ...]) -> ir.Function:

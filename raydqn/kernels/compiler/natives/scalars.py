@@ -2,13 +2,15 @@
 
 import math
 import operator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from raydqn.kernels import intrinsics
+from raydqn.kernels import intrinsics, warps
 from raydqn.kernels.compiler import ir
+from raydqn.kernels.compiler.builder import is_known
 from raydqn.kernels.compiler.ir import BOOL, INT
 from raydqn.kernels.compiler.library import iterables, primitives, scalars
 from raydqn.kernels.compiler.lowering import (
@@ -232,6 +234,26 @@ def _wrapping_mul(cx: Context, a: Value, b: Value) -> Value:
     if not isinstance(x, ir.Var) and not isinstance(y, ir.Var):
         return Static(intrinsics.wrapping_mul(x, y))
     return scalar(cx.op("wrapping_mul", x, y), int)
+
+
+@native(warps.size)
+def _warp_size(cx: Context) -> Value:
+    return Static(cx.program.warp)
+
+
+@native(warps.thread)
+def _thread(cx: Context) -> Value:
+    if cx.program.warp == 1:
+        return Static(0)
+    return scalar(cx.assume(cx.op("thread"), 0, cx.program.warp - 1), int)
+
+
+@native(warps.read)
+def _read(cx: Context, value: Value, source: Value) -> Value:
+    if cx.program.warp == 1 or not isinstance(value, Scalar) or is_known(value.operand):
+        return value
+    thread = numbers.integer(cx, source, "a thread")
+    return replace(value, operand=cx.op("shuffle", value.operand, thread, of=value.operand.type))
 
 
 @native(intrinsics.attributes)
