@@ -63,7 +63,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     in_python = stays_in_python(asked.env, asked.options)
     thrifty = in_python or (gym and gym_defaults.has_few_steps(given, device))
     preset = asked.env if builtin else "gym" if thrifty else "own"
-    kinds = kinds_of(spaces) if not builtin else ()
+    kinds = kinds_of(spaces, thrifty) if not builtin else ()
     settings = {**with_presets({**given, "env": preset}, device, kinds), "env": asked.env}
     config = build(Config, settings)
     check_memory(config, spaces)

@@ -24,10 +24,12 @@ _REMEMBERING = ("network.history", "network.memory", "network.memory_size")
 _FOLLOWING = ("network.follow_observations", "network.follow_rewards")
 
 
-def kinds_of(spaces: Spaces) -> tuple[str, ...]:
+def kinds_of(spaces: Spaces, thrifty: bool) -> tuple[str, ...]:
     """The presets that an environment's spaces call for, the weightiest last."""
+    wide, alone = spaces.observation.features > _FEW_FEATURES, spaces.players == spaces.agents == 1
     applies = {
-        "wide": spaces.observation.features > _FEW_FEATURES,
+        "wide": wide,
+        "board": wide and alone and not (thrifty or spaces.action.values),
         "values": not spaces.action.choices,
         "players": spaces.players == 2,
         "agents": spaces.agents > 1 and not spaces.action.values,

@@ -8,7 +8,8 @@ from helpers import CHECKOUT, TINY
 import raydqn
 from raydqn import Environment, Values
 from raydqn.actors.rollout import Identity
-from raydqn.runs.tailoring import described
+from raydqn.kernels.spaces import Spaces
+from raydqn.runs.tailoring import described, kinds_of
 from raydqn.runs.training import checked_algorithm, resolve
 
 LOST_SALES = f"{CHECKOUT}/examples/lost_sales.py:LostSales"
@@ -37,6 +38,13 @@ def test_a_board_gets_plain_layers_and_a_large_image_convolutions():
     board, image = (resolved(f"{__file__}:Picture", **{"options.side": n}) for n in (8, 32))
     assert (board.network.module, board.network.follow_observations) == ("", True)
     assert image.network.module.endswith("ConvNet") and not image.network.follow_observations
+
+
+def test_only_cheap_steps_get_the_preset_for_boards():
+    spaces = Spaces(Values(100), 3)
+    assert kinds_of(spaces, thrifty=False) == ("wide", "board")
+    assert kinds_of(spaces, thrifty=True) == ("wide",)
+    assert kinds_of(Spaces(Values(4), 3), thrifty=False) == ()
 
 
 def test_a_run_says_in_one_line_what_it_chose():
