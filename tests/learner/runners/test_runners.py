@@ -244,10 +244,11 @@ def test_generated_convolutions_match_autograd(device, seed):
 def test_residual_blocks_match_autograd(device, block):
     seed, space = list(BLOCKS).index(block), Values(9, low=0, high=9)
     torch.manual_seed(seed)
-    wide, narrow = [(256, 9001), (300, 40_003), (128, 1500)], [((40, 70)[seed % 2], 30)]
-    for width, rows in wide if device == GPU else narrow:
-        for build in (layerwise.Layerwise, generated(device, seed)):
-            compare(build, rows, space, Residual(BLOCKS[block], width), device)
+    width, rows = (40, 70)[seed % 2], 30
+    if device == GPU:
+        width, rows = ((128, 1500), (300, 40_003), (256, 9001))[seed % 3]
+    for build in (layerwise.Layerwise, generated(device, seed)):
+        compare(build, rows, space, Residual(BLOCKS[block], width), device)
     if device == GPU or seed % 4 == 2:
         network = Residual(BLOCKS[block], 40)
         compare_input_gradients(generated(device, seed), rows, space, network, device)

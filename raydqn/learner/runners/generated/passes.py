@@ -11,9 +11,12 @@ CHUNK = 64
 
 
 def padded_widths(stack: Stack) -> list[int]:
-    """Of the features and each layer. ptxas 12.8 fails on hidden ones under 64 and heads of 32."""
+    """Of the features and each layer.
+
+    ptxas 12.8 can lose the address of an operand that is under 64 wide and takes several of
+    Hopper's instructions. So no width is 32, and only a network's two ends may be 16.
+    """
     *hidden, head = (layer.units for layer in stack.layers)
-    head = CHUNK if _padded(head) == CHUNK // 2 else head
     sizes = (stack.layers[0].inputs, *(max(units, CHUNK) for units in hidden), head)
     return list(map(_padded, sizes))
 
@@ -22,7 +25,7 @@ def _padded(units: int) -> int:
     """A power of two, or beyond what can be held whole, a number of chunks."""
     if units > WIDEST_HELD:
         return -(-units // CHUNK) * CHUNK
-    return max(16, 1 << (units - 1).bit_length())
+    return 16 if units <= 16 else max(CHUNK, 1 << (units - 1).bit_length())
 
 
 class Work:

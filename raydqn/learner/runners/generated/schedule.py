@@ -29,7 +29,12 @@ _MOST_SUMS = 170  # registers of a thread that may hold the weights' gradient
 
 
 def _whole(step: Step) -> Step:
-    return replace(step, chunk=triton.next_power_of_2(step.width))
+    return _chunked(step, triton.next_power_of_2(step.width))
+
+
+def _chunked(step: Step, chunk: int) -> Step:
+    """Going backward, a narrower chunk would meet the fault that `padded_widths` avoids."""
+    return replace(step, chunk=max(chunk, CHUNK) if step.backward else chunk)
 
 
 def _weights(steps: list[Step]) -> int:
@@ -149,7 +154,7 @@ class _Cutter:
     def _add(self, step: Step, next_width: int) -> None:
         if not self._chunk(step, next_width):
             self._break()
-        self.parts[-1].append(replace(step, chunk=self._chunk(step, next_width)))
+        self.parts[-1].append(_chunked(step, self._chunk(step, next_width)))
 
     def _chunk(self, step: Step, next_width: int) -> int:
         """The chunk with which `step` can join the latest launch, or 0."""
