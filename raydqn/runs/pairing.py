@@ -8,11 +8,15 @@ from raydqn.kernels.spaces import Spaces
 _GENERAL = ("dqn", "sac", "ppo")  # in order of preference; the last takes any action
 
 
-def paired(given: Settings, spaces: Spaces) -> Settings:
-    """`given`, with an algorithm that suits the environment's actions. A wrong one is refused."""
+def paired(given: Settings, spaces: Spaces, thrifty: bool) -> Settings:
+    """`given`, with an algorithm that suits the environment's actions. A wrong one is refused.
+
+    `thrifty`: steps are scarce.
+    """
     if "algo" not in given:
         memory = build(Config, given).network.memory
-        return {**given, "algo": next(a for a in _GENERAL if _is_default(a, spaces, memory))}
+        fitting = (algo for algo in _GENERAL if _is_default(algo, spaces, memory, thrifty))
+        return {**given, "algo": next(fitting)}
     others = " or ".join(f"--algo {algo}" for algo in _GENERAL if _suits(algo, spaces))
     if not _suits(given["algo"], spaces):
         scaled = spaces.with_action_scale((1.0,) * spaces.action.values)
@@ -30,10 +34,12 @@ def paired(given: Settings, spaces: Spaces) -> Settings:
     return given
 
 
-def _is_default(algo: str, spaces: Spaces, memory: bool) -> bool:
+def _is_default(algo: str, spaces: Spaces, memory: bool, thrifty: bool) -> bool:
     algorithm = Config(algo=algo).algorithm_class
     if spaces.agents > 1 and algorithm.samples_replay:
         return False  # a replay would hold how the other agents used to act
+    if spaces.action.values and algorithm.samples_replay and not thrifty:
+        return False  # fresh steps teach values sooner, and more exactly
     return algorithm.suits(spaces) and (algorithm.takes_memory or not memory)
 
 

@@ -29,7 +29,7 @@ DOUBLING = f"{__file__}:Doubling"
 @pytest.mark.parametrize("compiled", [True, False])
 def test_an_episode_that_runs_away_is_truncated_until_the_limit_loosens(compiled):
     given = {"env": DOUBLING, "device": "cpu", "options.compile": compiled, "rollout.envs": 2}
-    config = resolve({**given, "rollout.steps": 32, "sac.n_step": 1})
+    config = resolve({**given, "algo": "sac", "rollout.steps": 32, "sac.n_step": 1})
     assert config.rollout.worst_reward == -4  # three times the spread of the first two steps
     rollout = checked_algorithm(config).rollout(Identity())
     rollout.prepare()

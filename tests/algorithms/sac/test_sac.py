@@ -167,7 +167,7 @@ def test_the_temperature_falls_but_never_passes_its_first_value(device, entropy,
 
 def test_actors_hold_the_policy_alone_and_some_keep_their_noise(device):
     given = {"env": f"{__file__}:Steer", "device": device.type, "rollout.envs": 64}
-    algorithm = checked_algorithm(resolve({**given, "rollout.steps": 32}))
+    algorithm = checked_algorithm(resolve({**given, "algo": "sac", "rollout.steps": 32}))
     learner, rollout = algorithm.learner(), algorithm.rollout(Identity())
     for name, view in learner.weights.online().items():
         if name.startswith("scores.layers"):
@@ -190,8 +190,7 @@ def test_actors_hold_the_policy_alone_and_some_keep_their_noise(device):
 def test_sac_finds_the_best_actions_and_its_run_goes_on(tmp_path, device, spread):
     steps = 3e5 if device.type == "cpu" else 4e6
     settings = {**TINY, "device": device.type, "steps": steps, **spread}
-    run = raydqn.train(Steer, out=tmp_path / "run", **settings)
-    assert run.config.algo == "sac"
+    run = raydqn.train(Steer, algo="sac", out=tmp_path / "run", **settings)
     before = run.metrics[-1]["temperature"]
     resumed = raydqn.resume(run.path, steps=1, quiet=True, layout="inline", cluster={"shards": 1})
     assert resumed.metrics[-1]["temperature"] == pytest.approx(before, rel=0.2)
@@ -204,7 +203,7 @@ def test_sac_finds_the_best_actions_and_its_run_goes_on(tmp_path, device, spread
 @pytest.mark.parametrize(
     ("env", "chosen", "wrong", "refusal"),
     [
-        (Aim, "sac", "dqn", r"from \[0, -5\] to \[0.1, 15\]; use --algo sac or --algo ppo$"),
+        (Aim, "ppo", "dqn", r"from \[0, -5\] to \[0.1, 15\]; use --algo sac or --algo ppo$"),
         (Copy, "dqn", "sac", "3 choices of 3 to 11; use --algo dqn or --algo ppo$"),
         (Shop, "ppo", "sac", r"action.price \(1 continuous value from 0 to 9\).*; use --algo ppo$"),
     ],
@@ -214,3 +213,7 @@ def test_an_algorithm_is_chosen_to_suit_the_actions(env, chosen, wrong, refusal)
     assert resolve(given).algo == chosen
     with pytest.raises(RaydqnError, match=f"{wrong} cannot learn the actions of .*{refusal}"):
         resolve({**given, "algo": wrong})
+
+
+def test_sac_is_chosen_where_steps_are_scarce():
+    assert resolve({"env": f"{__file__}:Steer", "options.compile": False}).algo == "sac"
