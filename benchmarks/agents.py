@@ -1,16 +1,19 @@
 """Steps a second in training, of agents that share a game and of as many that each play alone.
 
-python benchmarks/agents.py [--device cuda] [--agents 8] [--seconds 3]
+python benchmarks/agents.py [--device cuda] [--agents 8 64] [--seconds 3]
 """
 
 import argparse
-import tempfile
+import time
 
 import numpy as np
 
-import raydqn
 from raydqn import Environment, Values, state
+from raydqn.layouts.base import Start
+from raydqn.layouts.inline import InlineLayout
+from raydqn.runs.training import checked_algorithm, resolve
 
+ROUNDS = 5
 PUSHES = 0.1 * np.array([(0, 0), (-1, 0), (0, 1), (1, 0), (0, -1)])
 
 
@@ -52,22 +55,38 @@ class Puck(Pucks):
         out[:] = self.pucks[0]
 
 
-def speed(env, **settings):
-    with tempfile.TemporaryDirectory() as folder:
-        run = raydqn.train(env, out=f"{folder}/run", layout="inline", quiet=True, **settings)
-        return np.median([record["steps_per_s"] for record in run.metrics])
+def prepared(name, **settings):
+    given = {"env": f"{__file__}:{name}", "layout": "inline", "seconds": 1000, **settings}
+    return InlineLayout(checked_algorithm(resolve(given)), Start(key=0))
 
 
-def compare(agents, **settings):
+def contenders(device, agents):
+    found = {}
     for algo in ("ppo", "dqn"):
-        alone = speed(Puck, algo=algo, **settings)
-        shared = speed(Pucks, algo=algo, options={"agents": agents}, **settings)
-        print(f"{algo}: {alone:.3g} alone, {shared:.3g} as {agents} agents: {shared / alone:.2f}")
+        found[algo, 1] = prepared("Puck", algo=algo, device=device)
+        for count in agents:
+            options = {"options.agents": count}
+            found[algo, count] = prepared("Pucks", algo=algo, device=device, **options)
+    return found
+
+
+def speed(layout, seconds):
+    before, began = layout.trainer.totals["env_steps"], time.perf_counter()
+    return (layout.train(0, seconds).totals["env_steps"] - before) / (time.perf_counter() - began)
+
+
+def compare(layouts, seconds):
+    """They take turns, so that a drift in the machine's speed hits all alike."""
+    rounds = [[speed(one, seconds / ROUNDS) for one in layouts.values()] for _ in range(ROUNDS)]
+    speeds = dict(zip(layouts, np.median(rounds, 0), strict=True))
+    for (algo, count), steps in speeds.items():
+        print(f"{algo}, {count} in a game: {steps:.3g} steps/s, {steps / speeds[algo, 1]:.2f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--agents", type=int, default=8)
-    parser.add_argument("--seconds", type=float, default=3)
-    compare(**vars(parser.parse_args()), eval={"every_seconds": 1000})
+    parser.add_argument("--agents", type=int, nargs="+", default=[8, 64])
+    parser.add_argument("--seconds", type=float, default=3, help="for each")
+    args = parser.parse_args()
+    compare(contenders(args.device, args.agents), args.seconds)
