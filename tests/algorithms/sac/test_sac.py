@@ -192,6 +192,8 @@ def test_sac_finds_the_best_actions_and_its_run_goes_on(tmp_path, device, spread
     settings = {**TINY, "device": device.type, "steps": steps, **spread}
     run = raydqn.train(Steer, algo="sac", out=tmp_path / "run", **settings)
     before = run.metrics[-1]["temperature"]
+    if spread:
+        run.checkpoint("replay").unlink()  # it is in two shards
     resumed = raydqn.resume(run.path, steps=1, quiet=True, layout="inline", cluster={"shards": 1})
     assert resumed.metrics[-1]["temperature"] == pytest.approx(before, rel=0.2)
     # The first `right` pays right**2 now and (right - 1)**2 later, so a half is best.
