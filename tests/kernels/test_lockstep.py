@@ -59,7 +59,7 @@ def test_a_kernel_takes_each_member_s_numbers_and_a_fault_is_one_member_s(device
     assert first.values.tolist() == [112, 200, 308] and second.values.tolist() == [114, 200, 310]
     assert pack.present == [0, 2] and "test_lockstep.py" in str(pack.left[1])
     [launcher] = pack.launchers.values()
-    assert cuda.compile_for("sm_90", cuda.pack_source(launcher._lowered, (2,)))
+    assert cuda.compile_for("sm_90", launcher.source())
 
 
 def test_a_gpu_s_draws_depend_only_on_the_member_s_seed(device):

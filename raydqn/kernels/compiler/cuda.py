@@ -145,10 +145,11 @@ def source(kernel: ir.Kernel) -> str:
     return _source(kernel, declared, "")
 
 
-def pack_source(kernel: ir.Kernel, tables: tuple[int, ...]) -> str:
-    """The grid's second axis is the member. Each address comes with the bytes between members.
+def pack_source(kernel: ir.Kernel) -> str:
+    """The grid's second axis is the member, and each parameter comes with a second one.
 
-    The numbers at the places `tables` come as addresses, of a value for each member.
+    For an address, that is the bytes between members. For a number, it is the address of a value
+    for each member, or null.
     """
     declared, own = [], ""
     for index, parameter in enumerate(kernel.parameters):
@@ -156,11 +157,9 @@ def pack_source(kernel: ir.Kernel, tables: tuple[int, ...]) -> str:
         if parameter.type is POINTER:
             declared.append(f"pointer {name}, int64 {name}_stride")
             own += f"  {name} += blockIdx.y * {name}_stride;\n"
-        elif index in tables:
-            declared.append(f"{kind}* {name}_table")
-            own += f"  {kind} {name} = {name}_table[blockIdx.y];\n"
         else:
-            declared.append(f"{kind} {name}")
+            declared.append(f"{kind} {name}, {kind}* {name}_table")
+            own += f"  if ({name}_table) {name} = {name}_table[blockIdx.y];\n"
     return _source(kernel, declared, own)
 
 

@@ -1,6 +1,8 @@
 """A kernel's launch for all members of a pack: each gets its own addresses, numbers and faults."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -30,20 +32,22 @@ class PackLauncher(Launcher):
     ) -> None:
         self._pack = pack
         self._owner = owner  # keeps its id from being used again
-        self._variants: dict[tuple[int, ...], Callable[..., None]] = {}
         super().__init__(function, owner, rest)
         self._own.fault = pack.empty_like(self._fault)
         self._fault_word = pack.stacked(self._own.fault)[:, 0].zero_().numpy()
 
     def _build(self, lowered: ir.Kernel, device: torch.device) -> None:
-        self._lowered, self._device = lowered, device
-        if not self._gpu:
+        self.source = partial(cuda.pack_source, lowered)
+        if self._gpu:
+            entry = cuda.entry_of(lowered)
+            self._call = cuda.build(self.source(), entry, device.index, self._pack.size)
+        else:
             super()._build(lowered, device)
 
     def __call__(self, count: int, owner: Any, rest: tuple[Any, ...]) -> None:
         found = list(zip(self._parameters, self._readers, self._found(owner, rest), strict=False))
         if self._gpu:
-            self._side_by_side(int(count), found)
+            self._call(int(count), *chain.from_iterable(starmap(self._pair, found)))
             return
         for member in range(self._pack.size):
             self._call(int(count), *(self._argument(member, *each) for each in found))
@@ -54,22 +58,13 @@ class PackLauncher(Launcher):
             return read(item) + member * self._pack.stride(item)
         return read(item.values[member] if isinstance(item, PerMember) else item)
 
-    def _side_by_side(self, count: int, found: list[Any]) -> None:
-        pack, arguments, tables = self._pack, list[float](), []
-        for place, (parameter, read, item) in enumerate(found):
-            if parameter.source in ("address", "fault"):
-                arguments += read(item), pack.stride(item)
-            elif parameter.source == "constants":
-                arguments += read(item), 0
-            elif isinstance(item, PerMember):
-                arguments.append(pack.on_device(item).data_ptr())
-                tables.append(place)
-            else:
-                arguments.append(read(item))
-        if (key := tuple(tables)) not in self._variants:
-            code, entry = cuda.pack_source(self._lowered, key), cuda.entry_of(self._lowered)
-            self._variants[key] = cuda.build(code, entry, self._device.index, pack.size)
-        self._variants[key](count, *arguments)
+    def _pair(self, parameter: Any, read: Any, item: Any) -> tuple[float, int]:
+        """As `cuda.pack_source` takes a parameter."""
+        if parameter.source in ("address", "fault"):
+            return read(item), self._pack.stride(item)
+        if isinstance(item, PerMember):
+            return read(0), self._pack.on_device(item).data_ptr()
+        return read(item), 0
 
     def check(self) -> None:
         if self._fault_word.any():
