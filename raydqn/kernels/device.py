@@ -104,7 +104,7 @@ def transfer(target: torch.Tensor, source: torch.Tensor) -> None:
     """
     if source.is_cuda and (target.is_cuda or target.is_pinned()):
         words = [tensor.view(-1).view(torch.int64) for tensor in (target, source)]
-        _copy(len(words[0]), *words)
+        _copy(words[0].shape[0], *words)
     elif target.is_cuda and target.nbytes > _PIECE_BYTES:
         size = _PIECE_BYTES // target.itemsize
         pieces = _pinners.map(_pinned, source.view(-1).split(size))

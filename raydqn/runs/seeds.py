@@ -58,10 +58,14 @@ def train_seeds(
         config = resolve(settings)
         checked_algorithm(replace(config, **_ALONE))  # a mistake should cost no run
         _check_callbacks(callbacks, config)
-        if cards := cards_for_packs(config, count):
+        # A preset may play a few games on the CPU, but a pack has enough of them for the GPU.
+        packed = {
+            **flatten(to_dict(config)),
+            "rollout.device": settings.get("rollout.device", "auto"),
+        }
+        if cards := cards_for_packs(build(Config, packed), count):
             members = min(-(-count // cards), MOST_MEMBERS)
-            sizes = sizes_for_pack(config, members, settings)
-            config = build(Config, {**flatten(to_dict(config)), **sizes})
+            config = build(Config, packed | sizes_for_pack(config, members, settings))
         alone = replace(config, threads=config.threads or 1, **_ALONE)
         with claimed(fresh_folder(config) if out is None else out, None) as folder:
             with atomic(folder / SEEDS_MARK) as draft:

@@ -28,9 +28,10 @@ def mixed_work(device):
     network(x).square().sum().backward()
     out = torch.zeros(2, 3, device=device)
     torch.dot(x[0], x[1], out=out[1, 2])
+    torch.cumsum(x[:2, 3], 0, out=x[2:, 4])
     torch.stack(torch.std_mean(x), out=out[:, 0])
     out[:, 1].addcmul_(x[:2, 0], torch.tensor([2.0, 3.0], device=device))
-    return torch.cat([network[0].weight.grad.flatten(), out.flatten(), x.argmax(1)])
+    return torch.cat([network[0].weight.grad.flatten(), out.flatten(), x.argmax(1), x[:, 4]])
 
 
 @pytest.mark.parametrize("in_turn", [True, False])

@@ -56,9 +56,10 @@ def unpack(frame: Frame, dtype: np.dtype[Any], count: int) -> tuple[Header, Reco
     typed = isinstance(header.sender, str) and all(isinstance(n, int | float) for n in numbers)
     if not typed or (version, layout) != (FORMAT_VERSION, fingerprint(dtype)):
         raise BadFrame("foreign")
-    if stated > count or len(frame.block) > count * dtype.itemsize:
+    size = frame.block.shape[0]
+    if stated > count or size > count * dtype.itemsize:
         raise BadFrame("oversized")
-    if stated < count or len(frame.block) < count * dtype.itemsize:
+    if stated < count or size < count * dtype.itemsize:
         raise BadFrame("cut_off")
     return header, Records(dtype, frame.block)
 

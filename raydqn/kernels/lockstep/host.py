@@ -32,6 +32,11 @@ class _Crossings(TorchFunctionMode):
 
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if (
+            call is Tensor.view
+        ):  # each frame needs dozens, and a detour through Python doubles their cost
+            with torch._C._DisableTorchDispatch():
+                return call(*args, **kwargs)
         if call in _RULES:
             with self.pack.suspended():
                 if (result := _RULES[call](self.pack, *args, **kwargs)) is not NotImplemented:
@@ -63,7 +68,7 @@ def _truth(pack: Pack, tensor: Tensor) -> Any:
     """The code follows most members, and the others leave."""
     if not pack.holds(tensor):
         return NotImplemented
-    truths = _on_host(pack, tensor).reshape(pack.size) != 0
+    truths = pack.stacked(tensor).cpu().bool().numpy().reshape(pack.size)
     if truths.all() or not truths.any():
         return bool(truths[0])
     present = pack.present

@@ -32,6 +32,7 @@ class ForEveryMember(TorchDispatchMode):
     def __init__(self, pack: Pack) -> None:
         super().__init__()
         self.pack = pack
+        torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # it asks for a bug report
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -48,6 +49,8 @@ class ForEveryMember(TorchDispatchMode):
         if op in _FILLS and pack.holds(args[0]):
             op(pack.stacked(args[0]), *args[1:])
             return args[0]
+        if op in _SHORT_CUTS and not pack.in_turn and _SHORT_CUTS[op](pack, *args, **kwargs):
+            return kwargs["out"]
         if kind in _UNINITIALISED:
             return _unless_scalar(pack.empty_like, op(*args, **kwargs))
         if kind in _RESHAPES_MEMORY:
@@ -179,6 +182,24 @@ class _Call:
         if not all(result.alias_info for result in returns):
             raise Unpackable(f"{self.op} both changes its arguments and makes new tensors")
         return self.written[0] if len(returns) == 1 else tuple(self.written) if returns else None
+
+
+def _dot(pack: Pack, x: Tensor, y: Tensor, out: Tensor) -> bool:
+    if fits := out.is_cuda and out.dtype == torch.float32 and all(map(pack.holds, (x, y))):
+        from raydqn.kernels.lockstep.dots import dots  # a CPU need not have Triton
+
+        dots(*map(pack.stacked, (x, y, out)))
+    return fits
+
+
+def _cumsum(pack: Pack, x: Tensor, axis: int, out: Tensor, dtype: Any = None) -> bool:
+    """A GPU waits for this one at each draw from a replay, and vmap is slow to launch it."""
+    if fits := pack.holds(x) and axis == 0 < x.ndim:
+        torch.cumsum(pack.stacked(x), 1, dtype=dtype, out=pack.stacked(out))
+    return fits
+
+
+_SHORT_CUTS: dict[Any, Callable[..., bool]] = {aten.dot.out: _dot, aten.cumsum.out: _cumsum}
 
 
 def _unless_scalar(spread: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:

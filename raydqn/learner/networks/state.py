@@ -27,7 +27,8 @@ def as_real(tensor: Tensor) -> Tensor:
 def as_array(tensor: Tensor) -> np.ndarray:
     """A copy for a checkpoint. NumPy lacks bfloat16 and the 8-bit floats, which float32 holds."""
     narrow = tensor.is_floating_point() and tensor.itemsize < 4
-    return (tensor.float() if narrow else tensor).cpu().numpy().copy()
+    tensor = tensor.float() if narrow else tensor
+    return tensor.to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
 
 
 @torch.no_grad()
