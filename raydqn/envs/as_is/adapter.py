@@ -24,7 +24,7 @@ from raydqn.kernels.named import Named
 from raydqn.kernels.spaces import Categories, Part, Spaces
 from raydqn.kernels.states import GameStates
 
-_MOST_WORDS = 2**14  # of one game's state
+_MOST_WORDS = 2**15  # of one game's state
 _MOST_ROUNDS = 16  # of lowering, until the state is known
 _NO_LIMIT = 2**62
 # These change nothing that a batch sees, apart from the time limit, which it keeps itself.

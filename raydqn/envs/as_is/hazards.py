@@ -15,7 +15,7 @@ from raydqn.kernels.fields import members
 
 _SPARE_ROOM = 4  # in a list, since good play may make it longer than random play does
 _SURE_TIES = 4  # among the longest episodes, that show a limit and not chance
-_LARGEST_WATCHED = 2**17  # bytes; a larger array cannot be state, so it is a constant
+_LARGEST_WATCHED = 2**18  # bytes; a larger array cannot be state, so it is a constant
 
 
 class Hazards:
