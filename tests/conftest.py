@@ -17,7 +17,8 @@ if not torch.cuda.is_available():
 
 
 # Workers take whole files in turn, so the longest go first. Ray's mostly wait, and are kept apart.
-LONGEST = ("ray_failures", "as_is", "runners", "docs", "experiment", "ray_private", "ray_jobs")
+LONGEST = ("ray_failures", "as_is", "runners", "docs", "experiment", "packs", "ray_private")
+LONGEST += ("gym_training", "ray_jobs", "corpus", "cards", "sac")
 
 
 def pytest_collection_modifyitems(items):

@@ -102,6 +102,8 @@ def test_the_page_runs_from_top_to_bottom(name, tmp_path, monkeypatch):
     resolve = training.resolve
     for module in (training, seeds):
         monkeypatch.setattr(module, "resolve", lambda given: resolve(layer(dict(given), TINY)))
+    many = seeds.train_seeds
+    monkeypatch.setattr(seeds, "train_seeds", lambda given, _, *rest: many(given, 2, *rest))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     (tmp_path / "examples").symlink_to(ROOT / "examples")

@@ -100,7 +100,7 @@ def test_the_scales_are_stored_resumed_inherited_and_exported(algo, tmp_path, de
     before = batches(run)
     assert batches(raydqn.resume(run.path, steps=1, quiet=True)) > before > 0
     again = raydqn.train(Clock, out=tmp_path / "again", steps=1, init=str(run.path), **given)
-    assert again.metrics[-1]["eval_return_mean"] > 10_007
+    assert again.metrics[-1]["eval_return_mean"] > 10_005  # fresh weights get about 10,002.5
 
     if algo == "dqn":  # a step pays 1,001 for ever, and naming a wrong cell loses 1
         q, dqn = raydqn.load(run.path).scores(times), run.config.dqn

@@ -20,13 +20,14 @@ from raydqn.learner.config import NetworkConfig
 
 triton = pytest.importorskip("triton")
 CAPABILITIES = (80, 86, 89, 90, 100, 120)  # sm_75 has no bf16, so it gets library products
+UNLIKE = (80, 86, 90, 100, 120)  # sm_89 has the shared memory and the products of sm_86
 
 
 def test_the_default_network_fits_every_card_and_uses_its_tensor_cores():
     environment = {name: text for name, text in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, Path(__file__).with_name("pretend_card.py"), *map(str, CAPABILITIES)]
+    command = [sys.executable, Path(__file__).with_name("pretend_card.py"), *map(str, UNLIKE)]
     kernels = list(map(json.loads, subprocess.check_output(command, env=environment).splitlines()))
-    assert len(kernels) >= 4 * len(CAPABILITIES)
+    assert len(kernels) >= 4 * len(UNLIKE)
     for kernel in kernels:
         assert kernel["on_tensor_cores"] and kernel["spills"] <= 64, kernel
 
