@@ -73,7 +73,8 @@ def assert_same(run, other):
     for name in ("latest", "best", "replay")[: 2 + other.checkpoint("replay").exists()]:
         np.testing.assert_equal(tensors(run, name), tensors(other, name))
     assert run.summary["best"] == other.summary["best"]
-    assert {**run.totals, "train_seconds": 0} == {**other.totals, "train_seconds": 0}
+    ours, theirs = ({**each.totals, "train_seconds": 0} for each in (run, other))
+    assert ours == pytest.approx(theirs, rel=1e-12)  # a pack adds up its lanes in another order
 
 
 def were_packed(runs):
