@@ -32,7 +32,8 @@ class ForEveryMember(TorchDispatchMode):
     def __init__(self, pack: Pack) -> None:
         super().__init__()
         self.pack = pack
-        torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # it asks for a bug report
+        functorch: Any = torch._C._functorch
+        functorch._set_vmap_fallback_warning_enabled(False)  # it asks for a bug report
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
