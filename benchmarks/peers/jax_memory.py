@@ -4,7 +4,7 @@
     python jax_memory.py ppo --scan associative
 
 It plays 32 steps, and then learns in 4 epochs of 4 minibatches of whole sequences. All products
-lie outside the scan, whose default form was the fastest on an H100. Prints one JSON line.
+lie outside the scan, which has three forms. Prints one JSON line.
 """
 
 import argparse
