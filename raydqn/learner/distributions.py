@@ -71,12 +71,15 @@ class Choice(NamedTuple):
         return float(highest + math.log(warps.total(self.mass(highest))))
 
     @float32
+    def chance(self, option: int, partition: float) -> float:
+        return math.exp(self.score(option) - partition) if self.allows(option) else 0.0
+
+    @float32
     def mass(self, origin: float) -> float:
-        """The sum of exp(logit - origin) over this thread's legal options."""
+        """Of this thread's options, if `origin` were the partition."""
         total = 0.0
         for option in self.options():
-            if self.allows(option):
-                total += math.exp(self.score(option) - origin)
+            total += self.chance(option, origin)
         return total
 
     @float32
@@ -97,12 +100,10 @@ class Choice(NamedTuple):
         """Write the gradient of that sum of log-probability and entropy, and return the entropy."""
         entropy = 0.0
         for option in self.options():
-            log_prob = self.score(option) - partition
-            out[self.first + option] = chance = math.exp(log_prob) if self.allows(option) else 0.0
-            entropy -= float(chance * log_prob)
+            entropy -= float(self.chance(option, partition) * (self.score(option) - partition))
         entropy = warps.total(entropy)
         for option in self.options():
-            chance = float(out[self.first + option])
+            chance = self.chance(option, partition)
             of_entropy = -chance * (self.score(option) - partition + entropy)
             of_log_prob = (option == chosen) - chance
             out[self.first + option] = by_log_prob * of_log_prob + by_entropy * of_entropy

@@ -259,6 +259,12 @@ def test_a_residual_convolution_matches_autograd(device):
     compare(generated(device, 1), 7000 if device == GPU else 40, Flags(24), ResidualBoard(), device)
 
 
+def test_a_wide_dueling_head_matches_autograd(device):
+    torch.manual_seed(0)
+    network = MLP(NetworkConfig((24,), dueling=True), 9, 300)
+    compare(generated(device, 1), 3000 if device == GPU else 9, Values(9, 0, 9), network, device)
+
+
 def test_a_network_with_a_branch_for_each_part_is_one_chain(device):
     torch.manual_seed(0)
     grids = {"map": Flags(50, axes=(5, 5, 2)), "view": Values((5, 9), -1, 2, "uint8")}

@@ -10,7 +10,6 @@ from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.spaces import Categories, Values
 from raydqn.learner.chunks import in_chunks
 from raydqn.learner.networks.encoder import Encoder
-from raydqn.learner.networks.mlp import duel
 from raydqn.learner.runners.base import Backward, Job, through
 from raydqn.learner.runners.generated import passes
 from raydqn.learner.runners.generated.check import check
@@ -19,6 +18,7 @@ from raydqn.learner.runners.generated.packing import Packed
 from raydqn.learner.runners.generated.plans import Plan, Planner
 from raydqn.learner.runners.generated.schedule import TALLEST_TILE
 from raydqn.learner.runners.generated.steps import Memory, Purpose, Source
+from raydqn.learner.runners.generated.wide_duel import WideDuel
 from raydqn.learner.runners.layers import Unfit
 
 _LARGEST_MATRIX = 2**24  # beyond this, a library's products are all that counts
@@ -50,7 +50,8 @@ class Generated:
         self._tables = self._scaling(widths[0])
         source: Source = "values" if isinstance(self._encoder.flat, Values) else "flags"
         self._steps = passes.forward_steps(stack, self._packed.offsets, source)
-        self._ending = duel if stack.dueling and not self._steps[-1].dueling else stack.ending
+        is_wide = stack.dueling and not self._steps[-1].dueling
+        self._end = WideDuel(stack.outputs).through if is_wide else partial(through, stack.ending)
         self._plans: dict[Any, Plan] = {}
         self._checked: set[Any] = set()
         Packed.refresh([*(c for c in job.copies if type(c) is Packed), self._packed])
@@ -94,7 +95,7 @@ class Generated:
             return into
 
         head = memory.ends[:, : self._steps[-1].units - self._steps[-1].dueling]
-        return through(self._ending, head, backward)
+        return self._end(head, backward)
 
     def memory(self, stored: Tensor, columns: int) -> Memory:
         packed, height = self._packed, _height(stored)
