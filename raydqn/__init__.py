@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from raydqn.kernels.spaces import Categories, Flags, Values, get_flag, set_flag
     from raydqn.learner.networks.tuples import NTuples, square_symmetries
     from raydqn.learner.policy import Policy
-    from raydqn.runs.evaluation import compare, evaluate, load
     from raydqn.runs.folder import Run
+    from raydqn.runs.scoring.evaluation import compare, evaluate, load
     from raydqn.runs.training import resume, train
 
 __version__ = "0.2.0"
@@ -29,7 +29,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 
 # Imported on first use, because torch and Ray take seconds to load.
 _EXPORTS = {
-    "runs.evaluation": ("compare", "evaluate", "load"),
+    "runs.scoring.evaluation": ("compare", "evaluate", "load"),
     "envs.make": ("make", "parallel_env"),
     "kernels.commands": ("CommandBatch",),
     "kernels.environment": ("Environment", "play", "state"),

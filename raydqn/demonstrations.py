@@ -18,7 +18,7 @@ from raydqn.kernels.environment import Act
 from raydqn.kernels.episodes import summarize
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.play import play_out
-from raydqn.runs.entrants import open_entrant
+from raydqn.runs.scoring.entrants import open_entrant
 
 MAX_EPISODES = 2**16
 

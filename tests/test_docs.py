@@ -12,7 +12,8 @@ import raydqn
 from raydqn import RaydqnError, cli
 from raydqn.config.schema import Config
 from raydqn.config.settings import build, flatten, layer
-from raydqn.runs import seeds, training
+from raydqn.runs import training
+from raydqn.runs.many import seeds
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -128,7 +128,7 @@ def measure(
 ) -> dict[str, Any]:
     """Train, and report the speed beside each figure that could hide a shortcut."""
     from raydqn.kernels.availability import choose_device
-    from raydqn.runs.evaluation import load
+    from raydqn.runs.scoring.evaluation import load
     from raydqn.runs.training import train
 
     device = choose_device(given.get("device", "auto"))

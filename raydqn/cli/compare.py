@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from raydqn.runs.evaluation import compare
+    from raydqn.runs.scoring.evaluation import compare
 
     result = compare(*args.policies, **play_arguments(args))
     if args.json:

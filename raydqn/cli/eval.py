@@ -49,7 +49,7 @@ def play_arguments(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    from raydqn.runs.evaluation import evaluate
+    from raydqn.runs.scoring.evaluation import evaluate
 
     result = evaluate(args.policy, **play_arguments(args))
     if args.json:

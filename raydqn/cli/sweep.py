@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         raise RaydqnError("--samples needs a range; to repeat trials, give --grid seed 0 1 2")
     samples = coerce("--samples", args.samples or (8 if uniform or log_uniform else 1), int)
     out = args.out or f"runs/sweep-{time.strftime('%Y%m%d-%H%M%S')}"
-    from raydqn.runs.reopening import read_config
+    from raydqn.runs.stored.reopening import read_config
     from raydqn.tools.sweep import SearchSpace, sweep
 
     asked = flatten({"env": args.env, **args.settings})

@@ -7,7 +7,7 @@ from raydqn.cli.flags import add_config_flags, add_trust_flag, parse
 
 if TYPE_CHECKING:
     from raydqn.runs.folder import Run
-    from raydqn.runs.seeds import SeedRuns
+    from raydqn.runs.many.seeds import SeedRuns
 
 __all__ = ["add_arguments", "parse", "run"]
 

@@ -12,7 +12,7 @@ import torch
 from raydqn.base.errors import RaydqnError
 from raydqn.checkpoints import Checkpoint
 from raydqn.learner.policy import Policy
-from raydqn.runs.policies import open_policy
+from raydqn.runs.stored.policies import open_policy
 
 _TOLERANCE = 1e-3  # another machine may round differently
 

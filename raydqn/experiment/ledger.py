@@ -16,7 +16,7 @@ from raydqn.base.files import atomic
 from raydqn.config.migrations import stored_config, stored_form
 from raydqn.config.settings import flatten
 from raydqn.experiment.config import Limits
-from raydqn.runs.grid import claimed
+from raydqn.runs.many.grid import claimed
 
 FORMAT_VERSION = 1
 _NAME = "ledger.json"

@@ -25,8 +25,8 @@ from raydqn.kernels.environment import spaces_of
 from raydqn.kernels.fields import declared_state
 from raydqn.kernels.starts import Restartable
 from raydqn.learner.play import Greedy, Player
-from raydqn.runs.policies import open_policy
-from raydqn.runs.reopening import RANGE_KEYS
+from raydqn.runs.stored.policies import open_policy
+from raydqn.runs.stored.reopening import RANGE_KEYS
 from raydqn.runs.training import checked_algorithm, resolve
 
 _PROTOCOL_SETS = (

@@ -31,7 +31,7 @@ from raydqn.experiment.plan import Plan
 from raydqn.experiment.states import Gatherer, States, distinct_sample, matched_pairs
 from raydqn.learner.play import Greedy, play_out
 from raydqn.runs.folder import Run
-from raydqn.runs.grid import complete
+from raydqn.runs.many.grid import complete
 
 CURRICULUM = "curriculum.npz"
 POSITIVES = "positives.npz"

@@ -20,7 +20,7 @@ from raydqn.kernels.states import GameStates
 from raydqn.ode.network import check_spaces
 from raydqn.ode.rules import Rule
 from raydqn.ode.solver import NOT_FINITE, LearnedRK45
-from raydqn.runs.evaluation import load
+from raydqn.runs.scoring.evaluation import load
 
 MOST_COMPONENTS = 2**16  # one thread walks over all of a system's components
 LEAST_RTOL = 100 * 2.0**-52

@@ -35,7 +35,7 @@ def _load(path: Path, _version: int, trust_code: bool) -> Choose:
     unusual = config.get("module") or config["attention"] or config["normalization"] != "none"
     remembers = config.get("history") or config.get("memory")  # which `act` refuses
     if unusual or remembers or not set(names) <= set(ACTIVATIONS):
-        from raydqn.runs.evaluation import load
+        from raydqn.runs.scoring.evaluation import load
 
         policy = load(path, trust_code=trust_code)
         return lambda features: int(policy.act([features])[0])

@@ -28,21 +28,21 @@ from raydqn.layouts.base import Layout, Start
 from raydqn.layouts.inline import inline_layout
 from raydqn.layouts.ray.start import job_folder
 from raydqn.layouts.seats import check_seats
-from raydqn.runs.calibration import calibrated
-from raydqn.runs.dashboard import dashboard
-from raydqn.runs.driver import Callback, Driver
+from raydqn.runs.defaults.calibration import calibrated
 from raydqn.runs.folder import SEEDS_MARK, Run
-from raydqn.runs.interrupts import interruptible
-from raydqn.runs.journal import Bookkeeping, Journal
-from raydqn.runs.keeping import Manifest
 from raydqn.runs.network_check import check_network
-from raydqn.runs.reopening import read_config
-from raydqn.runs.resuming import Resumption
+from raydqn.runs.stored.keeping import Manifest
+from raydqn.runs.stored.reopening import read_config
+from raydqn.runs.stored.resuming import Resumption
+from raydqn.runs.supervision.dashboard import dashboard
+from raydqn.runs.supervision.driver import Callback, Driver
+from raydqn.runs.supervision.interrupts import interruptible
+from raydqn.runs.supervision.journal import Bookkeeping, Journal
+from raydqn.runs.supervision.tensorboard_log import tensorboard_log
 from raydqn.runs.surroundings import attended, device_for, is_local, users_cluster
-from raydqn.runs.tensorboard_log import tensorboard_log
 
 if TYPE_CHECKING:
-    from raydqn.runs.seeds import SeedRuns
+    from raydqn.runs.many.seeds import SeedRuns
 
 _log = logging.getLogger("raydqn")
 
@@ -76,7 +76,7 @@ def train(
     with attended(quiet), frozen(), ExitStack() as stack:
         opened = read_config(config, plain_settings(flatten({**settings, "env": env})), trust_code)
         if seeds is not None:
-            from raydqn.runs.seeds import train_seeds  # it calls this for each seed
+            from raydqn.runs.many.seeds import train_seeds  # it calls this for each seed
 
             count = coerce("seeds", seeds, int)
             return train_seeds(opened.settings, count, out, [*callbacks], quiet, on_ready)
@@ -113,7 +113,7 @@ def resume(
     that someone else's run names.
     """
     if (place := Path(run).expanduser()).joinpath(SEEDS_MARK).is_file():
-        from raydqn.runs.seeds import resume_seeds
+        from raydqn.runs.many.seeds import resume_seeds
 
         changes = layer({}, flatten({**settings, "seconds": seconds, "steps": steps}))
         return resume_seeds(place, changes, [*callbacks], quiet, trust_code)

@@ -17,7 +17,7 @@ from raydqn.kernels.spaces import Categories, Flags, Observation, Part, Spaces, 
 from raydqn.learner.memory.policy import StatefulPolicy
 from raydqn.learner.networks.encoder import origin_of
 from raydqn.learner.policy import Policy
-from raydqn.runs.policies import open_policy
+from raydqn.runs.stored.policies import open_policy
 
 OPSET = 18
 _TRACED_ROWS, _TESTED_ROWS = 3, 64

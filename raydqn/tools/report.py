@@ -147,7 +147,7 @@ def _level(baseline: Reference | float, run: StoredRun, trust_code: bool) -> Lev
     with suppress(ValueError, TypeError):
         if math.isfinite(value := float(baseline)):  # type: ignore[arg-type]
             return Level("baseline", value)
-    from raydqn.runs.evaluation import compare  # only this needs torch
+    from raydqn.runs.scoring.evaluation import compare  # only this needs torch
 
     assert not isinstance(baseline, float)
     scored = compare(run.path, baseline, trust_code=trust_code)["policies"][1]

@@ -24,10 +24,10 @@ from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, layer, leaf_fields
 from raydqn.layouts.ray.start import connected
 from raydqn.runs.folder import Run
-from raydqn.runs.grid import checked_folder, claimed, complete, grid_points, grid_size
-from raydqn.runs.pack_entries import Entry, shape_of
-from raydqn.runs.packs import MOST_MEMBERS, split_into_packs
-from raydqn.runs.spreading import cards_for_packs, train_packs
+from raydqn.runs.many.grid import checked_folder, claimed, complete, grid_points, grid_size
+from raydqn.runs.many.pack_entries import Entry, shape_of
+from raydqn.runs.many.packs import MOST_MEMBERS, split_into_packs
+from raydqn.runs.many.spreading import cards_for_packs, train_packs
 from raydqn.runs.surroundings import require_resources, users_cluster
 from raydqn.runs.training import checked_algorithm, resolve
 

@@ -21,7 +21,7 @@ from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import SEARCH_WIDTH
 from raydqn.learner.play import Greedy, until_played
-from raydqn.runs.policies import open_playable
+from raydqn.runs.stored.policies import open_playable
 from raydqn.tools.duel import duel
 
 

@@ -17,7 +17,8 @@ from raydqn.kernels.availability import checked_device, choose_device
 from raydqn.kernels.spaces import Spaces
 from raydqn.layouts.ray import start
 from raydqn.layouts.seats import Seat, config_for
-from raydqn.runs import sizing, surroundings
+from raydqn.runs import surroundings
+from raydqn.runs.defaults import sizing
 from raydqn.runs.training import resolve
 from raydqn.tools import doctor
 

@@ -21,8 +21,8 @@ from raydqn.envs.lookup import checked_spaces, make_batch
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.convolution import ConvNet, is_image
-from raydqn.runs import gym_defaults
-from raydqn.runs.policies import open_playable
+from raydqn.runs.defaults import gym_defaults
+from raydqn.runs.stored.policies import open_playable
 from raydqn.tools.check import check
 
 SMALL = {"layout": "inline", "threads": 1, "quiet": True, "replay": {"warmup": 256, "ratio": 8}}

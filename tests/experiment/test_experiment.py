@@ -20,8 +20,8 @@ from raydqn.experiment.gate import judge
 from raydqn.experiment.plan import Plan
 from raydqn.experiment.states import States, folds, matched_pairs
 from raydqn.kernels.batch import CompiledBatch
-from raydqn.runs import grid
 from raydqn.runs.folder import Run
+from raydqn.runs.many import grid
 
 EXAMPLES = CHECKOUT / "examples"
 TINY = EXAMPLES / "drop7_experiment_tiny.toml"

@@ -10,7 +10,7 @@ from clusters import ENVS, LIGHT
 from raydqn import Run
 from raydqn.base.tables import write_csv
 from raydqn.cli import main
-from raydqn.runs import grid
+from raydqn.runs.many import grid
 from raydqn.tools.scale.grid import ScalingExperiment
 from raydqn.tools.scale.results import add_efficiency, measure
 

@@ -11,7 +11,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.options import option
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, layer, read_toml
-from raydqn.runs.grid import grid_points, grid_size
+from raydqn.runs.many.grid import grid_points, grid_size
 
 MOST_RUNS = 1000
 

@@ -12,7 +12,7 @@ from raydqn.config.schema import Config
 from raydqn.layouts.ray.start import connected
 from raydqn.layouts.seats import check_seats
 from raydqn.runs.folder import Run
-from raydqn.runs.grid import checked_folder, claimed, complete
+from raydqn.runs.many.grid import checked_folder, claimed, complete
 from raydqn.runs.surroundings import users_cluster
 from raydqn.runs.training import checked_algorithm, resolve
 from raydqn.tools.scale.grid import Point, ScalingExperiment

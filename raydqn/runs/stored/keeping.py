@@ -20,8 +20,8 @@ from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build, flatten, to_dict
 from raydqn.layouts.ray.private_api import job_config
 from raydqn.runs.folder import Run
-from raydqn.runs.game_data import data_digests
-from raydqn.runs.reopening import Reopened
+from raydqn.runs.stored.game_data import data_digests
+from raydqn.runs.stored.reopening import Reopened
 
 Reader = Callable[[Mapping[str, Any]], Settings]
 _LARGEST_COPY = 2**28  # bytes of one of the user's data files; a larger one has only its digest

@@ -12,13 +12,13 @@ from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, flatten, to_dict
 from raydqn.kernels.lockstep.numbers import Unpackable, per_member
 from raydqn.kernels.random import derive
-from raydqn.runs.driver import Callback
 from raydqn.runs.folder import Run
-from raydqn.runs.journal import Bookkeeping
-from raydqn.runs.keeping import Manifest, apart_from_the_seed
-from raydqn.runs.pack_driver import for_each
-from raydqn.runs.reopening import read_config
-from raydqn.runs.resuming import Resumption
+from raydqn.runs.many.pack_driver import for_each
+from raydqn.runs.stored.keeping import Manifest, apart_from_the_seed
+from raydqn.runs.stored.reopening import read_config
+from raydqn.runs.stored.resuming import Resumption
+from raydqn.runs.supervision.driver import Callback
+from raydqn.runs.supervision.journal import Bookkeeping
 from raydqn.runs.training import checked_algorithm, continuation, first_start
 
 # Settings that only ever enter arithmetic, in which each member can have its own value.

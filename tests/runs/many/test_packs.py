@@ -17,9 +17,9 @@ from raydqn import Environment, Values, state
 from raydqn.checkpoints import Checkpoint
 from raydqn.config.settings import flatten
 from raydqn.kernels.random import derive
-from raydqn.runs import spreading
+from raydqn.runs.defaults.sizing import sizes_for_pack
 from raydqn.runs.folder import runs_in
-from raydqn.runs.sizing import sizes_for_pack
+from raydqn.runs.many import spreading
 from raydqn.runs.training import resolve
 from raydqn.tools.sweep import SearchSpace, sweep
 
@@ -173,7 +173,7 @@ def test_runs_that_do_not_fit_together_become_two_packs(tmp_path, monkeypatch):
 
 
 def test_each_gpu_of_a_ray_gets_a_pack(tmp_path, monkeypatch):
-    monkeypatch.setattr("raydqn.runs.seeds.cards_for_packs", lambda *_: 2)
+    monkeypatch.setattr("raydqn.runs.many.seeds.cards_for_packs", lambda *_: 2)
     runs = raydqn.train("cartpole", seeds=4, out=tmp_path, **{**SMALL, "layout": "ray"})
     assert [run.status for run in runs] == ["finished"] * 4
     assert were_packed(runs[:2]) and were_packed(runs[2:]) and not were_packed(runs)

@@ -14,11 +14,11 @@ from raydqn.checkpoints import Checkpoint
 from raydqn.layouts.base import Tensors
 from raydqn.layouts.packed import PackedLayout
 from raydqn.learner.play import Score
-from raydqn.runs.driver import Callback
-from raydqn.runs.interrupts import Stop
-from raydqn.runs.journal import Journal, State
-from raydqn.runs.meter import Meter
-from raydqn.runs.pacing import Pacing, evaluation_record
+from raydqn.runs.supervision.driver import Callback
+from raydqn.runs.supervision.interrupts import Stop
+from raydqn.runs.supervision.journal import Journal, State
+from raydqn.runs.supervision.meter import Meter
+from raydqn.runs.supervision.pacing import Pacing, evaluation_record
 
 _WRITERS = 8  # threads; most of a small file's time goes to waiting for the disk
 

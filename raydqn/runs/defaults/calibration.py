@@ -28,14 +28,28 @@ from raydqn.kernels.batch import Batch
 from raydqn.kernels.envs import BUILTIN, is_compiled
 from raydqn.kernels.spaces import Spaces, Values, flat, pieces_of
 from raydqn.learner.memory.history import with_history
-from raydqn.runs import gym_defaults
-from raydqn.runs.action_scales import action_scales
-from raydqn.runs.memory_defaults import check_memory, measured_time_limit, settings_for_memory
-from raydqn.runs.pairing import paired
-from raydqn.runs.part_ranges import part_ranges
-from raydqn.runs.runaway import YOUNG, drifts, highest_gamma, worst_reward
-from raydqn.runs.sizing import check_first_layer, reuse_of_steps, sizes_for_memory, sizes_for_pace
-from raydqn.runs.tailoring import inherited_memory, inherited_network, kinds_of, network_for
+from raydqn.runs.defaults import gym_defaults
+from raydqn.runs.defaults.action_scales import action_scales
+from raydqn.runs.defaults.memory_defaults import (
+    check_memory,
+    measured_time_limit,
+    settings_for_memory,
+)
+from raydqn.runs.defaults.pairing import paired
+from raydqn.runs.defaults.part_ranges import part_ranges
+from raydqn.runs.defaults.runaway import YOUNG, drifts, highest_gamma, worst_reward
+from raydqn.runs.defaults.sizing import (
+    check_first_layer,
+    reuse_of_steps,
+    sizes_for_memory,
+    sizes_for_pace,
+)
+from raydqn.runs.defaults.tailoring import (
+    inherited_memory,
+    inherited_network,
+    kinds_of,
+    network_for,
+)
 
 _COMPILED_LANES, _GYM_LANES = 64, 8
 _MOST_AGENTS = 1024  # in all of those games together

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from raydqn.base.formatting import amount
 from raydqn.base.progress import shown
 from raydqn.config.schema import Config
+from raydqn.runs.defaults.tailoring import described
 from raydqn.runs.folder import Run
-from raydqn.runs.tailoring import described
 
 if TYPE_CHECKING:  # rich is slow to import, and only a terminal needs it
     from rich.panel import Panel

@@ -10,7 +10,7 @@ from raydqn.kernels.episodes import Seeds
 from raydqn.learner.game_log import Games
 from raydqn.learner.match import Match, RandomMoves, Result
 from raydqn.learner.play import Player
-from raydqn.runs.entrants import Entrant
+from raydqn.runs.scoring.entrants import Entrant
 
 _OUTCOMES = {"win_share": 1, "draw_share": 0, "loss_share": -1}
 MATCH_FIGURES = tuple(side + name for side in ("", "first_", "second_") for name in _OUTCOMES)

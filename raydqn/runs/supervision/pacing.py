@@ -11,8 +11,8 @@ from raydqn.base.errors import RaydqnError
 from raydqn.base.progress import doing
 from raydqn.config.schema import Config
 from raydqn.learner.play import Score
-from raydqn.runs.interrupts import Stop
-from raydqn.runs.meter import Meter
+from raydqn.runs.supervision.interrupts import Stop
+from raydqn.runs.supervision.meter import Meter
 
 GRACE_SECONDS = 2.0  # for the work at hand, after Ctrl-C
 _SLICE_SECONDS = 0.5

@@ -28,9 +28,9 @@ from raydqn.layouts.base import Report
 from raydqn.layouts.inline import InlineLayout
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.play import Evaluator, Score
-from raydqn.runs.dashboard import dashboard
-from raydqn.runs.meter import Meter
-from raydqn.runs.sizing import sizes_for_pace
+from raydqn.runs.defaults.sizing import sizes_for_pace
+from raydqn.runs.supervision.dashboard import dashboard
+from raydqn.runs.supervision.meter import Meter
 from raydqn.runs.training import resolve
 
 TOLL, CUE, STICKS = "slow_envs:Toll", "gym:slow_envs:SlowCue-v0", "gym:slow_envs:Sticks-v0"
@@ -58,7 +58,7 @@ def test_scores_are_compared_over_the_steps_that_both_had_time_for():
 
 
 def test_a_run_on_endless_episodes_ends_and_says_its_score_is_cut(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("raydqn.runs.pacing._LEAST_WITHOUT_CLOCK", 0.05)
+    monkeypatch.setattr("raydqn.runs.supervision.pacing._LEAST_WITHOUT_CLOCK", 0.05)
     run = raydqn.train(TOLL, out=tmp_path / "run", steps=4096, **SMALL)
     assert run.status == "finished" and run.summary["best"]["cut_after_steps"] > 0
     assert caplog.text.count("evaluations run out of time") == 1
@@ -133,7 +133,7 @@ def test_one_ctrl_c_breaks_into_an_endless_step_and_saves(tmp_path, stick, stage
         os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(InlineLayout, "__init__", sticking_later)
-    monkeypatch.setattr("raydqn.runs.driver.GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("raydqn.runs.supervision.driver.GRACE_SECONDS", 0.1)
     threading.Thread(target=press, daemon=True).start()
     settings = {**SMALL, "eval": {"every_seconds": 0.1 if stage == "evaluate" else 1000}}
     run = raydqn.train(STICKS, out=tmp_path / "run", seconds=1000, **settings)

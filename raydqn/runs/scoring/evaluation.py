@@ -18,7 +18,7 @@ from raydqn.kernels.availability import choose_device
 from raydqn.kernels.spaces import Values
 from raydqn.learner.config import SEARCH_WIDTH
 from raydqn.learner.policy import Policy
-from raydqn.runs.entrants import (
+from raydqn.runs.scoring.entrants import (
     RANDOM,
     Entrant,
     Reference,
@@ -27,7 +27,7 @@ from raydqn.runs.entrants import (
     open_seeds,
     seeds_in,
 )
-from raydqn.runs.games import (
+from raydqn.runs.scoring.games import (
     Fixture,
     play_games,
     summary,
@@ -35,8 +35,8 @@ from raydqn.runs.games import (
     usual_episodes,
     write_games,
 )
-from raydqn.runs.keeping import differences
-from raydqn.runs.policies import open_policy
+from raydqn.runs.stored.keeping import differences
+from raydqn.runs.stored.policies import open_policy
 
 _log = logging.getLogger("raydqn")
 

@@ -8,7 +8,7 @@ import numpy as np
 from raydqn.envs.random_play import RandomPlay
 from raydqn.kernels.spaces import Part, Piece, Spaces, Values, pieces_of
 from raydqn.learner.networks.convolution import image_shape
-from raydqn.runs.gym_defaults import narrowed
+from raydqn.runs.defaults.gym_defaults import narrowed
 
 Range = Iterable[list[float]]  # the low ends, and then the high ones
 Measure = Callable[[RandomPlay], Range]

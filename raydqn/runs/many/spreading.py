@@ -11,8 +11,8 @@ import torch
 from raydqn.base.devices import device_type
 from raydqn.config.schema import Config
 from raydqn.layouts.ray.start import connected
-from raydqn.runs.pack_entries import Entry
-from raydqn.runs.packs import Outcome, obstacle, train_pack
+from raydqn.runs.many.pack_entries import Entry
+from raydqn.runs.many.packs import Outcome, obstacle, train_pack
 from raydqn.runs.surroundings import is_local, require_resources
 
 PACKING_DEVICES = {"cuda"}  # a CPU can, but it takes the members in turn and gains nothing

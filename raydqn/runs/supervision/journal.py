@@ -11,7 +11,7 @@ from raydqn.layouts.base import Tensors
 from raydqn.learner.league import without_league
 from raydqn.learner.play import Score
 from raydqn.runs.folder import Run
-from raydqn.runs.meter import Meter
+from raydqn.runs.supervision.meter import Meter
 
 State = tuple[Tensors, dict[str, float]]  # a learner's tensors, and the totals that go with them
 

@@ -9,9 +9,9 @@ from raydqn.base.progress import doing
 from raydqn.envs.watchdog import calls_limited
 from raydqn.layouts.base import Layout
 from raydqn.learner.play import Score
-from raydqn.runs.interrupts import Stop
-from raydqn.runs.journal import Journal, State
-from raydqn.runs.pacing import GRACE_SECONDS, Pacing, evaluation_record
+from raydqn.runs.supervision.interrupts import Stop
+from raydqn.runs.supervision.journal import Journal, State
+from raydqn.runs.supervision.pacing import GRACE_SECONDS, Pacing, evaluation_record
 
 Callback = Callable[[dict[str, Any]], None]
 _SNAPSHOT_GRACE_SECONDS = 10.0

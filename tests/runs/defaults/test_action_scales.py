@@ -10,7 +10,7 @@ import raydqn
 from raydqn import Environment, RaydqnError, Values, state
 from raydqn.envs.lookup import make_batch
 from raydqn.envs.plain_batch import PlainBatch
-from raydqn.runs.action_scales import action_scales
+from raydqn.runs.defaults.action_scales import action_scales
 from raydqn.runs.training import resolve
 
 

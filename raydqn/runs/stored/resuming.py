@@ -18,9 +18,9 @@ from raydqn.kernels.random import derive
 from raydqn.layouts.base import Start
 from raydqn.learner.league import with_champion, without_league
 from raydqn.runs.folder import Run
-from raydqn.runs.game_data import changed_data
-from raydqn.runs.keeping import Manifest, differences, is_of_the_game
-from raydqn.runs.reopening import Reopened, Source
+from raydqn.runs.stored.game_data import changed_data
+from raydqn.runs.stored.keeping import Manifest, differences, is_of_the_game
+from raydqn.runs.stored.reopening import Reopened, Source
 
 _log = logging.getLogger("raydqn")
 

@@ -15,14 +15,14 @@ from raydqn.base.files import atomic
 from raydqn.base.progress import doing, shown
 from raydqn.config.schema import Config
 from raydqn.config.settings import BUDGET, Settings, build, flatten, layer, to_dict
-from raydqn.runs.driver import Callback
+from raydqn.runs.defaults.sizing import sizes_for_pack
 from raydqn.runs.folder import SEEDS_MARK, Run, fresh_folder, runs_in
-from raydqn.runs.grid import checked_folder, claimed
-from raydqn.runs.pack_entries import Entry, stage_of
-from raydqn.runs.packs import MOST_MEMBERS, split_into_packs
-from raydqn.runs.reopening import read_stored_config
-from raydqn.runs.sizing import sizes_for_pack
-from raydqn.runs.spreading import cards_for_packs, on_ray, train_packs
+from raydqn.runs.many.grid import checked_folder, claimed
+from raydqn.runs.many.pack_entries import Entry, stage_of
+from raydqn.runs.many.packs import MOST_MEMBERS, split_into_packs
+from raydqn.runs.many.spreading import cards_for_packs, on_ray, train_packs
+from raydqn.runs.stored.reopening import read_stored_config
+from raydqn.runs.supervision.driver import Callback
 from raydqn.runs.surroundings import device_for, users_cluster
 from raydqn.runs.training import checked_algorithm, resolve, resume, train
 

@@ -16,14 +16,14 @@ from raydqn.envs.lookup import stays_in_python
 from raydqn.kernels.lockstep.numbers import Unpackable
 from raydqn.kernels.lockstep.pack import Pack
 from raydqn.layouts.packed import packed_layout
-from raydqn.runs.dashboard import dashboard
 from raydqn.runs.folder import Run
-from raydqn.runs.interrupts import interruptible
-from raydqn.runs.journal import Journal
-from raydqn.runs.pack_driver import Member, PackDriver
-from raydqn.runs.pack_entries import Entry, NewRuns, ResumedRuns
+from raydqn.runs.many.pack_driver import Member, PackDriver
+from raydqn.runs.many.pack_entries import Entry, NewRuns, ResumedRuns
+from raydqn.runs.supervision.dashboard import dashboard
+from raydqn.runs.supervision.interrupts import interruptible
+from raydqn.runs.supervision.journal import Journal
+from raydqn.runs.supervision.tensorboard_log import tensorboard_log
 from raydqn.runs.surroundings import attended
-from raydqn.runs.tensorboard_log import tensorboard_log
 
 MOST_MEMBERS = 256
 _MOST_LANES = 2**18  # of all members; more would take memory, and keep no card any busier

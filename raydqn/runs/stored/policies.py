@@ -18,9 +18,9 @@ from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import make_batch
 from raydqn.kernels.spaces import Spaces, Values, described, flat
 from raydqn.learner.policy import Policy
-from raydqn.runs.game_data import tell_of_changed_data
-from raydqn.runs.keeping import differences
-from raydqn.runs.reopening import Source
+from raydqn.runs.stored.game_data import tell_of_changed_data
+from raydqn.runs.stored.keeping import differences
+from raydqn.runs.stored.reopening import Source
 
 _log = logging.getLogger("raydqn")
 

@@ -24,8 +24,8 @@ from raydqn.learner.play import Greedy, Player
 from raydqn.learner.policy import Policy
 from raydqn.learner.rules import RulePlayer, random_player
 from raydqn.runs.folder import Run, runs_in
-from raydqn.runs.keeping import apart_from_the_seed, differences
-from raydqn.runs.policies import open_playable
+from raydqn.runs.stored.keeping import apart_from_the_seed, differences
+from raydqn.runs.stored.policies import open_playable
 
 Reference = str | Path | Act
 RANDOM = "random"

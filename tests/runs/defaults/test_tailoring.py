@@ -9,7 +9,7 @@ import raydqn
 from raydqn import Environment, Values
 from raydqn.actors.rollout import Identity
 from raydqn.kernels.spaces import Spaces
-from raydqn.runs.tailoring import described, kinds_of
+from raydqn.runs.defaults.tailoring import described, kinds_of
 from raydqn.runs.training import checked_algorithm, resolve
 
 LOST_SALES = f"{CHECKOUT}/examples/lost_sales.py:LostSales"

@@ -22,9 +22,9 @@ from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.episodes import Seeds
 from raydqn.learner.game_log import GameLog, Games
 from raydqn.learner.play import Evaluator, evaluation_lanes
-from raydqn.runs.entrants import Entrant
-from raydqn.runs.matches import MATCH_FIGURES, play_match
-from raydqn.runs.spare_batch import reused
+from raydqn.runs.scoring.entrants import Entrant
+from raydqn.runs.scoring.matches import MATCH_FIGURES, play_match
+from raydqn.runs.scoring.spare_batch import reused
 
 _GYM_LANES, _LONGEST_OPENING = 32, 2**20
 _CPU_SEARCH_EPISODES = 128  # by default, since a move can take milliseconds there

@@ -1,0 +1,1 @@
+"""Many runs in one folder: seeds, grids, and the packs that train them together."""

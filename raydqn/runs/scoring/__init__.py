@@ -1,0 +1,1 @@
+"""Plays test games and matches with stored policies and rules."""
