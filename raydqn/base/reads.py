@@ -15,8 +15,7 @@ from raydqn.base.caches import cache_folder
 from raydqn.base.sources import is_file
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
-_CLOCK_TICK_NS = 10**7  # by which a file's time can lag
-_opened: dict[int, set[str]] = {}  # by the thread that is watched
+_opened: dict[int, dict[str, bool]] = {}  # by the thread that is watched: whether each was written
 
 
 @contextmanager
@@ -26,14 +25,15 @@ def files_read() -> Iterator[list[Path]]:
     A file that changes meanwhile is some program's output, and is left out.
     """
     _listen()
-    began = time.time_ns() - _CLOCK_TICK_NS
+    began = time.time_ns()
     found: list[Path] = []
-    opened = _opened[get_ident()] = set()
+    opened = _opened[get_ident()] = {}
     try:
         yield found
     finally:
         del _opened[get_ident()]
-    paths, ended = filter(_is_users_data, map(Path, opened)), time.time_ns()
+    only_read = (Path(name) for name, written in opened.items() if not written)
+    paths, ended = filter(_is_users_data, only_read), time.time_ns()
     found += sorted(path for path in paths if not began <= path.stat().st_mtime_ns <= ended)
 
 
@@ -45,8 +45,9 @@ def _listen() -> None:
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and get_ident() in _opened:
         path, _, flags = arguments
-        if not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_RDWR):
-            _opened[get_ident()].add(os.fsdecode(path))
+        if not isinstance(path, int):
+            opened, name = _opened[get_ident()], os.fsdecode(path)
+            opened[name] = opened.get(name, False) or bool(flags & (os.O_WRONLY | os.O_RDWR))
 
 
 def _is_users_data(path: Path) -> bool:
