@@ -22,9 +22,10 @@ INLINED void fail(pointer word, int64 message, int64 place, int64 seed) {
 }
 
 // Hides where a pointer came from. NVRTC 12.9 and 13.0 can drop a store through one that points to
-// a thread's own memory on one path and to global memory on another.
+// a thread's own memory on one path and to global memory on another. The move must be a real one:
+// with an empty instruction, NVRTC 13 may give its input and its output different registers.
 INLINED pointer opaque(pointer address) {
-  asm("" : "+l"(address));
+  asm("mov.b64 %0, %1;" : "=l"(address) : "l"(address));
   return address;
 }
 

@@ -4,6 +4,7 @@ import struct
 import threading
 from types import SimpleNamespace
 
+import fuzzer
 import numpy as np
 import pytest
 import torch
@@ -65,3 +66,7 @@ def test_large_local_arrays_take_memory_only_for_the_threads_of_a_launch(device)
         kernel(_sum_of_many)(count, out)
     assert out.tolist() == (rows * ((20_002 - rows % 7) // 3)).tolist()
     assert "_words[20000]" not in sources.pop()
+
+
+def test_a_pointer_to_a_constant_is_kept_where_paths_meet(tmp_path, device):
+    assert fuzzer.fuzz(tmp_path, [60004], device) == {}
