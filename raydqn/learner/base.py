@@ -105,7 +105,7 @@ class GradientLearner(Learner):
         """Compile and capture, on a batch that is valid and that changes nothing."""
         before = {name: tensor.clone() for name, tensor in self.tensors().items()}
         if self.scales:
-            self.scales.plan(0.0)
+            self.scales.plan(1.0)  # or they would follow these zeros, far from any observation
         self._captured = captured(self._scaled_burst, self.weights.device, self.capturable)
         for name, tensor in self.tensors().items():
             tensor.copy_(before[name])

@@ -44,6 +44,15 @@ def test_observations_are_scaled_to_where_play_has_gone(device):
     assert inputs[:, 2].max() < 7.5
 
 
+def test_kernels_are_built_and_checked_at_the_scales_that_a_run_starts_with():
+    spaces, seen = Spaces(Values(1, 1000, 1002), 2), []
+    learner = DQN(DQNConfig(burst=1), NetworkConfig(**FOLLOWING), spaces, torch.device("cpu"))
+    network = learner.weights.networks[0]["scores"]
+    learner.burst = lambda: seen.append(network.observation_scales.tolist())
+    learner.prepare()
+    assert seen == [[[1], [-1001]]]
+
+
 def test_observation_scales_stand_still_at_the_end_of_a_run(device):
     _, network = followed(device, a_reading_a_constant_and_a_rare_event, 5, progress=0.9)
     assert network.observation_scales.tolist() == [pytest.approx([1e-3] * 3), [0] * 3]
@@ -99,8 +108,9 @@ def test_the_scales_are_stored_resumed_inherited_and_exported(algo, tmp_path, de
 
     before = batches(run)
     assert batches(raydqn.resume(run.path, steps=1, quiet=True)) > before > 0
+    given[algo] = {"learning_rate": 1e-9}  # so that it plays by what it inherits
     again = raydqn.train(Clock, out=tmp_path / "again", steps=1, init=str(run.path), **given)
-    assert again.metrics[-1]["eval_return_mean"] > 10_005  # fresh weights get about 10,002.5
+    assert again.metrics[-1]["eval_return_mean"] == 10_010  # fresh weights get about 10,002.5
 
     if algo == "dqn":  # a step pays 1,001 for ever, and naming a wrong cell loses 1
         q, dqn = raydqn.load(run.path).scores(times), run.config.dqn
