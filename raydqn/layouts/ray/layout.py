@@ -114,12 +114,11 @@ class RayLayout:
         for learner in self.learners:
             learner.spawn()
         meeting = Meeting(uuid.uuid4().hex, len(self.learners), self._backend())
-        one_gpu = first.seat.device == "cuda" and self._placement.bundle_count == 1
         starting = []
         for learner in self.learners:
             totals = self._totals if learner is first else updates  # `train` adds them up
             start = saved if saved.totals is None else replace(saved, totals=totals)
-            arguments = (self._blueprint, learner.seat, start, first.starts, meeting, one_gpu)
+            arguments = (self._blueprint, learner.seat, start, first.starts, meeting)
             starting.append(learner.actor.start.remote(*arguments))
         for learner, greeting in zip(self.learners, self._gather(starting), strict=True):
             learner.greet(greeting)

@@ -21,6 +21,7 @@ from raydqn.kernels.compiler import check_faults
 from raydqn.kernels.device import mark
 from raydqn.layouts.base import Report, Start, Tensors
 from raydqn.layouts.ray.blueprint import Blueprint
+from raydqn.layouts.ray.calls import Reply, caller
 from raydqn.layouts.ray.private_api import release_record
 from raydqn.layouts.ray.replay import PEER_LOST, Broadcast, Shard
 from raydqn.layouts.ray.team import Meeting, Team
@@ -54,14 +55,16 @@ class _Feed:
         self._outbox = Outbox(device, self.on_device, len(slots))
         self._term, self._beacon = term, beacon_on(device) if self.on_device else None
         self._learner, self._sender = learner, sender
-        self._requests: deque[tuple[int, Future[Any]]] = deque()
+        self._exchange = caller(shard.actor, "exchange", by_line=shard.is_beside(device))
+        self._requests: deque[tuple[int, Future[Reply]]] = deque()
         for slot in slots:
             self._send(None, news, slot)
 
     def poll(self) -> bool:
         if self.part is None:
             try:
-                parcel, size = ray.get(self._requests[0][1].result(), timeout=_WAIT_SECONDS)
+                reply = self._requests[0][1].result()
+                parcel, size = reply(timeout=_WAIT_SECONDS)
                 self.part = open_parcel(parcel), size
             except GetTimeoutError:
                 pass
@@ -78,7 +81,7 @@ class _Feed:
         self._send(feedback, news, slot)
 
     def _send(self, feedback: Parcel | None, news: News | None, slot: int) -> None:
-        exchange, learner = self.shard.actor.exchange.remote, self._learner
+        exchange, learner = self._exchange, self._learner
         used_at = learner.updates + len(self._requests) * learner.optimizer.burst
         rest = (self._term, slot, self._beacon, used_at)
         request = self._sender.submit(lambda: exchange(feedback, news and news.result(), *rest))
@@ -87,13 +90,7 @@ class _Feed:
 
 class LearnerActor:
     def start(
-        self,
-        blueprint: Blueprint,
-        seat: Seat,
-        start: Start,
-        term: int,
-        meeting: Meeting,
-        one_gpu: bool,  # whether every role is on the same one
+        self, blueprint: Blueprint, seat: Seat, start: Start, term: int, meeting: Meeting
     ) -> None:
         algorithm, config = blueprint.algorithm(seat), blueprint.config
         torch.set_num_threads(learner_threads(config, config.actors if algorithm.has_actors else 0))
@@ -113,7 +110,6 @@ class LearnerActor:
         # A copy is in the store before its request is made, so one for each request is enough.
         values, prefetch = trainer.learner.acting_values(), config.replay.prefetch
         self._copies = cycle(torch.empty((prefetch, *values.shape), pin_memory=values.is_cuda))
-        self._one_gpu = one_gpu
         self._shared: SharedWeights | None = None
 
     def train(self, elapsed: float, seconds: float, shards: Sequence[Shard] | None) -> Report:
@@ -125,8 +121,8 @@ class LearnerActor:
     def _meet(self, shards: Sequence[Shard]) -> None:
         trainer, learner = self.trainer, self.trainer.learner
         assert isinstance(learner, GradientLearner)
-        # Roles in one bundle are on one node, so what holds for its shards holds for its actors.
-        if self._one_gpu and all(shares_memory(trainer.device, shard.beacon) for shard in shards):
+        # Roles on one GPU are on one node, so what holds for one shard holds for every role.
+        if any(shard.is_beside(trainer.device) for shard in shards):
             self._shared = self._shared or SharedWeights(learner.acting_values())
         known, prefetch = {f.shard: f for f in self._feeds}, trainer.config.replay.prefetch
         slots = range(self._rank * prefetch, (self._rank + 1) * prefetch)

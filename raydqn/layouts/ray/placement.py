@@ -103,7 +103,7 @@ def _unplaceable(cause: str) -> RaydqnError:
 class Placement:
     def __init__(self, group: Any, wanted: Reservation, wait: bool) -> None:
         self.homes = dict(wanted.homes)
-        self.bundle_count = len(wanted.bundles)
+        self.one_gpu = len(wanted.bundles) == 1 and "GPU" in wanted.bundles[0]
         self._group = group
         self._bundles = wanted.bundles
         self._patience = math.inf if wait else PATIENCE_SECONDS

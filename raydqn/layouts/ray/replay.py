@@ -26,6 +26,7 @@ from raydqn.actors.transport.sharing import Borrower, Loan
 from raydqn.kernels.device import is_idle, mark
 from raydqn.layouts.base import Tensors
 from raydqn.layouts.ray.blueprint import Blueprint
+from raydqn.layouts.ray.calls import LineServer
 from raydqn.layouts.seats import Seat
 
 PEER_LOST = (RayActorError, ObjectLostError)
@@ -44,9 +45,14 @@ class Broadcast:
 class Shard:
     actor: Any
     beacon: Beacon | None
+    one_gpu: bool  # whether every role is on the same one
+
+    def is_beside(self, device: torch.device) -> bool:
+        """Whether frames and weights all stay in that device's memory."""
+        return self.one_gpu and shares_memory(device, self.beacon)
 
 
-class ReplayActor:
+class ReplayActor(LineServer):
     def start(self, blueprint: Blueprint, seat: Seat, key: int, stored: Tensors) -> Beacon | None:
         torch.set_num_threads(1)
         self.config = blueprint.config

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import ray
 import torch
@@ -23,6 +22,7 @@ from raydqn.kernels.compiler import check_faults
 from raydqn.kernels.device import as_tensor, mark
 from raydqn.kernels.random import derive
 from raydqn.layouts.ray.blueprint import Blueprint
+from raydqn.layouts.ray.calls import Reply, caller
 from raydqn.layouts.ray.replay import PEER_LOST, Broadcast, Shard
 from raydqn.layouts.seats import Seat
 
@@ -52,12 +52,13 @@ class RolloutActor:
 
     def run(self, shard: Shard) -> None:
         """Play until the shard is lost."""
-        rollout, insert = self.rollout, shard.actor.insert.remote
-        device, lender = rollout.envs.device, Lender()
+        rollout, lender = self.rollout, Lender()
+        device = rollout.envs.device
+        insert = caller(shard.actor, "insert", by_line=shard.is_beside(device))
         outbox = Outbox(device, shares_memory(device, shard.beacon), self._in_flight)
         self._lenders.append(lender)
 
-        def send(sealed: Callable[[], Parcel | Loan], began: float) -> Any:
+        def send(sealed: Callable[[], Parcel | Loan], began: float) -> Reply:
             parcel = sealed()
             check_faults()
             start, self._idle_since = max(began, self._idle_since), time.perf_counter()
@@ -73,7 +74,8 @@ class RolloutActor:
             hello = partial(insert, None, rollout.sender, self._seconds)
             replies = deque(sender.submit(hello) for _ in range(self._in_flight))
             while True:
-                broadcast, returned = ray.get(replies.popleft().result())
+                reply = replies.popleft().result()
+                broadcast, returned = reply()
                 began = time.perf_counter()
                 lender.take_back(returned)
                 self._receive(broadcast)

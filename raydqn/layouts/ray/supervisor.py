@@ -48,7 +48,7 @@ class Supervisor:
     def shards(self) -> list[Shard] | None:
         """None while one of them is starting."""
         ready = all(replay.ready for replay in self.replays)
-        return [_shard(replay) for replay in self.replays] if ready else None
+        return [self._shard(replay) for replay in self.replays] if ready else None
 
     def look(self) -> None:
         """Take each role one step further, or replace it."""
@@ -60,7 +60,7 @@ class Supervisor:
         for replay in filter(lambda process: process.ready, self.replays):
             feeding = [p for p in self.rollouts[replay.seat.index :: len(self.replays)] if p.ready]
             for rollout in feeding:
-                rollout.call = rollout.call or rollout.actor.run.remote(_shard(replay))
+                rollout.call = rollout.call or rollout.actor.run.remote(self._shard(replay))
             if replay.call is None:
                 replay.call = replay.actor.silent.remote([p.greeting for p in feeding])
                 self._asked_at[replay] = time.monotonic()
@@ -109,9 +109,8 @@ class Supervisor:
         rest = (derive(key, seat.index), stored or {}) if seat.role == "replay" else (key,)
         process.call = process.actor.start.remote(self._blueprint, seat, *rest)
 
-
-def _shard(replay: Process) -> Shard:
-    return Shard(replay.actor, replay.greeting)
+    def _shard(self, replay: Process) -> Shard:
+        return Shard(replay.actor, replay.greeting, self._placement.one_gpu)
 
 
 def _prefix(shard: int) -> str:

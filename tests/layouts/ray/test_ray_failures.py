@@ -1,5 +1,7 @@
 """One run over three nodes, with two of each role, meets one failure after another."""
 
+import asyncio
+import os
 import shutil
 import signal
 import sys
@@ -24,11 +26,13 @@ from clusters import (
     whereabouts,
 )
 from ray._private import internal_api
+from ray.exceptions import GetTimeoutError, RayActorError, RayTaskError
 
 import raydqn
 from raydqn.actors.transport.parcels import Parcel
 from raydqn.layouts.base import Start
 from raydqn.layouts.ray import placement
+from raydqn.layouts.ray.calls import LineServer, caller
 from raydqn.layouts.ray.layout import ray_layout
 from raydqn.layouts.ray.start import connected
 from raydqn.layouts.seats import seats_of
@@ -76,6 +80,36 @@ def test_an_environment_that_always_raises_ends_the_run_with_its_error(cluster, 
     assert caplog.text.count("replacing it") == 1
     assert raydqn.Run.open(tmp_path / "run").summary["status"] == "failed"
     until(lambda: ray.available_resources().get("CPU") == 6)
+
+
+@pytest.mark.parametrize("by_line", [False, True])
+def test_a_line_answers_and_fails_as_ray_does(cluster, by_line):
+    class Gate(LineServer):
+        opened = None
+
+        async def enter(self, number):
+            """The call with 0 lets the earlier ones go on."""
+            self.opened = self.opened or asyncio.Event()
+            await self.opened.wait() if number else self.opened.set()
+            return 6 // (3 - number)
+
+    gate = ray.remote(Gate).remote()
+    enter = caller(gate, "enter", by_line)
+    first = enter(1)
+    with pytest.raises(GetTimeoutError):
+        first(timeout=0.05)
+    second = enter(0)
+    assert (first(), second()) == (3, 2)
+    with pytest.raises(RayTaskError, match="ZeroDivisionError"):
+        enter(3)()
+
+    enter = caller(gate, "enter", by_line)
+    assert enter(2)() == 6
+    pid = ray.get(gate.__ray_call__.remote(lambda _: os.getpid()))
+    os.kill(pid, signal.SIGKILL)
+    for late in (enter, enter, caller(gate, "enter", by_line)):
+        with pytest.raises(RayActorError):
+            late(2)()
 
 
 def test_it_learns_over_three_nodes(cluster, layout):

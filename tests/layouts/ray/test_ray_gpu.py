@@ -11,7 +11,8 @@ import ray
 import torch.distributed as dist
 from clusters import ENVS, LIGHT, ask, train_until, trains_on, whereabouts
 
-from raydqn.actors.transport.parcels import DeviceBlock, mapped
+import raydqn
+from raydqn.actors.transport.parcels import DeviceBlock, mapped, open_parcel
 from raydqn.layouts.base import Start
 from raydqn.layouts.ray.layout import ray_layout
 from raydqn.runs.training import checked_algorithm, resolve
@@ -77,7 +78,9 @@ def test_without_cuda_ipc_frames_go_through_the_store(call, settings, tmp_path, 
 def test_a_lent_block_outlives_the_shard_that_passed_it_on():
     def hold(actor):
         """Take the name of the next batch's block, which the learner has not read yet."""
-        actor.lent = ray.get(actor._feeds[0]._requests[0][1].result())[0].block
+        [feed] = actor._feeds
+        parcel, size = feed._requests[0][1].result()()
+        actor.lent, feed.part = parcel.block, (open_parcel(parcel), size)
         return isinstance(actor.lent, DeviceBlock), mapped(actor.lent).cpu().numpy()
 
     def read_afresh(actor):
@@ -100,6 +103,15 @@ def test_a_lent_block_outlives_the_shard_that_passed_it_on():
         assert is_lent and before.any() and np.array_equal(ask(learner, read_afresh), before)
         assert (learner.starts, rollout.starts) == (1, 1) and "dropped_cut_off" not in totals
         train_until(layout, lambda _: layout.evaluate().figures["return_mean"] == 4)
+
+
+def test_packs_of_seeds_train_as_tasks(tmp_path, monkeypatch):
+    monkeypatch.setattr("raydqn.runs.many.seeds.cards_for_packs", lambda *_: 2)
+    settings = {**LIGHT, "device": "cuda", "steps": 2**20, "quiet": True}
+    runs = raydqn.train(f"{ENVS}:Echo", seeds=4, out=tmp_path, **settings)
+    assert [run.summary["best"]["return_mean"] for run in runs] == [4] * 4
+    clocks = [run.summary["train_seconds"] for run in runs]  # a pack has one
+    assert clocks[0] == clocks[1] != clocks[2] == clocks[3]
 
 
 def test_a_prepared_worker_can_still_be_told_its_gpu():

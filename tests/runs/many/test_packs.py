@@ -1,5 +1,6 @@
 """Seeds that train as one pack. A CPU packs only here, where its results repeat to the bit."""
 
+import gc
 import math
 import shutil
 import signal
@@ -169,6 +170,20 @@ def test_runs_that_do_not_fit_together_become_two_packs(tmp_path, monkeypatch):
     monkeypatch.setattr("raydqn.kernels.lockstep.pack.available_memory", lambda: 6 * 2**25)
     settings = {**SMALL, "steps": 128, "replay.capacity": 2**20}  # about 32 MiB for each
     runs = raydqn.train(Guess, seeds=4, out=tmp_path, **settings)
+    assert were_packed(runs[:2]) and were_packed(runs[2:]) and not were_packed(runs)
+
+
+@pytest.mark.gpu
+def test_runs_that_do_not_fit_on_the_card_together_become_two_packs(tmp_path):
+    settings = {**SMALL, "device": "cuda", "steps": 128, "replay.capacity": 2**24}  # 0.5 GiB each
+    gc.collect()
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 1.7 * 2**30
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        runs = raydqn.train(Guess, seeds=4, out=tmp_path, **settings, **{"replay.save_limit_mb": 0})
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
     assert were_packed(runs[:2]) and were_packed(runs[2:]) and not were_packed(runs)
 
 
