@@ -313,6 +313,24 @@ def take(a: Any, indices: Any, axis: Any = None) -> Any:
     return np.copy(as_array(a)[(*(slice(None),) * (axis % np.ndim(a)), chosen)])
 
 
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None) -> Any:
+    need(np.ndim(condition) == 1, "ValueError: compress() takes a condition with one axis")
+    return take(a, np.flatnonzero(condition), axis)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return take(arr, np.flatnonzero(condition))
+
+
+@implements(np.choose, np.ndarray.choose)
+def choose(a: Any, choices: Any) -> Any:
+    a, table = as_array(a), as_array(choices)
+    need(np.all(a >= 0) and np.all(a < len(table)), "ValueError: invalid entry in choice array")
+    return elementwise(lambda chosen, *options: options[chosen], a, *tuple(table))
+
+
 @implements(np.ufunc.at)
 def at(function: Any, a: Any, indices: Any, b: Any) -> None:
     parts = each(as_array, indices if isinstance(indices, tuple) else (indices,))

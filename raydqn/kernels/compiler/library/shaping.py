@@ -308,7 +308,7 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> 
     return out
 
 
-@implements(np.hstack)
+@implements(np.hstack, np.r_)
 def hstack(arrays: Any, *, dtype: Any = None) -> Any:
     parts = _each_of(atleast_1d, arrays)
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
@@ -334,6 +334,11 @@ def dstack(arrays: Any) -> Any:
 @implements(np.column_stack)
 def column_stack(arrays: Any) -> Any:
     return concatenate(each(lambda a: atleast_2d(a).T if np.ndim(a) < 2 else a, arrays), 1)
+
+
+@implements(np.c_)
+def join_last_axes(arrays: Any) -> Any:
+    return concatenate(each(lambda a: atleast_2d(a).T if np.ndim(a) < 2 else a, arrays), -1)
 
 
 @implements(np.append)

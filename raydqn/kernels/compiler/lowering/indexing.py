@@ -24,6 +24,7 @@ from raydqn.kernels.compiler.lowering import (
 )
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.program import UNBOUNDED
+from raydqn.kernels.compiler.registry import LIBRARY
 from raydqn.kernels.compiler.values import (
     NONE,
     TYPES,
@@ -116,10 +117,9 @@ def get(cx: Context, container: Value, index: Value) -> Value:
         return _from_array(cx, container, index)
     if type(container) is Static and isinstance(container.object, Table):
         return Row(container, numbers.integer(cx, index))
-    if type(container) is Static and container.object is np.r_:
-        return calls.call(
-            cx, Static(np.hstack), [index if type(index) is Tuple else Tuple((index,))]
-        )
+    if type(container) is Static and (container.object is np.r_ or container.object is np.c_):
+        parts = index if type(index) is Tuple else Tuple((index,))
+        return calls.call(cx, Static(LIBRARY[container.object]), [parts])
     if method := objects.special(cx, container, "__getitem__"):
         return calls.call(cx, method, [index])
     if is_static(container):
