@@ -21,7 +21,7 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from raydqn.bench.reference import SLOTS_FOR_A_SEED, TARGET_TAU, dqn_burst
 
 PEERS = Path(__file__).parent / "peers"
 BREAKOUT = Path(__file__).parent / "breakout.py"
+LARGE_SPACES = Path(__file__).parent / "large_spaces.py"
 OWN_NETWORKS = Path(__file__).parent / "own_networks.py"
 PENDULUM = Path(__file__).parents[1] / "examples" / "pendulum.py"
 BENCH = [sys.executable, "-m", "raydqn", "bench"]
@@ -49,16 +50,30 @@ class Shape:
     task: str = "CartPole"  # or "Pendulum", or "flags" or "image", which are Breakout
     block: str = "plain"  # or "residual" or "gated", which raydqn gets as a user's own module
     memory: bool = False
+    envs: int = 16384
+
+    def peer_task(self) -> list:
+        if self.task in ("flags", "image"):
+            return ["--env", "Breakout-MinAtar", *["--conv"] * (self.task == "image")]
+        return ["--env", f"{self.task}-v1"]
+
+    def own_task(self) -> list:
+        if self.task in ("CartPole", "Pendulum"):
+            return ["--env", f"{PENDULUM}:Pendulum"] * (self.task == "Pendulum")
+        if self.task == "flags":
+            return [*self.steady(), "--env", f"{BREAKOUT}:FlagBreakout"]
+        network = ["--network.module", f"{BREAKOUT}:OneConvolution"]
+        return [*self.steady(), "--env", f"{BREAKOUT}:Breakout", *network]
+
+    def steady(self) -> list:
+        """As the peer: rewards as they come, at a steady rate."""
+        return [f"--{self.algorithm}.reward-scale", 1, f"--{self.algorithm}.final-rate", 1]
 
     def peer_flags(self) -> list:
         flags = ["--hidden", *self.hidden, *["--norm"] * self.norm]
         if self.block != "plain":
             flags += ["--block", self.block]
-        if self.task == "Pendulum":
-            flags += ["--env", "Pendulum-v1"]
-        elif self.task != "CartPole":
-            flags += ["--env", "Breakout-MinAtar", *["--conv"] * (self.task == "image")]
-        return flags
+        return [*flags, *self.peer_task()]
 
     def own_flags(self) -> list:
         flags = [
@@ -70,20 +85,32 @@ class Shape:
             flags += ["--network.module", f"{OWN_NETWORKS}:{self.block.title()}"]
         if self.memory:  # the peer's network does not see its last action
             flags += ["--network.memory", "--network.history", 0]
-        if self.task in ("flags", "image"):  # as the peer: rewards as they come, at a steady rate
-            flags += [f"--{self.algorithm}.reward-scale", 1, f"--{self.algorithm}.final-rate", 1]
-        if self.task == "Pendulum":
-            flags += ["--env", f"{PENDULUM}:Pendulum"]
-        elif self.task == "flags":
-            flags += ["--env", f"{BREAKOUT}:FlagBreakout"]
-        elif self.task == "image":
-            flags += [
-                "--env",
-                f"{BREAKOUT}:Breakout",
-                "--network.module",
-                f"{BREAKOUT}:OneConvolution",
-            ]
-        return flags
+        return [*flags, *self.own_task()]
+
+
+@dataclass(frozen=True)
+class LargeShape(Shape):
+    """A task of large_spaces.py. Fewer games, bursts and slots keep it within a few GB."""
+
+    size: int = 2000  # inputs or actions
+    envs: int = 4096
+    burst: int = 16
+    capacity: int = 2**20
+    rate: float = 1e-3
+
+    def peer_task(self) -> list:
+        flags = ["--env", self.task, "--size", self.size, *["--conv"] * (self.task == "Screen")]
+        return [*flags, "--burst", self.burst, "--capacity", self.capacity, "--rate", self.rate]
+
+    def own_task(self) -> list:
+        flags = [*self.steady(), "--env", f"{LARGE_SPACES}:{self.task}"]
+        flags += [f"--{self.algorithm}.learning-rate", self.rate]
+        if self.algorithm == "dqn":
+            flags += ["--dqn.burst", self.burst, "--rollout.steps", self.burst]
+            flags += ["--replay.capacity", self.capacity]
+        if self.task == "Screen":
+            return [*flags, "--network.module", f"{LARGE_SPACES}:Nature"]
+        return [*flags, "--options.size", self.size]
 
 
 SHAPES = {
@@ -107,6 +134,16 @@ SHAPES = {
     "ppo-continuous": Shape("ppo", (64, 64), task="Pendulum"),
     "sac": Shape("sac", (256, 256), task="Pendulum"),
     "sac-small": Shape("sac", (128, 128), task="Pendulum"),
+    "dqn-floats": LargeShape("dqn", (256, 256), task="Floats", burst=4, capacity=2**17),
+    "ppo-floats": LargeShape("ppo", (128, 128), task="Floats", envs=1024),
+    "dqn-levels": LargeShape("dqn", (256, 256), task="Levels"),
+    "ppo-levels": LargeShape("ppo", (128, 128), task="Levels"),
+    "dqn-alarms": LargeShape("dqn", (256, 256), task="Alarms"),
+    "ppo-alarms": LargeShape("ppo", (128, 128), task="Alarms"),
+    "dqn-actions": LargeShape("dqn", (256, 256), task="Aim"),
+    "ppo-actions": LargeShape("ppo", (128, 128), task="Aim", envs=2048),
+    "dqn-screen": LargeShape("dqn", (512,), task="Screen", envs=1024, burst=4, capacity=2**15),
+    "ppo-screen": LargeShape("ppo", (512,), task="Screen", envs=256, rate=3e-4),
 }
 
 
@@ -181,8 +218,11 @@ def jax_peer(args: argparse.Namespace, envs: int, memory: bool = False) -> list:
 def speed(args: argparse.Namespace) -> None:
     """Steps a second on the reference workloads, with each of the networks and tasks."""
     commands = {}
-    for name, envs, seed in product(args.shapes, args.envs, range(args.repeats)):
+    for name, envs, seed in product(args.shapes, args.envs or [0], range(args.repeats)):
         shape = SHAPES[name]
+        if args.size and isinstance(shape, LargeShape):
+            shape = replace(shape, size=args.size)
+        envs = envs or shape.envs
         common = [shape.algorithm, "--envs", envs, "--seconds", args.seconds, "--seed", seed]
         peer = jax_peer(args, envs, shape.memory)
         commands[name, envs, "JAX", seed] = [*peer, *common, *shape.peer_flags()]
@@ -223,10 +263,11 @@ def timed(args: argparse.Namespace, commands: dict[tuple, list]) -> None:
 
 def launch(args: argparse.Namespace) -> None:
     """Seconds from launch to exit with a solved CartPole. A first run of each warms its cache."""
+    envs = (args.envs or [Shape.envs])[0]
     for algo in args.algorithms:
-        common = [algo, "--envs", args.envs[0], "--seconds", args.seconds, "--until-solved"]
+        common = [algo, "--envs", envs, "--seconds", args.seconds, "--until-solved"]
         sides = {
-            "JAX": [*jax_peer(args, args.envs[0]), *common, *SHAPES[algo].peer_flags()],
+            "JAX": [*jax_peer(args, envs), *common, *SHAPES[algo].peer_flags()],
             "inline": [*BENCH, *common, "--layout", "inline", "--device", args.device],
         }
         results = {}
@@ -246,8 +287,9 @@ def replay(args: argparse.Namespace) -> None:
 
 def libraries(args: argparse.Namespace) -> None:
     """Steps a second of the general libraries, on the same networks and ratios."""
+    envs = (args.envs or [Shape.envs])[0]
     for algo in args.algorithms:
-        common = [algo, "--envs", args.envs[0], "--seconds", args.seconds, "--device", args.device]
+        common = [algo, "--envs", envs, "--seconds", args.seconds, "--device", args.device]
         results = [result_of(*BENCH, *common, "--layout", "inline") for _ in range(args.repeats)]
         row(f"{algo}: raydqn", results, "steps_per_s", results)
         for name in ("sb3", "rllib"):
@@ -264,7 +306,8 @@ def main() -> None:
     parser.add_argument("--algorithms", nargs="+", default=["dqn", "ppo"])
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--burst", type=int, help="updates between a replay's draws, on both sides")
-    parser.add_argument("--envs", nargs="+", type=int, default=[16384])
+    parser.add_argument("--envs", nargs="+", type=int, help="by default, each shape's own")
+    parser.add_argument("--size", type=int, help="inputs or actions of the large tasks")
     parser.add_argument("--seeds", nargs="+", type=int, default=[64, 256])
     parser.add_argument("--layouts", nargs="+", default=["ray", "inline"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
