@@ -55,6 +55,7 @@ class SAC(PrioritizedLearner):
         self.critics, self.judges = Twins(weights, online), Twins(weights, online)
         self.targets = Twins(weights, target)
         self._both_losses, self._both_values = weights.branches(2), weights.branches(2)
+        self._both_gradients = weights.branches(2)
         groups = (
             Group(("scores",), config.policy_rate),
             Group(CRITICS),
@@ -135,7 +136,11 @@ class SAC(PrioritizedLearner):
         self._sample(len(batch), 2 * update + 1, scores, proposed, self._surplus)
         first, second = self.judges.with_slopes(proposed, self._ones)
         self._policy_loss(len(batch), 2 * update + 1, scores, *first, *second)
-        backward(self._score_gradient)
+        self._both_gradients(
+            self._differentiate_temperature, partial(backward, self._score_gradient)
+        )
+
+    def _differentiate_temperature(self) -> None:
         torch.mean(self._surplus, 0, keepdim=True, out=self._temperature_gradient).neg_()
 
     def noise_key(self, draw: int, row: int) -> int:

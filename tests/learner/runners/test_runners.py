@@ -234,6 +234,30 @@ def test_input_gradients_match_autograd_and_leave_the_weights_alone(monkeypatch,
         compare_input_gradients(generated(device, seed), rows, *values_case(seed), device)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "hidden", "normalization", "activation"),
+    [
+        (4, (256, 200), "none", "relu"),
+        (22, (128, 100), "layer", "swish"),
+        (64, (40, 64, 70), "none", "tanh"),
+        (5, (256,), "none", "mish"),
+    ],
+)
+def test_one_output_and_its_slopes_take_one_launch(
+    device, inputs, hidden, normalization, activation
+):
+    config = NetworkConfig(hidden=hidden, normalization=normalization, activation=(activation,))
+    space, rows = Values(inputs, low=0, high=3), 20_003 if device == GPU else 70
+
+    def build(job):
+        runner = generated(device, 1)(job)
+        plan = runner.plan(observations(space, rows, device), "inputs")
+        assert (len(plan.forward), len(plan.backward)) == (1, 0)
+        return runner
+
+    compare_input_gradients(build, rows, space, MLP(config, inputs, 1), device)
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_generated_convolutions_match_autograd(device, seed):
     rows, space, network = image_case(seed)

@@ -106,9 +106,7 @@ def _chunk(
         if not step.backward:
             result = _forward(at, step, rows, columns, sums, writes)
         elif step.is_output:
-            result = sums * (tl.load(at.tables + columns) * (step.on - step.off))
-            inside = (rows < at.count) & (columns < step.units)
-            tl.store(at.gradient + rows.to(tl.int64) * step.units + columns, result, inside)
+            result = store_input_gradient(at, step, rows, columns, sums)
         elif step.memo != ABSENT:
             result = through_memo(sums, load_work(at, step.memo, step, rows, columns), step)
         else:
@@ -137,12 +135,7 @@ def _forward(at, STEP: tl.constexpr, rows, columns, x, writes):
     if STEP.bias != ABSENT:
         x += vector(at, STEP.bias, STEP, columns)
     if STEP.norm is not None:
-        if STEP.norm == "layer":
-            x -= tl.sum(x, 1, keep_dims=True) * (1 / STEP.units)
-            if STEP.units < STEP.chunk:
-                x = tl.where(columns < STEP.units, x, 0.0)
-        scale = tl.rsqrt(tl.sum(x * x, 1, keep_dims=True) * (1 / STEP.units) + STEP.epsilon)
-        x *= scale
+        x, scale = normalise(x, STEP, columns)
         if STEP.scale != ABSENT:
             tl.store(at.scales + STEP.scale * at.height + rows, scale)
     store_work(at, STEP.memo, STEP, rows, columns, x.to(narrow), writes)
@@ -151,11 +144,30 @@ def _forward(at, STEP: tl.constexpr, rows, columns, x, writes):
             x += tl.sum(x * dueling_shares(STEP, columns), 1, keep_dims=True)
         inside = (rows < at.count) & (columns < STEP.stored_outputs)
         tl.store(at.ends + rows * STEP.stored_outputs + columns, x, inside)
-    return activate(_affine(at, STEP, columns, x), STEP, narrow)
+    return activate(affine(at, STEP, columns, x), STEP, narrow)
 
 
 @triton.jit
-def _affine(at, STEP: tl.constexpr, columns, x):
+def store_input_gradient(at, STEP: tl.constexpr, rows, columns, by_features):
+    result = by_features * (tl.load(at.tables + columns) * (STEP.on - STEP.off))
+    inside = (rows < at.count) & (columns < STEP.units)
+    tl.store(at.gradient + rows.to(tl.int64) * STEP.units + columns, result, inside)
+    return result
+
+
+@triton.jit
+def normalise(x, STEP: tl.constexpr, columns):
+    """The rows, and what each was multiplied by."""
+    if STEP.norm == "layer":
+        x -= tl.sum(x, 1, keep_dims=True) * (1 / STEP.units)
+        if STEP.units < STEP.chunk:
+            x = tl.where(columns < STEP.units, x, 0.0)
+    scale = tl.rsqrt(tl.sum(x * x, 1, keep_dims=True) * (1 / STEP.units) + STEP.epsilon)
+    return x * scale, scale
+
+
+@triton.jit
+def affine(at, STEP: tl.constexpr, columns, x):
     if STEP.gain != ABSENT:
         x *= vector(at, STEP.gain, STEP, columns)
     if STEP.shift != ABSENT:
@@ -176,10 +188,11 @@ def norm(at, CHAIN: tl.constexpr, STAGES: tl.constexpr):
         x = load_work(at, step.read, step, rows, columns).to(tl.float32)
         if step.backward:
             normed = load_work(at, step.memo, step, rows, columns).to(tl.float32)
-            x = through_input(x, _affine(at, step, columns, normed), step)
+            x = through_input(x, affine(at, step, columns, normed), step)
             by_shift += x
             by_gain += x * normed
-            result = _through_norm(at, step, rows, columns, x, normed)
+            scale = tl.load(at.scales + step.scale * at.height + rows)
+            result = through_norm(at, step, columns, x, normed, scale)
         else:
             result = _forward(at, step, rows, columns, x, True)
         store_work(at, step.write, step, rows, columns, result, True)
@@ -191,11 +204,10 @@ def norm(at, CHAIN: tl.constexpr, STAGES: tl.constexpr):
 
 
 @triton.jit
-def _through_norm(at, STEP: tl.constexpr, rows, columns, gradient, normed):
+def through_norm(at, STEP: tl.constexpr, columns, gradient, normed, scale):
     if STEP.gain != ABSENT:
         gradient *= vector(at, STEP.gain, STEP, columns)
     along = tl.sum(gradient * normed, 1, keep_dims=True) * (1 / STEP.units)
     if STEP.norm == "layer":
         gradient -= tl.sum(gradient, 1, keep_dims=True) * (1 / STEP.units)
-    scale = tl.load(at.scales + STEP.scale * at.height + rows)
     return ((gradient - normed * along) * scale).to(at.rounded.dtype.element_ty)

@@ -35,7 +35,11 @@ class Planner:
         """The more of the backward pass that stays on the chip, the better."""
         return self._all_resident(branches) or self._resident_after_one() or self._through_memory()
 
-    def input_gradient(self) -> Plan:
+    def input_gradient(self, branches: int) -> Plan:
+        """With no backward launch, the forward one leaves the slopes of the one output."""
+        launch = schedule.slopes_launch(self.steps, self.card, self.memory.height, branches)
+        if both_ways := self._if_it_fits(launch):
+            return Plan([both_ways], [], 0)
         work = passes.Work()
         kept = passes.keeping(self.steps, work, layers=len(self.steps) - 2)
         forward = self._chain([self.steps[0], *kept[1:]], work)

@@ -92,7 +92,7 @@ class Generated:
             gradient = gradient.contiguous()
             for launch in plan.backward:
                 launch(memory._replace(ends=gradient))
-            return into
+            return into if plan.backward else into.mul_(gradient)
 
         head = memory.ends[:, : self._steps[-1].units - self._steps[-1].dueling]
         return self._end(head, backward)
@@ -136,7 +136,7 @@ class Generated:
     def plan(self, stored: Tensor, purpose: Purpose) -> Plan:
         planner = Planner(self._steps, self._packed.offsets, self.card, self.memory(stored, 0))
         if purpose == "inputs":
-            return planner.input_gradient()
+            return planner.input_gradient(self.job.branches)
         if purpose == "weights":
             return planner.learning(self.job.branches)
         return planner.acting(self.job.branches)

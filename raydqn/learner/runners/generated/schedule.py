@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import triton
 
-from raydqn.learner.runners.generated import chain, sums
+from raydqn.learner.runners.generated import chain, slopes, sums
 from raydqn.learner.runners.generated.launch import Card, Launch
 from raydqn.learner.runners.generated.packing import Offsets
 from raydqn.learner.runners.generated.passes import (
@@ -51,17 +51,39 @@ def persistent_launch(steps: list[Step], card: Card, height: int, branches: int)
     widest = max(step.width for step in steps)
     if widest > WIDEST_HELD or steps[0].width > CHUNK or not _is_plain(steps):
         return None
-    if 2 * _weights(steps) + 2 * _SPARE_BYTES > card.shared_bytes:
+    if _crowds_shared_memory(steps, card):
         return None
     if any(step.norm and step.backward for step in steps):
         return None
     if widest > 128 and any(step.write != ABSENT for step in steps):
         return None  # whole layers would leave the chip in bursts, with nothing to hide them
-    one_at_a_time = 4 * _weights(steps) > card.shared_bytes
-    rows = 128 if one_at_a_time and height * branches > 64 * card.multiprocessors else 64
+    rows = _persistent_rows(steps, card, height * branches)
     chained = chain.Chain(tuple(map(_whole, steps)), rows, persistent=True)
     stages = 2 if widest > CHUNK else 1
     return Launch(chain.chain, chained, height // rows, rows // 16, stages, sharers=branches)
+
+
+def slopes_launch(steps: list[Step], card: Card, height: int, branches: int) -> Launch | None:
+    """A pass to a single output and back to the inputs, if all of it can stay on the chip."""
+    source, *hidden, head = steps = [_chunked(step, min(step.width, 128)) for step in steps]
+    if not hidden or head.units > 1 or head.norm or head.activation != "none":
+        return None
+    if not _is_plain(steps) or not source.held or any(s.norm and not s.held for s in hidden):
+        return None
+    if max(step.width for step in hidden) > WIDEST_HELD or _crowds_shared_memory(steps, card):
+        return None
+    rows = _persistent_rows(steps, card, height * branches)
+    plan = chain.Chain(tuple(steps), rows)
+    return Launch(slopes.slopes, plan, height // rows, rows // 16, 1, sharers=branches)
+
+
+def _crowds_shared_memory(steps: list[Step], card: Card) -> bool:
+    return 2 * _weights(steps) + 2 * _SPARE_BYTES > card.shared_bytes
+
+
+def _persistent_rows(steps: list[Step], card: Card, height: int) -> int:
+    one_at_a_time = 4 * _weights(steps) > card.shared_bytes
+    return 128 if one_at_a_time and height > 64 * card.multiprocessors else 64
 
 
 def streaming_launches(steps: list[Step], work: Work, card: Card, height: int) -> Iterator[Launch]:
