@@ -104,3 +104,28 @@ class Errands(Environment):
 
     def observe(self, agent, out):
         out[0] = 2 if self.steps else self.cues[agent]
+
+
+class Ring(Environment):
+    """Each passes coins to its neighbour, and leaves once it has six. Games end at any time."""
+
+    observation = Values(2, low=0, high=9)
+    actions = 3
+    max_steps = 6
+
+    def __init__(self, agents=5):
+        self.agents = agents
+        self.coins = state(int, agents)
+
+    def reset(self):
+        self.coins[:] = [self.randint(0, 5) for _ in range(self.agents)]
+
+    def legal(self, agent, action):
+        return action <= self.coins[agent]
+
+    def step(self, actions):
+        self.coins += np.roll(actions, 1) - actions
+        return self.coins, (self.coins > 5) | (self.randint(0, 4) == 0)
+
+    def observe(self, agent, out):
+        out[:] = self.coins[agent], self.coins[agent - 1]

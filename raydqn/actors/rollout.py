@@ -11,6 +11,7 @@ from torch import Tensor
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.segments import Packer, Segments
 from raydqn.actors.transport.frames import Frame, Header, pack
+from raydqn.kernels.agents import AgentBatch
 from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import LateReader, captured, transfer
@@ -68,8 +69,8 @@ class Rollout:
         self._short_games, self._progress = config.short_games, 0.0
         self._totals_reader = LateReader(envs.episodes.totals.sum(0))
         # On a CPU, launches cost less than compiling the environment once more.
-        steps_by_lane = isinstance(envs, CompiledBatch) and not envs.serves_agents
-        self.one_launch = envs.obs.is_cuda and steps_by_lane and not envs.spaces.action.is_wide
+        is_compiled = isinstance(envs, CompiledBatch)
+        self.one_launch = envs.obs.is_cuda and is_compiled and not envs.spaces.action.is_wide
         self._copies_apart = envs.obs.is_cuda and envs.obs[0].nbytes >= LARGE_ROW
         start = derive(identity.key, -1) % config.seed_count + identity.index * envs.game_count
         self._seeds = Seeds(
@@ -129,7 +130,9 @@ class Rollout:
             rows = slice(step * self.envs.lanes, (step + 1) * self.envs.lanes)
             if self._copies_apart:
                 copy_rows(self.records.obs[rows], self.envs.obs)
-            if self.one_launch:
+            if self.one_launch and isinstance(self.envs, AgentBatch):
+                self._turn_of_agents(self.envs.threads, step, scores)
+            elif self.one_launch:
                 self._turn(self.envs.lanes, step, scores)
             else:
                 self._act(self.envs.lanes, step, scores)
@@ -143,6 +146,15 @@ class Rollout:
         self.act(lane, step, scores)
         self.envs.move(lane, self._actions[lane])  # type: ignore[attr-defined]
         self.record(lane, step)
+
+    @kernel
+    def _turn_of_agents(self, thread: int, step: int, scores: Tensor) -> None:
+        envs: Any = self.envs
+        for lane in envs.share(thread):
+            self.act(lane, step, scores)
+        envs.move_all(thread, self._actions)
+        for lane in envs.share(thread):
+            self.record(lane, step)
 
     @by_warps(when=lambda self: self.envs.spaces.action.is_wide)
     def act(self, lane: int, step: int, scores: Tensor) -> None:

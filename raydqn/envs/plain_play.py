@@ -11,7 +11,7 @@ from raydqn.envs.shown import joined
 from raydqn.kernels.actions import ActionSpace
 from raydqn.kernels.declarations import observation_space, write_mask
 from raydqn.kernels.environment import E, Environment, play, spaces_of
-from raydqn.kernels.parties import AgentView, has_agents, joint_action, share_of
+from raydqn.kernels.parties import AgentView, as_handed, has_agents, joint_action, share_of
 from raydqn.kernels.spaces import Flags, Mixed, Observation
 
 _STEPS = 50
@@ -96,7 +96,8 @@ def advance(game: Environment, action: Any) -> tuple[float, bool]:
 
 def advance_agents(game: Environment, space: ActionSpace, rows: np.ndarray) -> np.ndarray:
     """A row of the agents' rewards, and one of their endings."""
-    agents, results = len(rows), _stepped(game, joint_action(space, rows))
+    handed = np.array([as_handed(space, row) for row in rows])
+    agents, results = len(rows), _stepped(game, joint_action(space, handed))
     return np.array([[share_of(one, i, agents) for i in range(agents)] for one in results], float)
 
 

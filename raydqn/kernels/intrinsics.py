@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from raydqn.kernels.lockstep.numbers import PerMember
 
 F = TypeVar("F", bound=Callable[..., Any])
+MOST_THREADS = 128  # in a block of a GPU's launch
 
 
 def float32(function: F) -> F:
@@ -43,6 +44,14 @@ def atomic_exchange(array: Any, index: Any, value: int) -> int:
 
 
 ATOMICS = (atomic_add, atomic_max, atomic_exchange)
+
+
+def barrier(threads: int) -> None:
+    """Wait for the others of each `threads` neighbouring indices, and see what they have written.
+
+    `threads` is a power of two up to `MOST_THREADS`, and 1 on a CPU. Every index of the launch must
+    come by every barrier.
+    """
 
 
 def attributes(owner: Any, names: tuple[str, ...]) -> tuple[Any, ...]:

@@ -89,16 +89,14 @@ class NamedActions:
             yield self[agent]
 
 
-def joint_action(space: ActionSpace, rows: Any, mapping: Any = dict) -> Any:
-    """What `step` gets, from a row for each agent."""
-    if space.is_single:
-        return rows
-    if space.parts[0].path:
-        return NamedActions(space, rows, mapping)
-    actions = np.zeros((len(rows), *space.parts[0].shape), space.slots[0].dtype)
-    for agent in range(len(rows)):
-        actions[agent] = space.given(rows[agent])
-    return actions
+def as_handed(space: ActionSpace, row: Any) -> Any:
+    """An agent's action as `step` gets it. A dictionary stays a row until `step` asks for it."""
+    return row if space.parts[0].path else space.given(row)
+
+
+def joint_action(space: ActionSpace, handed: Any, mapping: Any = dict) -> Any:
+    """What `step` gets, from an array of each agent's `as_handed`."""
+    return NamedActions(space, handed, mapping) if space.parts[0].path else handed
 
 
 def share_of(given: Any, agent: int, agents: int) -> Any:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from fleets import Aimers, Errands, Leavers, Shifts
+from fleets import Aimers, Errands, Leavers, Ring, Shifts
 from helpers import TINY
 
 import raydqn
@@ -92,3 +92,17 @@ def test_each_agent_remembers_for_itself(algo, network, tmp_path):
 def test_an_algorithm_for_one_agent_is_refused(tmp_path):
     with pytest.raises(RaydqnError, match="tabular cannot learn with several agents"):
         raydqn.train(Leavers, algo="tabular", steps=100, out=tmp_path / "run", **TINY)
+
+
+def test_one_launch_for_each_step_makes_the_same_frame_as_three(device):
+    frames = []
+    for one_launch in (True, False):
+        torch.manual_seed(0)
+        batch, config = AgentBatch(Ring(37), 9, device), RolloutConfig(37 * 9, STEPS)
+        rollout = PPORollout(batch, config, PPOConfig(), NETWORK, Identity())
+        rollout.one_launch = one_launch
+        rollout.prepare()
+        rollout.collect()
+        frames.append(rollout.records.numpy())
+    assert frames[0].tobytes() == frames[1].tobytes()
+    assert 0 < frames[0]["absent"].mean() < 0.5

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from fleets import Leavers, MaskedAimers, Shifts
+from fleets import Leavers, MaskedAimers, Ring, Shifts
 
 from raydqn import state
 from raydqn.envs.plain_batch import PlainAgentBatch
 from raydqn.envs.random_play import random_actions
 from raydqn.kernels.agents import AgentBatch
+from raydqn.kernels.compiler.cuda import compile_for
+from raydqn.kernels.compiler.launch import recorded_cuda_sources
 from raydqn.kernels.episodes import Seeds
 
 
@@ -52,10 +54,9 @@ class Ranks(Leavers):
         *[(env, False) for env in (Noisy, Forgets, CountsQuestions)],
     ],
 )
-def test_it_plays_as_plain_python_does(device, env, only_looks, monkeypatch):
-    monkeypatch.setattr("raydqn.kernels.agents._SIDE_BY_SIDE", (device.type,))
+def test_it_plays_as_plain_python_does(device, env, only_looks):
     batch, plain = AgentBatch(env(), 3, device), PlainAgentBatch(env(), 3)
-    assert (batch._ended is not None) == only_looks
+    assert batch.observing_only_looks() == only_looks
     generator = np.random.default_rng(0)
     for each in (batch, plain):
         each.reset(Seeds(), 10)
@@ -70,3 +71,28 @@ def test_it_plays_as_plain_python_does(device, env, only_looks, monkeypatch):
             found, wanted = getattr(batch, name).cpu(), getattr(plain, name)
             torch.testing.assert_close(found[lanes], wanted[lanes])
     assert batch.take_totals() == pytest.approx(plain.take_totals())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("agents", "games"), [(5, 700), (33, 40), (300, 3)])
+def test_crews_play_as_one_thread_does(agents, games):
+    on_cpu, on_gpu = (AgentBatch(Ring(agents), games, device) for device in ("cpu", "cuda"))
+    generator = np.random.default_rng(0)
+    for each in (on_cpu, on_gpu):
+        each.reset(Seeds(), 3 * games)
+    while len(on_cpu.playing()):
+        actions = random_actions(on_cpu, generator)
+        on_cpu.step(actions)
+        on_gpu.step(actions.cuda())
+        for name in ("obs", "mask", "next_obs", "reward", "terminated", "truncated", "absent"):
+            assert torch.equal(getattr(on_gpu, name).cpu(), getattr(on_cpu, name)), name
+    assert on_gpu.take_totals() == pytest.approx(on_cpu.take_totals())
+
+
+def test_the_kernel_of_a_crew_compiles_with_its_barriers():
+    with recorded_cuda_sources() as sources:
+        batch = AgentBatch(Ring(33), 2, "meta")
+        batch.step(batch.new_actions())
+    assert batch.threads == 2 * 64
+    (source,) = sources
+    assert compile_for("compute_90", source).count(b"barrier.sync") == 4

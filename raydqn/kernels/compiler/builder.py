@@ -50,7 +50,7 @@ class Builder:
         self.code.append(instruction)
         if type(instruction) in (ir.Label, ir.Move, ir.Detach):
             self.forget()
-        elif type(instruction) in (ir.Store, ir.Atomic, ir.Call):
+        elif type(instruction) in (ir.Store, ir.Atomic, ir.Call, ir.Barrier):
             self._loaded.clear()
 
     def forget(self) -> None:

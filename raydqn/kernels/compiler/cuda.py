@@ -17,11 +17,11 @@ import torch
 from raydqn.base.errors import CompileError
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.ir import BOOL, INT, POINTER, SINGLE, Operand, Type, Var
+from raydqn.kernels.intrinsics import MOST_THREADS
 
 T = TypeVar("T")
 _log = logging.getLogger("raydqn")
 PATIENCE_SECONDS = 45.0  # for each attempt to build a kernel
-_THREADS = 128
 # A card sets a kernel's stack aside for all threads that it could run, some 270,000 on an H100.
 # What is over this size therefore goes to a buffer, with room for the threads of one launch.
 _MOST_STACK_BYTES, _MOST_BUFFER_BYTES = 2**14, 2**30
@@ -60,11 +60,14 @@ class Entry(NamedTuple):
 
     name: str
     warp: int  # threads for each index
+    together: int  # the fewest threads that a block may have
     room: int  # bytes of a buffer for each thread
 
 
 def entry_of(kernel: ir.Kernel) -> Entry:
-    return Entry(kernel.functions[-1].name, kernel.warp, buffered_bytes(kernel))
+    code = (item for function in kernel.functions for item in function.code)
+    together = max([kernel.warp, *(item.threads for item in code if type(item) is ir.Barrier)])
+    return Entry(kernel.functions[-1].name, kernel.warp, together, buffered_bytes(kernel))
 
 
 @cache
@@ -84,7 +87,7 @@ def build(code: str, entry: Entry, card: int, members: int = 1) -> Callable[...,
     def launch(count: int, *arguments: float) -> None:
         # Few threads are spread over the whole card, or they would queue for one cache.
         for_each = (count * entry.warp * members - 1) // multiprocessors
-        block = min(max(1 << for_each.bit_length(), entry.warp), _THREADS)
+        block = min(max(1 << for_each.bit_length(), entry.together), MOST_THREADS)
         blocks = -(-count * entry.warp // block)
         if per_block := entry.room * block * members:
             blocks = min(blocks, -(-_MOST_BUFFER_BYTES // per_block))
@@ -180,7 +183,7 @@ def _source(kernel: ir.Kernel, declared: list[str], preamble: str) -> str:
             f" {entry.name}(room, index{passed});"
         )
     return "\n".join(lines) + (
-        f'\nextern "C" __global__ void __launch_bounds__({_THREADS})\n'
+        f'\nextern "C" __global__ void __launch_bounds__({MOST_THREADS})\n'
         f"launch_{entry.name}(int64 count, {', '.join(declared)}) {{\n{preamble}"
         "  uint64 thread = uint64(blockIdx.x) * blockDim.x + threadIdx.x;\n"
         f"  int64 index = thread / {kernel.warp};\n  {body}\n}}\n"
@@ -270,6 +273,8 @@ class _Printer:
                     for place, (to, _) in enumerate(pairs)
                 ]
                 return f"{{ {' '.join(reads + writes)} }}"
+            case ir.Barrier():
+                return "barrier();"
             case ir.Label():
                 return f"{self._label(item)}:;"
             case ir.Jump(label):

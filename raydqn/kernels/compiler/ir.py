@@ -130,6 +130,13 @@ class Atomic:
 
 
 @dataclass(eq=False, slots=True)
+class Barrier:
+    """Each group of so many neighbouring threads waits here for all of its own. It needs a GPU."""
+
+    threads: int
+
+
+@dataclass(eq=False, slots=True)
 class Move:
     """Reads all of its sources, and then writes all of its targets."""
 
@@ -226,7 +233,7 @@ class Detach:
 
 Instruction: TypeAlias = (
     Compute | Load | Store | Atomic | Move | Label | Jump | JumpUnless | Check | Position | Call
-    | Return | Reserve | Allocate | Detach
+    | Return | Reserve | Allocate | Detach | Barrier
 )  # fmt: skip
 
 

@@ -37,6 +37,9 @@ INLINED int64 position(int64 index, int64 length, pointer word, int64 message, i
   return 0;
 }
 
+// Unlike __syncthreads(), it lets a warp's threads arrive apart. It waits for none that has ended.
+INLINED void barrier() { asm volatile("barrier.sync 0;" : : : "memory"); }
+
 INLINED int64 nanoseconds() {
   int64 now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");

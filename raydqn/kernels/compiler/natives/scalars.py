@@ -236,6 +236,13 @@ def _wrapping_mul(cx: Context, a: Value, b: Value) -> Value:
     return scalar(cx.op("wrapping_mul", x, y), int)
 
 
+@native(intrinsics.barrier)
+def _barrier(cx: Context, threads: Static) -> Value:
+    if threads.object > 1:
+        cx.emit(ir.Barrier(threads.object))
+    return NONE
+
+
 @native(warps.size)
 def _warp_size(cx: Context) -> Value:
     return Static(cx.program.warp)
