@@ -43,7 +43,7 @@ class EvalConfig:
 @dataclass(frozen=True)
 class Config:
     env: str = option("", "a built-in name, file.py:Name, module:Name or gym:ID", names="code")
-    algo: str = option("dqn", "the algorithm; continuous actions get sac, and mixed ones ppo")
+    algo: str = option("dqn", "the algorithm; by default, one that suits the environment")
     device: str = option("auto", "where the learner runs: auto, cpu, cuda, or cuda:1 for one card")
     layout: Literal["ray", "inline"] = option("ray", "Ray actors, or one process without Ray")
     actors: int = option(1, "rollout actors", 1, 4096)

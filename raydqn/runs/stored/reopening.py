@@ -17,6 +17,7 @@ from raydqn.config.bundles import Bundle, File
 from raydqn.config.files import Named, move_places, places_in
 from raydqn.config.kept import Kept, option_defaults
 from raydqn.config.migrations import KEPT_TABLE, migrated
+from raydqn.config.sections import with_implied_algo
 from raydqn.config.settings import Settings, layer, read_toml
 from raydqn.envs.gym_make import is_gym
 from raydqn.kernels.spaces import Values
@@ -40,8 +41,10 @@ def read_config(path: str | Path | None, given: Settings, trust_code: bool = Fal
     """`given` over a config file. A run's own is a stored file; any other is the user's word."""
     document, folder = read_toml(path) if path else {}, Path(path or "").expanduser().parent
     if path and (KEPT_TABLE in document or (folder / "checkpoints").is_dir()):
-        return read_stored_config(path, given, trust_code)
-    return Reopened(layer(migrated(document), given))
+        opened = read_stored_config(path, given, trust_code)
+    else:
+        opened = Reopened(layer(migrated(document), given))
+    return replace(opened, settings=with_implied_algo(opened.settings, given))
 
 
 def read_stored_config(path: str | Path, given: Settings, trust_code: bool) -> Reopened:

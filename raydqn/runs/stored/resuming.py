@@ -13,6 +13,7 @@ from raydqn.checkpoints import Checkpoint
 from raydqn.config.kept import Kept
 from raydqn.config.migrations import migrated, stored_config
 from raydqn.config.schema import Config
+from raydqn.config.sections import warn_of_unused
 from raydqn.config.settings import Settings, build, layer
 from raydqn.kernels.random import derive
 from raydqn.layouts.base import Start
@@ -55,6 +56,7 @@ class Resumption:
                 f"{self.run.location} cannot go on with {algo}, since {before.algo} trained it; "
                 "start a new run from its weights with raydqn train --init"
             )
+        warn_of_unused(given, algo or before.algo)
         if self.began:
             stored.pop("init", None)  # it has served, and may be gone
         source = Source(self.run.location, self.run.path, Kept.read(self.document))
