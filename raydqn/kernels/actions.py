@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from raydqn.kernels.intrinsics import each
 from raydqn.kernels.nests import Path, nest
 from raydqn.kernels.warps import WARP
 
@@ -220,12 +221,11 @@ class ActionSpace:
 
 
 def _read(row: Any, mapping: Any, slots: Any) -> Any:
-    """The compiler writes a `map` out item by item, so each part keeps a type of its own."""
     if isinstance(slots, Slot):
         return slots.read(row)
     if isinstance(slots, tuple):
-        return tuple(map(partial(_read, row, mapping), slots))
-    return mapping(tuple(map(partial(_read_item, row, mapping, slots), tuple(slots))))
+        return each(partial(_read, row, mapping), slots)
+    return mapping(each(partial(_read_item, row, mapping, slots), tuple(slots)))
 
 
 def _read_item(row: Any, mapping: Any, slots: Any, key: Any) -> tuple[Any, Any]:

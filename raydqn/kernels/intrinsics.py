@@ -57,3 +57,8 @@ def barrier(threads: int) -> None:
 def attributes(owner: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
     """The named attributes, where the names are known at compile time."""
     return tuple(getattr(owner, name) for name in names)
+
+
+def each(function: Callable[..., Any], items: Any) -> tuple[Any, ...]:
+    """`map`, written out at compile time, so that the items can be of any kinds."""
+    return tuple(map(function, items))

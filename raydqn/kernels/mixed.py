@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from raydqn.kernels.compiler.library.primitives import each, need
+from raydqn.kernels.compiler.library.primitives import need
+from raydqn.kernels.intrinsics import each
 from raydqn.kernels.named import Named
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Categories, Flags, Mixed, Observation, Piece

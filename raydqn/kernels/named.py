@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from raydqn.kernels.compiler.library.dictionaries import Dict
-from raydqn.kernels.compiler.library.primitives import each
+from raydqn.kernels.intrinsics import each
 
 
 class Named(Dict):

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 import raydqn
 from raydqn import RaydqnError
@@ -93,6 +94,34 @@ def test_what_would_be_wrong_stays_in_python_and_says_why(name, reason, caplog):
     assert "runs in Python" in line and "\n" not in line
     with pytest.raises(RaydqnError, match=reason):
         settled_options(f"gym_users:{name}", {"compile": True})
+
+
+class Gears(gymnasium.Env):
+    """A gear indexes a list, which no float can."""
+
+    observation_space = Box(0, 1)
+
+    def __init__(self, keyed=True):
+        parts = {"gear": Discrete(3), "lever": Box(1, 2, ())}
+        self.action_space = Dict(parts) if keyed else Tuple(parts.values())
+        self.keys = ("gear", "lever") if keyed else (0, 1)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        gear, lever = action[self.keys[0]], action[self.keys[1]]
+        assert isinstance(gear, int | np.integer)
+        return np.zeros(1, np.float32), float([1, 2, 4][gear] * lever), False, False, {}
+
+
+@pytest.mark.parametrize("keyed", [True, False])
+def test_a_choice_beside_a_single_value_stays_an_integer(keyed):
+    name = f"{__file__}:Gears"
+    batch = make_batch(name, settled_options(name, {"compile": True, "keyed": keyed}), 1, "cpu")
+    batch.reset(Seeds())
+    batch.step(torch.tensor([[2, 1.5]], dtype=torch.float64))
+    assert batch.reward.item() == 6
 
 
 def test_a_second_name_that_no_later_step_reads_is_harmless():

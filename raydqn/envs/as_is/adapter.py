@@ -11,7 +11,7 @@ from raydqn.envs.as_is.guest import Guest
 from raydqn.envs.gym_make import Env, layers
 from raydqn.envs.parts import MASK_KEY
 from raydqn.kernels.actions import Slot
-from raydqn.kernels.compiler.library.primitives import each, need
+from raydqn.kernels.compiler.library.primitives import need
 from raydqn.kernels.compiler.lowering import indexing, operators
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.lowering.entry import TooLarge, lower
@@ -20,6 +20,7 @@ from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Static, Value
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.fields import state
+from raydqn.kernels.intrinsics import each
 from raydqn.kernels.named import Named
 from raydqn.kernels.spaces import Categories, Part, Spaces
 from raydqn.kernels.states import GameStates

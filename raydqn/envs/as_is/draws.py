@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.library.primitives import build, each, need
+from raydqn.kernels.compiler.library.primitives import build, need
 from raydqn.kernels.environment import Environment
+from raydqn.kernels.intrinsics import each
 from raydqn.kernels.random import uniform
 
 _MANY_ARRIVALS = 32.0

@@ -13,11 +13,12 @@ import numpy as np
 
 from raydqn.envs.as_is.series import Numbers, Rows, Series, Table
 from raydqn.envs.as_is.stand_ins import UNKNOWN, Calendar
-from raydqn.kernels.compiler.library.primitives import each, need
+from raydqn.kernels.compiler.library.primitives import need
 from raydqn.kernels.compiler.lowering import tables
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Unsupported, Value
+from raydqn.kernels.intrinsics import each
 
 _MOST_SEARCHED = 256  # items of a list or a dictionary that may be tables
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from raydqn.kernels.compiler import values
 from raydqn.kernels.compiler.library import dictionaries
-from raydqn.kernels.compiler.library.primitives import each
 from raydqn.kernels.compiler.lowering import flow, forms, instances, iteration, mappings, objects
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.registry import native
@@ -24,6 +23,7 @@ from raydqn.kernels.compiler.values import (
     Value,
     scalar,
 )
+from raydqn.kernels.intrinsics import each
 
 _MOST_NAMED = 32  # keys of a comprehension that is kept as a record
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from raydqn.envs.as_is.stand_ins import UNKNOWN
-from raydqn.kernels.compiler.library.primitives import build, each, need
+from raydqn.kernels.compiler.library.primitives import build, need
+from raydqn.kernels.intrinsics import each
 
 
 class Rows:

@@ -15,9 +15,9 @@ from gymnasium.utils import seeding
 
 from raydqn.envs.as_is.draws import GENERATOR, RANDOM, RANDOM_STATE
 from raydqn.kernels.compiler.library.iterables import Count
-from raydqn.kernels.compiler.library.primitives import each
 from raydqn.kernels.compiler.registry import native
 from raydqn.kernels.compiler.values import Unsupported
+from raydqn.kernels.intrinsics import each
 
 # Each kind of generator, and its stand-in. The modules' own functions are methods of one.
 GENERATORS: dict[type, Any] = {

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.library.primitives import as_array, build, each, elementwise, need
+from raydqn.kernels.compiler.library.primitives import as_array, build, elementwise, need
 from raydqn.kernels.compiler.registry import implements
+from raydqn.kernels.intrinsics import each
 
 _MOST_SWEEPS = 30
 

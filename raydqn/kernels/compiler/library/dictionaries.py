@@ -5,8 +5,9 @@ from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
 
 from raydqn.kernels.compiler.library.containers import place_of
-from raydqn.kernels.compiler.library.primitives import NOTHING, each, need
+from raydqn.kernels.compiler.library.primitives import NOTHING, need
 from raydqn.kernels.compiler.registry import implements
+from raydqn.kernels.intrinsics import each
 
 
 @implements(dict.get)

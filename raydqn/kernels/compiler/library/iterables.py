@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.compiler.library.primitives import NOTHING, any_order, each, is_constant, need
+from raydqn.kernels.compiler.library.primitives import NOTHING, any_order, is_constant, need
 from raydqn.kernels.compiler.registry import implements
+from raydqn.kernels.intrinsics import each
 
 _ENDLESS = 2**62
 _SUM_COMPENSATES = sys.version_info >= (3, 12)

@@ -30,11 +30,6 @@ def elementwise(function: Callable[..., Any], *arrays: Any) -> Any:
     return np.vectorize(function)(*arrays)
 
 
-def each(function: Callable[..., Any], items: Any) -> tuple[Any, ...]:
-    """`map`, written out at compile time, so that the items can be of any kinds."""
-    return tuple(map(function, items))
-
-
 def fused(a: float, b: float, c: float) -> float:
     """`a * b + c`, rounded once."""
     return float(Fraction(a) * Fraction(b) + Fraction(c))

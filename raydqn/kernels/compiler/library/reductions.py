@@ -7,12 +7,12 @@ import numpy as np
 from raydqn.kernels.compiler.library.primitives import (
     as_array,
     build,
-    each,
     elementwise,
     need,
     room,
 )
 from raydqn.kernels.compiler.registry import implements
+from raydqn.kernels.intrinsics import each
 
 _LONGEST_SCANNED = 32
 _LANES = 8  # partial sums that NumPy keeps

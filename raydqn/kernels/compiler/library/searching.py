@@ -10,11 +10,11 @@ from raydqn.kernels.compiler.library.primitives import (
     NOTHING,
     as_array,
     build,
-    each,
     elementwise,
     need,
 )
 from raydqn.kernels.compiler.registry import implements
+from raydqn.kernels.intrinsics import each
 
 
 @implements(np.argwhere)

@@ -9,12 +9,12 @@ import numpy as np
 from raydqn.kernels.compiler.library.primitives import (
     as_array,
     build,
-    each,
     is_constant,
     need,
     room,
 )
 from raydqn.kernels.compiler.registry import implements
+from raydqn.kernels.intrinsics import each
 
 
 @implements(np.full)

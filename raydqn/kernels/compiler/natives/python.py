@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from raydqn.kernels import intrinsics
 from raydqn.kernels.compiler.library import containers, dictionaries, primitives
 from raydqn.kernels.compiler.lowering import (
     calls,
@@ -174,7 +175,7 @@ def _getitem(cx: Context, container: Value, index: Value) -> Value:
     return indexing.get(cx, container, index)
 
 
-@native(primitives.each, unions=True)
+@native(intrinsics.each, unions=True)
 def _each(cx: Context, function: Value, items: Value) -> Value:
     results = []
     for place, item in enumerate(iteration.unpacked(cx, items)):
