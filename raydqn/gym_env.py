@@ -12,7 +12,7 @@ from raydqn.base.seeds import ALL_SEEDS
 from raydqn.envs.parts import action_rows, are_playable
 from raydqn.envs.shown import as_users_see, select
 from raydqn.kernels import envs
-from raydqn.kernels.actions import ActionSpace, Slot
+from raydqn.kernels.actions import ActionSpace, PlacedPart
 from raydqn.kernels.driven import DrivenBatch
 from raydqn.kernels.nests import nest
 from raydqn.kernels.spaces import Categories, Flags, Mixed, Observation
@@ -42,16 +42,20 @@ def in_types_of(space: Any, shown: Any) -> Any:
 
 
 def action_space(action: ActionSpace) -> gymnasium.Space[Any]:
-    spaces = nest({slot.part.path: _part_space(slot) for slot in action.slots})
+    spaces = nest({placed.part.path: _part_space(placed) for placed in action.placed_parts})
     return gym_spaces.Dict(list(spaces.items())) if isinstance(spaces, dict) else spaces
 
 
-def _part_space(slot: Slot) -> gymnasium.Space[Any]:
-    shape = slot.part.shape
-    if slot.has_codes:
-        return gym_spaces.MultiDiscrete(slot.counts) if shape else gym_spaces.Discrete(*slot.counts)
-    dtype: Any = np.int64 if slot.is_rounded else np.float32
-    low, high = (end.reshape(shape).astype(dtype) for end in slot.float32_bounds())
+def _part_space(placed: PlacedPart) -> gymnasium.Space[Any]:
+    shape = placed.part.shape
+    if placed.has_codes:
+        return (
+            gym_spaces.MultiDiscrete(placed.counts)
+            if shape
+            else gym_spaces.Discrete(*placed.counts)
+        )
+    dtype: Any = np.int64 if placed.is_rounded else np.float32
+    low, high = (end.reshape(shape).astype(dtype) for end in placed.float32_bounds())
     return gym_spaces.Box(low, high, shape, dtype)
 
 

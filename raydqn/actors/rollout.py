@@ -150,10 +150,10 @@ class Rollout:
     @kernel
     def _turn_of_agents(self, thread: int, step: int, scores: Tensor) -> None:
         envs: Any = self.envs
-        for lane in envs.share(thread):
+        for lane in envs.lanes_of(thread):
             self.act(lane, step, scores)
         envs.move_all(thread, self._actions)
-        for lane in envs.share(thread):
+        for lane in envs.lanes_of(thread):
             self.record(lane, step)
 
     @by_warps(when=lambda self: self.envs.spaces.action.is_wide)

@@ -13,7 +13,7 @@ from raydqn.base import sources
 from raydqn.base.caches import cache_folder
 from raydqn.base.errors import RaydqnError
 from raydqn.base.files import atomic
-from raydqn.config.files import Named, places_in
+from raydqn.config.files import NamedPlace, places_in
 
 _UP, _CODE_FOLDER = "../", "_code"
 
@@ -39,7 +39,7 @@ class Bundle:
     files: tuple[File, ...] = ()
 
     @staticmethod
-    def of(named: Named) -> "Bundle":
+    def of(named: NamedPlace) -> "Bundle":
         """What the place holds now."""
         try:
             if named.is_code:
@@ -75,7 +75,7 @@ class Bundle:
                 files.setdefault(name, File(name, str(path), sources.digest(path)))
         return Bundle(tuple(files.values()))
 
-    def as_now(self, named: Named) -> "Bundle":
+    def as_now(self, named: NamedPlace) -> "Bundle":
         """What the place holds now, with the data files that only running its code had shown."""
         present = Bundle.of(named)
         return present.with_data(present._folder / file.name for file in self.files)
@@ -95,7 +95,7 @@ class Bundle:
     def cached(self, file: File) -> Path:
         return self._cache / self._in_copy(file.name)
 
-    def unpack(self, named: Named, contents: Callable[[File], bytes]) -> str:
+    def unpack(self, named: NamedPlace, contents: Callable[[File], bytes]) -> str:
         """The place's name in a folder of the user's own, which holds these files and no others."""
         for file in self.files:
             if not file.is_at(self.cached(file)):

@@ -17,7 +17,7 @@ _FILE_NAME = re.compile(r"[^\n\0]{1,1000}\.[A-Za-z]\w{0,15}")
 _WRAPPER = re.compile(r"(?<![^\s,])(?!python:)[^\s,()'\"]+(?=:\w)")
 
 
-class Named(NamedTuple):
+class NamedPlace(NamedTuple):
     """The part of a setting that says where something is: a file's path, or a module's name."""
 
     key: str
@@ -29,7 +29,7 @@ class Named(NamedTuple):
         return not self.is_code or self.place.endswith(CODE_SUFFIXES)
 
 
-Move = Callable[[Named], str]
+Move = Callable[[NamedPlace], str]
 
 
 def move_places(settings: Mapping[str, Any], move: Move) -> Settings:
@@ -37,10 +37,10 @@ def move_places(settings: Mapping[str, Any], move: Move) -> Settings:
     return {key: _moved(key, value, move) for key, value in settings.items()}
 
 
-def places_in(settings: Mapping[str, Any]) -> list[Named]:
+def places_in(settings: Mapping[str, Any]) -> list[NamedPlace]:
     found = []
 
-    def note(named: Named) -> str:
+    def note(named: NamedPlace) -> str:
         found.append(named)
         return named.place
 
@@ -51,7 +51,7 @@ def places_in(settings: Mapping[str, Any]) -> list[Named]:
 def move_files(config: Config, move: Callable[[Path], Path]) -> Config:
     """The config with `move` applied to the path of each file that its roles read."""
 
-    def moved(named: Named) -> str:
+    def moved(named: NamedPlace) -> str:
         path = Path(named.place)
         # An option's text may only look like the name of a file.
         is_guess = named.key.startswith("options.") and path.suffix != ".npz"
@@ -78,18 +78,18 @@ def _moved(key: str, value: Any, move: Move) -> Any:
         return value
     kind, is_option = named_kinds().get(key), key.startswith("options.")
     if is_option and value.startswith(KEPT):
-        return KEPT + move(Named(key, value.removeprefix(KEPT), value.endswith(".pickle")))
+        return KEPT + move(NamedPlace(key, value.removeprefix(KEPT), value.endswith(".pickle")))
     if key == "options.wrappers":  # one text may list several, each with its arguments
         return _WRAPPER.sub(
-            lambda m: m[0] if is_ours(m[0]) else move(Named(key, m[0], True)), value
+            lambda m: m[0] if is_ours(m[0]) else move(NamedPlace(key, m[0], True)), value
         )
     if kind == "code" or (is_option and _FILE_REFERENCE.fullmatch(value)):
         prefix = _GYM if key == "env" and value.startswith(_GYM) else ""
         place, _, name = value.removeprefix(prefix).rpartition(":")
         if place and not is_ours(place):
-            return f"{prefix}{move(Named(key, place, True))}:{name}"
+            return f"{prefix}{move(NamedPlace(key, place, True))}:{name}"
     elif kind == "file" or (is_option and _may_name_data(value)):
-        return move(Named(key, value, False))
+        return move(NamedPlace(key, value, False))
     return value
 
 

@@ -15,7 +15,7 @@ from raydqn.envs.plain_batch import PlainAgentBatch
 from raydqn.envs.shown import as_users_see, select
 from raydqn.gym_env import RENDER_MODES, action_space, in_types_of, observation_space
 from raydqn.kernels import envs
-from raydqn.kernels.actions import Slot
+from raydqn.kernels.actions import PlacedPart
 from raydqn.kernels.agents import AgentBatch
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.nests import nest
@@ -108,14 +108,14 @@ class AgentsEnv(ParallelEnv):
         infos: ByAgent = {name: {} for name in self.agents}
         for name in self.agents if spaces.masked else ():
             flags = legal[self._lanes[name]]
-            mask = nest({slot.part.path: _mask_of(slot, flags) for slot in spaces.action.slots})
+            mask = nest({p.part.path: _mask_of(p, flags) for p in spaces.action.placed_parts})
             infos[name] = {MASK_KEY: mask, "illegal_action": name in illegal}
         return infos
 
 
-def _mask_of(slot: Slot, flags: np.ndarray) -> Any:
+def _mask_of(placed: PlacedPart, flags: np.ndarray) -> Any:
     """In the form that the part's space takes in `sample`."""
-    if not slot.has_codes:
+    if not placed.has_codes:
         return None
-    choices = tuple(np.split(flags, slot.flags)[1:-1])
-    return choices if slot.part.shape else choices[0]
+    choices = tuple(np.split(flags, placed.flags)[1:-1])
+    return choices if placed.part.shape else choices[0]

@@ -54,16 +54,16 @@ def own_parts(space: ActionSpace, rows: Tensor) -> dict[ActionPart, Tensor]:
         first = space.parts[0].starts[0]
         return {space.parts[0]: rows + first if first else rows}
     parts = {}
-    for slot in space.slots:
-        columns = rows[:, slot.start : slot.stop]
-        if slot.has_codes:
-            columns = columns.long() + torch.tensor(slot.part.starts, device=rows.device)
+    for placed in space.placed_parts:
+        columns = rows[:, placed.start : placed.stop]
+        if placed.has_codes:
+            columns = columns.long() + torch.tensor(placed.part.starts, device=rows.device)
         else:
-            low, high = (torch.tensor(end, device=rows.device) for end in slot.float32_bounds())
+            low, high = (torch.tensor(end, device=rows.device) for end in placed.float32_bounds())
             columns = columns.float().maximum(low).minimum(high)
-        dtype = torch.float32 if slot.dtype == "float64" else torch_dtype(slot.dtype)
-        columns = (columns.round() if slot.is_rounded else columns).to(dtype)
-        parts[slot.part] = columns.reshape(rows.shape[0], *slot.part.shape)
+        dtype = torch.float32 if placed.dtype == "float64" else torch_dtype(placed.dtype)
+        columns = (columns.round() if placed.is_rounded else columns).to(dtype)
+        parts[placed.part] = columns.reshape(rows.shape[0], *placed.part.shape)
     return parts
 
 
@@ -75,18 +75,18 @@ def own_actions(space: ActionSpace, rows: Tensor, convert: Callable[[Tensor], An
 def action_rows(space: ActionSpace, actions: Any, count: int, device: Any = "cpu") -> Tensor:
     """The reverse of `own_actions`. It checks types and shapes, but no code or value."""
     rows = torch.empty((count, space.size), dtype=torch_dtype(space.dtype), device=device)
-    for slot in space.slots:
-        part, shape = slot.part, (count, *slot.part.shape)
+    for placed in space.placed_parts:
+        part, shape = placed.part, (count, *placed.part.shape)
         array = _as_tensor(part.name, pick(part, actions))
         fits = array.shape == shape or (part.size == 1 and array.shape == (count,))
-        if not fits or (slot.has_codes and array.is_floating_point()):
+        if not fits or (placed.has_codes and array.is_floating_point()):
             raise RaydqnError(
-                f"{part.name} must be {'integers' if slot.has_codes else 'numbers'} of shape "
+                f"{part.name} must be {'integers' if placed.has_codes else 'numbers'} of shape "
                 f"{shape}, not {str(array.dtype).removeprefix('torch.')} of shape {(*array.shape,)}"
             )
-        rows[:, slot.start : slot.stop] = array.reshape(count, part.size)
+        rows[:, placed.start : placed.stop] = array.reshape(count, part.size)
         if any(part.starts):
-            rows[:, slot.start : slot.stop] -= torch.tensor(part.starts, device=device)
+            rows[:, placed.start : placed.stop] -= torch.tensor(part.starts, device=device)
     return rows[:, 0] if space.is_single else rows
 
 

@@ -84,7 +84,8 @@ def look(
         return observation, np.ones(space.options, bool)
     seen = _seen_by(game, agent)
     if not space.is_single:
-        write_mask(seen, space.slots, packed := np.zeros(Flags(space.options).size, np.uint8))
+        packed = np.zeros(Flags(space.options).size, np.uint8)
+        write_mask(seen, space.placed_parts, packed)
         return observation, np.unpackbits(packed, count=space.options, bitorder="little").view(bool)
     return observation, np.array([bool(seen.legal(action)) for action in range(space.options)])
 

@@ -72,7 +72,7 @@ def _listed(numbers: Sequence[float]) -> str:
     return f"[{', '.join(shown)}{', ...' * (len(numbers) > _MOST_LISTED)}]"
 
 
-class Slot:
+class PlacedPart:
     """Where a part lies in a row, and where the flags of its choices lie in a mask."""
 
     def __init__(self, part: ActionPart, start: int, first_flag: int) -> None:
@@ -122,8 +122,8 @@ class ActionSpace:
         self.is_wide = not self.values and self.options >= WARP * self.choices
         self.shape = () if self.is_single else (self.size,)
         self.dtype = "float64" if self.values else "int64"  # of the rows that a batch takes
-        self.slots = tuple(self._laid_out())
-        self._nest = nest({slot.part.path: slot for slot in self.slots})
+        self.placed_parts = tuple(self._laid_out())
+        self._nest = nest({placed.part.path: placed for placed in self.placed_parts})
         self._flags = np.cumsum((0, *self.counts))
         self.spans = [
             slice(*ends) for ends in itertools.pairwise(self._flags.tolist())
@@ -136,12 +136,14 @@ class ActionSpace:
         self.radius = np.minimum(self.half_widths, scales or np.where(bounded, np.inf, 1))
         self.centre = np.clip(0, self.low + self.radius, self.high - self.radius)
 
-    def _laid_out(self) -> list[Slot]:
-        slots, code, value = [], 0, self.choices
+    def _laid_out(self) -> list[PlacedPart]:
+        placed_parts, code, value = [], 0, self.choices
         for part in self.parts:
-            slots.append(Slot(part, code if part.counts else value, sum(self.counts[:code])))
+            placed_parts.append(
+                PlacedPart(part, code if part.counts else value, sum(self.counts[:code]))
+            )
             code, value = code + len(part.counts), value + len(part.low)
-        return slots
+        return placed_parts
 
     def describe(self) -> str:
         if not self.parts[0].path:
@@ -152,7 +154,7 @@ class ActionSpace:
         """Whether a row means the same in both."""
         if (self.counts, self.values) != (other.counts, other.values):
             return False
-        places = [{slot.part.path: slot.start for slot in x.slots} for x in (self, other)]
+        places = [{p.part.path: p.start for p in x.placed_parts} for x in (self, other)]
         same_ends = np.allclose([self.low, self.high], [other.low, other.high], rtol=1e-6, atol=0)
         return same_ends and places[0] == places[1]
 
@@ -220,13 +222,13 @@ class ActionSpace:
         return action if self.is_single else _read(action, mapping, self._nest)
 
 
-def _read(row: Any, mapping: Any, slots: Any) -> Any:
-    if isinstance(slots, Slot):
-        return slots.read(row)
-    if isinstance(slots, tuple):
-        return each(partial(_read, row, mapping), slots)
-    return mapping(each(partial(_read_item, row, mapping, slots), tuple(slots)))
+def _read(row: Any, mapping: Any, placed_parts: Any) -> Any:
+    if isinstance(placed_parts, PlacedPart):
+        return placed_parts.read(row)
+    if isinstance(placed_parts, tuple):
+        return each(partial(_read, row, mapping), placed_parts)
+    return mapping(each(partial(_read_item, row, mapping, placed_parts), tuple(placed_parts)))
 
 
-def _read_item(row: Any, mapping: Any, slots: Any, key: Any) -> tuple[Any, Any]:
-    return key, _read(row, mapping, slots[key])
+def _read_item(row: Any, mapping: Any, placed_parts: Any, key: Any) -> tuple[Any, Any]:
+    return key, _read(row, mapping, placed_parts[key])

@@ -67,7 +67,7 @@ class AgentBatch(CompiledBatch):
         is_on = self.episodes.remain(index)
         if is_on:
             self.fetch_state(thread)
-            for lane in self.share(thread):
+            for lane in self.lanes_of(thread):
                 self.hand_in(lane, actions[lane])
         barrier(self._crew)
         if is_on and is_first:
@@ -75,7 +75,7 @@ class AgentBatch(CompiledBatch):
         barrier(self._crew)
         is_over = is_on and self._is_over[index]
         if is_on:
-            for lane in self.share(thread, self._observers):
+            for lane in self.lanes_of(thread, self._observers):
                 self.settle(lane, is_over)
         barrier(self._crew)
         if is_over and is_first:
@@ -84,12 +84,12 @@ class AgentBatch(CompiledBatch):
                 self.reset_game(index)
         barrier(self._crew)
         if is_over and self.episodes.remain(index):
-            for lane in self.share(thread, self._observers):
+            for lane in self.lanes_of(thread, self._observers):
                 self.enter(lane)
 
     _move_all = kernel(move_all)
 
-    def share(self, thread: int, sharers: int = 0) -> range:
+    def lanes_of(self, thread: int, sharers: int = 0) -> range:
         """The thread's lanes, if the first `sharers` of its crew, or else all, share the game's."""
         index, member = divmod(thread, self._crew)
         first, stride = index * self.spaces.agents, sharers or self._crew

@@ -237,7 +237,7 @@ class CompiledBatch(Batch):
                 self.obs[lane] = 0
             game.observe(self.obs[lane])
         if self._masks_apart and not self.spaces.action.is_single:
-            write_mask(game, self.spaces.action.slots, self.mask[lane])
+            write_mask(game, self.spaces.action.placed_parts, self.mask[lane])
         elif self._masks_apart:
             for byte in range(len(self.mask[lane])):
                 bits = 0

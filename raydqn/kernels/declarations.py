@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from raydqn.base.errors import RaydqnError
-from raydqn.kernels.actions import ActionPart, ActionSpace, Slot
+from raydqn.kernels.actions import ActionPart, ActionSpace, PlacedPart
 from raydqn.kernels.nests import Path
 from raydqn.kernels.spaces import Categories, Flags, Mixed, Observation, Values, set_flag
 
@@ -100,13 +100,13 @@ def accepts(method: Any, *arguments: str) -> bool:
     return True
 
 
-def write_mask(game: Any, slots: tuple[Slot, ...], mask: Any) -> None:
+def write_mask(game: Any, placed_parts: tuple[PlacedPart, ...], mask: Any) -> None:
     """The packed flags of a compound action. This also runs inside kernels."""
-    slot = slots[0]
-    if slot.has_codes:
-        for choice in range(slot.stop - slot.start):
-            for option in range(slot.counts[choice]):
-                is_legal = game.legal(*slot.part.path, choice, option)
-                set_flag(mask, slot.flags[choice] + option, bool(is_legal))
-    if len(slots) > 1:
-        write_mask(game, slots[1:], mask)
+    placed = placed_parts[0]
+    if placed.has_codes:
+        for choice in range(placed.stop - placed.start):
+            for option in range(placed.counts[choice]):
+                is_legal = game.legal(*placed.part.path, choice, option)
+                set_flag(mask, placed.flags[choice] + option, bool(is_legal))
+    if len(placed_parts) > 1:
+        write_mask(game, placed_parts[1:], mask)

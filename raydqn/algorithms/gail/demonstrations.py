@@ -76,16 +76,16 @@ def _actions(
     path: str | Path, arrays: dict[str, np.ndarray], space: ActionSpace, count: int
 ) -> np.ndarray:
     parts = {}
-    for slot in space.slots:
-        part, shape = slot.part, (count, *slot.part.shape)
+    for placed in space.placed_parts:
+        part, shape = placed.part, (count, *placed.part.shape)
         name, array = f"`{array_name(part)}` in {path}", arrays[array_name(part)]
         if array.shape != shape and (array.shape, part.size) != ((count,), 1):
             raise RaydqnError(f"{name} must have shape {shape}, not {array.shape}")
         allowed: tuple[Any, ...]
-        if slot.has_codes:
-            allowed = "int64", slot.starts, slot.starts + slot.counts - 1
+        if placed.has_codes:
+            allowed = "int64", placed.starts, placed.starts + placed.counts - 1
         else:  # a bound may have been rounded to 32 bits
-            ends = np.clip([slot.low, slot.high], -_LARGEST, _LARGEST)
+            ends = np.clip([placed.low, placed.high], -_LARGEST, _LARGEST)
             allowed = "float64", *(ends + 1e-6 * abs(ends) * [[-1], [1]])
         parts[part.path] = _checked(name, array.reshape(count, -1), *allowed).reshape(shape)
     return space.in_unit_scale(action_rows(space, nest(parts), count).numpy())

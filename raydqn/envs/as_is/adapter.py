@@ -10,7 +10,7 @@ from raydqn.envs.as_is.contents import place_of
 from raydqn.envs.as_is.guest import Guest
 from raydqn.envs.gym_make import Env, layers
 from raydqn.envs.parts import MASK_KEY
-from raydqn.kernels.actions import Slot
+from raydqn.kernels.actions import PlacedPart
 from raydqn.kernels.compiler.library.primitives import need
 from raydqn.kernels.compiler.lowering import indexing, operators
 from raydqn.kernels.compiler.lowering.context import Context
@@ -94,7 +94,7 @@ class Adapter(Environment):
 
     def _write_mask(self, mask: Any) -> None:
         if isinstance(mask, dict):
-            each(lambda slot: _write_part(self.flags, slot, mask), self.actions.slots)
+            each(lambda placed: _write_part(self.flags, placed, mask), self.actions.placed_parts)
         else:
             _write_flags(self.flags, mask)
 
@@ -102,7 +102,7 @@ class Adapter(Environment):
 class MaskedAdapter(Adapter):
     def __init__(self, guest: Guest, spaces: Spaces, limit: int) -> None:
         super().__init__(guest, spaces, limit)
-        self.first_flags = {slot.part.path: slot.flags for slot in spaces.action.slots}
+        self.first_flags = {placed.part.path: placed.flags for placed in spaces.action.placed_parts}
 
     def legal(self, *action: Any) -> bool:
         if self.actions.is_single:
@@ -154,11 +154,11 @@ def _pieces(spaces: Spaces) -> list[_Piece]:
     return pieces
 
 
-def _write_part(flags: Any, slot: Slot, masks: Any) -> None:
-    if slot.has_codes:
-        own = flags[slot.flags[0] : slot.flags[-1]]
-        if slot.part.path[0] in masks:
-            _write_flags(own, _item(masks, slot.part.path))
+def _write_part(flags: Any, placed: PlacedPart, masks: Any) -> None:
+    if placed.has_codes:
+        own = flags[placed.flags[0] : placed.flags[-1]]
+        if placed.part.path[0] in masks:
+            _write_flags(own, _item(masks, placed.part.path))
         else:
             own[:] = True
 

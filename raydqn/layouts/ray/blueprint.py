@@ -6,7 +6,7 @@ from pathlib import Path
 from raydqn.algorithms.base import Algorithm
 from raydqn.base import sources
 from raydqn.config.bundles import Bundle, bundles_of
-from raydqn.config.files import Named, move_places
+from raydqn.config.files import NamedPlace, move_places
 from raydqn.config.schema import Config, algorithm_for
 from raydqn.config.settings import build, flatten, to_dict
 from raydqn.kernels.availability import choose_device
@@ -36,7 +36,7 @@ class Blueprint:
         config = build(Config, move_places(flatten(to_dict(self.config)), self._on_this_node))
         return algorithm_for(config_for(seat, config), self.spaces)
 
-    def _on_this_node(self, named: Named) -> str:
+    def _on_this_node(self, named: NamedPlace) -> str:
         bundle = self.bundles.get(named.place)
         if bundle is None or bundle.digest == Bundle.of(named).digest:
             return named.place

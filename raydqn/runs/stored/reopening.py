@@ -14,7 +14,7 @@ from raydqn.base.storage import is_uri
 from raydqn.checkpoints import run_file
 from raydqn.config import trust
 from raydqn.config.bundles import Bundle, File
-from raydqn.config.files import Named, move_places, places_in
+from raydqn.config.files import NamedPlace, move_places, places_in
 from raydqn.config.kept import Kept, option_defaults
 from raydqn.config.migrations import KEPT_TABLE, migrated
 from raydqn.config.sections import with_implied_algo
@@ -148,7 +148,7 @@ class Source:
             )
         trust.approve(unknown.values())
 
-    def _place(self, named: Named, bundle: Bundle | None) -> str:
+    def _place(self, named: NamedPlace, bundle: Bundle | None) -> str:
         """Where the files were, if they are still the same there. Else a copy that we make."""
         if bundle is None:
             return named.place
@@ -184,7 +184,7 @@ class Source:
                     break
         yield Path(file.name).absolute()
 
-    def _tell_of_edits(self, named: Named, bundle: Bundle, present: Bundle) -> None:
+    def _tell_of_edits(self, named: NamedPlace, bundle: Bundle, present: Bundle) -> None:
         now = {file.name: Path(file.origin) for file in present.files}
         edited = []
         for file in bundle.files:
