@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ import psutil
 from raydqn.base.errors import RaydqnError
 from raydqn.base.progress import doing
 from raydqn.base.remote import Remote
+from raydqn.base.threads import alongside
 
 RENEW_SECONDS, LAPSE_SECONDS = 5.0, 30.0
 _FOLDER = ".locks/"
@@ -33,17 +35,14 @@ class Lease:
     def held(self) -> Iterator[None]:
         if last := self._last_number():
             self._outwait(f"{_FOLDER}{last}")
-        name, done = f"{_FOLDER}{last + 1}", threading.Event()
+        name = f"{_FOLDER}{last + 1}"
         if not self._remote.create(name, _note()):
             raise RaydqnError(f"another process is training {self._remote.uri}")
         self._number = last + 1
-        renewing = threading.Thread(target=self._renew, args=[name, done], daemon=True)
-        renewing.start()
         try:
-            yield
+            with alongside(partial(self._renew, name)):
+                yield
         finally:
-            done.set()
-            renewing.join()
             self._number = None
             with suppress(RaydqnError):  # then it lapses
                 self._remote.write(name, _note(released=True))

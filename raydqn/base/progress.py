@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from raydqn.base.threads import alongside
+
 QUIET_SECONDS = 4.0
 _LOOK_SECONDS = 0.25
 
@@ -34,14 +36,12 @@ def narrated(wanted: bool = True) -> Iterator[None]:
     if not wanted or _narrator.speaking:
         yield
         return
-    done = threading.Event()
-    threading.Thread(target=_narrator.speak_until, args=[done], daemon=True).start()
     _narrator.speaking = True
     try:
-        yield
+        with alongside(_narrator.speak_until):
+            yield
     finally:
         _narrator.speaking = False
-        done.set()
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from raydqn.base.threads import alongside
+
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 Check = Callable[[FrameType], BaseException | None]
 _WATCH_SECONDS = 0.25
@@ -57,20 +59,18 @@ def watched(check: Check) -> Iterator[None]:
     if not in_main_thread():
         yield
         return
-    main, done = threading.get_ident(), threading.Event()
+    main = threading.get_ident()
 
-    def watch() -> None:
+    def watch(done: threading.Event) -> None:
         while not done.wait(_WATCH_SECONDS):
             if check(sys._current_frames()[main]):
                 signal.pthread_kill(main, signal.SIGURG)  # unlike most, it is harmless when late
 
-    with handling(_raise_trouble, [signal.SIGURG]):
+    with handling(_raise_trouble, [signal.SIGURG]), alongside(watch):
         _checks.append(check)
-        threading.Thread(target=watch, daemon=True).start()
         try:
             yield
         finally:
-            done.set()
             _checks.remove(check)
 
 
