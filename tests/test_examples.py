@@ -100,3 +100,24 @@ def test_a_script_that_trains_on_import_is_told_what_to_do(tmp_path):
     (script := tmp_path / "script.py").write_text("import raydqn\nraydqn.train(__file__ + ':A')\n")
     with pytest.raises(RaydqnError, match="__main__"):
         runpy.run_path(str(script))
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("close\n1\n2\n4\n", [1, 2, 4]),
+        ('\ufeff"Date","Close"\r\n"2024-01-03","4"\r\n,\r\n"2024-01-02","2"\r\n', [2, 4]),
+        ("date,close\n2024-01-02,2\nTotal,2\n", "line 3 .*'Total' is no date"),
+        ("date,close\n2024-01-02,1,200.5\n", "line 2 .*3 cells"),
+        ("date,close\n2024-01-02,1\n2024-01-02,5\n", "line 3 .*one close"),
+        ("date;close\n", "no column `close`"),
+    ],
+)
+def test_prices_are_read_oldest_first_or_refused_with_their_line(tmp_path, text, wanted):
+    (path := tmp_path / "prices.csv").write_bytes(text.encode())
+    read = partial(runpy.run_path(f"{EXAMPLES}/trading.py")["read_closes"], path)
+    if isinstance(wanted, str):
+        with pytest.raises(ValueError, match=wanted):
+            read()
+    else:
+        assert read().tolist() == wanted
