@@ -20,7 +20,7 @@ from raydqn.base.devices import card_index
 from raydqn.base.errors import RaydqnError
 from raydqn.base.extras import require
 from raydqn.base.files import atomic
-from raydqn.config.schema import Config
+from raydqn.config.schema import ALGORITHMS, Config
 from raydqn.config.settings import Settings, layer, leaf_fields
 from raydqn.layouts.ray.start import connected
 from raydqn.runs.folder import Run
@@ -86,6 +86,7 @@ def sweep(
     with users_cluster(base):
         # All are checked now, so that a mistake costs neither Ray's start nor other trials.
         checked = [checked_algorithm(resolve(layer(base, point))).config for point in points]
+        _require_used(points[0], checked)
         configs = [replace(config, layout="inline", address="") for config in checked]
         with claimed(out, None):
             errors = {} if prune else _train_in_packs(checked, configs, folders, per_gpu)
@@ -101,6 +102,13 @@ def sweep(
     with atomic(out / "sweep.json") as draft:
         draft.write_text(json.dumps({"format": 1, "trials": results}, indent=2) + "\n")
     return results
+
+
+def _require_used(varied: Settings, configs: list[Config]) -> None:
+    used = {section for config in configs for section in config.algorithm_class.sections}
+    for key in varied:
+        if key.partition(".")[0] in set(ALGORITHMS) - used:
+            raise RaydqnError(f"{configs[0].algo} does not use {key}, so it cannot be searched")
 
 
 def _train_in_packs(

@@ -22,6 +22,7 @@ def test_every_draw_meets_every_cell_of_the_grid():
     ("words", "message"),
     [
         ("", "name each setting"),
+        ("--algo ppo --grid dqn.n-step 1 3", "ppo does not use dqn.n_step"),
         ("--grid dqn.gama 0.9", "did you mean 'dqn.gamma'"),
         ("--grid dqn.gamma 0.9 1.5", "at most 1"),
         ("--log-uniform dqn.gamma 0 1", "above 0"),

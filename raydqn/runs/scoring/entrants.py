@@ -29,6 +29,7 @@ from raydqn.runs.stored.policies import open_playable
 
 Reference = str | Path | Act
 RANDOM = "random"
+_MOST_NAMED = 4  # of the settings in which two runs differ
 _log = logging.getLogger("raydqn")
 
 
@@ -106,6 +107,8 @@ def open_entrant(
 ) -> Entrant:
     """A stored policy knows its game. Any other player needs `env`."""
     name = name_of(reference)
+    if name.endswith(".py"):
+        raise RaydqnError(f"name the rule that is to play, as in {name}:function")
     if not callable(reference) and is_stored(reference):
         policy, config, stored = open_playable(reference, env, options, trust_code)
         return Entrant(name, config, policy, stored=stored)
@@ -146,7 +149,8 @@ def _require_alike(runs: list[Run], folder: str) -> None:
             continue
         unlike = [key for key in differences(first, other) if "." in key or key in ("env", "algo")]
         if unlike:
+            named = ", ".join(unlike[:_MOST_NAMED]) + (" and more" if unlike[_MOST_NAMED:] else "")
             raise RaydqnError(
                 f"{folder} is not a folder of seeds: {runs[0].path.name} and {run.path.name} "
-                f"differ in {', '.join(unlike)}; give them to raydqn compare one by one"
+                f"differ in {named}; give them to raydqn compare one by one"
             )
