@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,7 +17,7 @@ from raydqn.envs.repeatability import compared_elsewhere
 from raydqn.envs.shown import unpacked
 from raydqn.kernels import envs
 from raydqn.kernels.agents import batch_of
-from raydqn.kernels.compiler.launch import recorded_unbounded_lines
+from raydqn.kernels.compiler.launch import recorded_caveats, recorded_unbounded_lines
 from raydqn.kernels.compiler.values import ENDLESS
 from raydqn.kernels.declarations import accepts
 from raydqn.kernels.environment import Environment, play
@@ -31,7 +31,6 @@ _log = logging.getLogger("raydqn")
 _MOST_ACTIONS_SHOWN = 40
 _TRIAL_LANES, _TRIAL_STEPS, _TRIAL_SECONDS = 16, 300, 0.25
 _EVIDENCE = 20  # rewards or moves, before their pattern is doubted
-_log = logging.getLogger("raydqn")
 
 
 def try_briefly(name: str, options: Mapping[str, Any]) -> None:
@@ -81,10 +80,8 @@ class Audit:
         self._lanes = np.arange(self.batch.lanes).reshape(lanes, -1)  # of each game's agents
         self._before = self._words[:0]
         self._turn = 0
-        try:
-            self.batch.reset(Seeds())
-        except KernelFault as fault:
-            self._explain(fault)
+        self._caveats: set[str] = set()
+        self._launch(self.batch.reset, Seeds())
         self._inspect(np.arange(lanes), starting=True)
         self._compare_start(0)
 
@@ -96,10 +93,7 @@ class Audit:
         batch, actions = self.batch, random_actions(self.batch, self._generator)
         self._before = self._words.copy()
         self._actions.append(self._by_game(actions.numpy()))
-        try:
-            batch.step(actions)
-        except KernelFault as fault:
-            self._explain(fault)
+        self._launch(batch.step, actions)
         ended = np.flatnonzero((batch.terminated | batch.truncated).numpy()[self._lanes].all(1))
         self._inspect(np.arange(batch.game_count), starting=False)
         self._inspect(ended, starting=True)
@@ -116,6 +110,14 @@ class Audit:
                 f"{type(self.env).__name__} has a method player(), but counts as a game for one; "
                 "set players = 2 if two take turns, and else players = 1"
             )
+
+    def _launch(self, method: Callable[[Any], object], argument: Any) -> None:
+        try:
+            with recorded_caveats() as caveats:
+                method(argument)
+        except KernelFault as fault:
+            self._explain(fault)
+        self._caveats |= caveats
 
     def _by_game(self, actions: np.ndarray) -> np.ndarray:
         return actions
@@ -214,7 +216,7 @@ class Audit:
             zip(given, (rows[self._lanes[lane]] for rows in self._seen(True)), strict=True)
         )
         where = f"at the start of seed {game.seed}"
-        _require_same(state_values(game) | given, state_values(compiled) | wanted, where)
+        self._require_same(state_values(game) | given, state_values(compiled) | wanted, where)
 
     def _compare_step(self, lane: int, ended: bool) -> None:
         with np.errstate(all="ignore"):
@@ -223,7 +225,16 @@ class Audit:
         wanted = dict(zip(given, (each[self._acted(lane)] for each in rows), strict=True))
         if not ended:  # or else the lane already holds its next game
             given, wanted = state_values(game) | given, state_values(self.game(lane)) | wanted
-        _require_same(given, wanted, self._where(lane))
+        self._require_same(given, wanted, self._where(lane))
+
+    def _require_same(self, plain: dict[str, Any], compiled: dict[str, Any], where: str) -> None:
+        for name, value in plain.items():
+            if difference := _difference(value, compiled[name]):
+                hint = "docs/python.md lists the ways in which the two can differ"
+                if self._caveats:
+                    hint = f"the cause may be {' or '.join(sorted(self._caveats))}"
+                name = name.replace(SEPARATOR, ".")
+                raise RaydqnError(f"{name} holds {difference} ({where}); {hint}")
 
     def _where(self, lane: int) -> str:
         game = self._view(self._before[lane])
@@ -285,15 +296,6 @@ class TurnAudit(Audit):
 def audit_of(env: Environment, games: int) -> Audit:
     kind = AgentAudit if has_agents(env) else TurnAudit if players_of(env) == 2 else Audit
     return kind(env, games)
-
-
-def _require_same(plain: dict[str, Any], compiled: dict[str, Any], where: str) -> None:
-    for name, value in plain.items():
-        if difference := _difference(value, compiled[name]):
-            raise RaydqnError(
-                f"{name.replace(SEPARATOR, '.')} holds {difference} ({where}); docs/python.md "
-                "lists the ways in which the two can differ"
-            )
 
 
 def _difference(plain: Any, compiled: Any) -> str:

@@ -183,6 +183,11 @@ def recorded_unbounded_lines() -> AbstractContextManager[set[str]]:
     return _recorded(lambda program, _: program.unbounded)
 
 
+def recorded_caveats() -> AbstractContextManager[set[str]]:
+    """Collects the user's lines whose result NumPy leaves open, each with its advice."""
+    return _recorded(lambda program, _: program.caveats)
+
+
 @contextmanager
 def _recorded(take: Callable[[Program, ir.Kernel], Iterable[str]]) -> Iterator[set[str]]:
     _recordings.append((found := set[str](), take))

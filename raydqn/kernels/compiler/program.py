@@ -34,6 +34,7 @@ class Layout:
         self.declared = declared  # by `state`, and so fixed
         self.forms: dict[str, Value] = {}  # of each field; a list has the one named "item"
         self.must_fit: Value | None = None  # the form of its items, once they are back in state
+        self.room_in_state = 0  # that they then have
         self.holds_instances = False  # as `State` says, if it is declared
         self.is_cached = False  # whether a function under `functools.cache` gives it
         self.lengths: set[int | None] = set()  # that it starts with; None if it can be any
@@ -123,6 +124,7 @@ class Program:
         self.loop_forms: dict[Hashable, Value] = {}
         self.refusals: list[str] = []  # an empty one stands for a statement that was left out
         self.unbounded: dict[str, None] = {}  # the user's lines that rely on `most_items`
+        self.caveats: dict[str, None] = {}  # its lines that NumPy may give another result for
         self.outlined = 0
         self._thawed_before = len(self.thawed)
         self._before = {site: layout.summary() for site, layout in self.layouts.items()}

@@ -16,6 +16,7 @@ from raydqn.kernels.compiler.lowering import flow
 REFUSED = {
     "x = np.random.rand()": r"use self\.random\(\)",
     "print(k)": r"debug with raydqn\.play",
+    "logging.info(k)": r"info\(\) does not compile; remove it",
     "x = np.fft.fft(a)": r"fft\(\) of numpy.fft does not compile",
     "x = np.sum(a, where=f)": r"sum\(\) does not take where=",
     "x = len(str(a[0]))": "text cannot be built",

@@ -8,8 +8,8 @@ import pytest
 import simulators
 import torch
 
-from raydqn.base.errors import KernelFault
-from raydqn.envs.audit import request_for_bound
+from raydqn.base.errors import KernelFault, RaydqnError
+from raydqn.envs.audit import Audit, request_for_bound
 from raydqn.envs.plain_batch import PlainBatch
 from raydqn.envs.random_play import random_actions
 from raydqn.kernels.batch import CompiledBatch
@@ -91,3 +91,35 @@ def test_a_bound_that_cannot_be_inferred_is_asked_for_until_it_is_stated():
     line = Walk.step.__code__.co_firstlineno + 3
     assert re.match(rf".*py:{line}: .* item 257 .*`max_items`", request_for_bound(Walk(), lines))
     assert request_for_bound(type("Stated", (Walk,), {"max_items": 256})(), lines) == ""
+
+
+class Arrivals(Walk):
+    queue = simulators.state(list[simulators.Order], 40)
+
+    def step(self, action):
+        while self.random() < 0.5:
+            self.queue.append(simulators.Order(action, 1))
+        return 0.0, False
+
+
+def test_a_list_that_state_bounds_needs_no_other_bound():
+    with recorded_unbounded_lines() as lines:
+        batch = CompiledBatch(Arrivals(), 1, "meta")
+        batch.step(batch.new_actions())
+    assert not lines
+
+
+class Ranking(Walk):
+    def step(self, action):
+        scores = np.full(3, action)
+        first = np.argsort(scores, kind="stable")[0] + np.lexsort((scores,))[0]
+        return first + np.argsort(scores)[0], False
+
+
+def test_a_difference_names_the_sort_that_leaves_ties_open(monkeypatch):
+    audit = Audit(Ranking(), 1)
+    # Whether NumPy's own sort is stable depends on the processor.
+    monkeypatch.setattr(Audit, "_advance", lambda *_: (2.0, False, np.zeros(1), np.ones(2)))
+    line = Ranking.step.__code__.co_firstlineno + 3
+    with pytest.raises(RaydqnError, match=rf'may be [^ ]*py:{line}: [^:]* kind="stable" [^:]*$'):
+        audit.step()

@@ -50,6 +50,10 @@ def room(array: Any) -> int:
     return len(array)
 
 
+def caveat(advice: str) -> None:
+    """NumPy leaves this result open. If a game then differs, the user gets this with the line."""
+
+
 def need(condition: Any, message: str) -> None:
     """An error at compile time if the condition can never hold, and otherwise at run time."""
     if not condition:

@@ -10,6 +10,7 @@ from raydqn.kernels.compiler.library.primitives import (
     NOTHING,
     as_array,
     build,
+    caveat,
     elementwise,
     need,
 )
@@ -163,6 +164,8 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any
 
 @implements(np.argsort, np.ndarray.argsort)
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    if not stable and kind not in ("stable", "mergesort"):
+        caveat('NumPy puts equal elements in any order here; pass kind="stable"')
     values = np.array(np.ravel(a) if axis is None else a)
     result = np.zeros(values.shape, int)
     rows, orders = each(
@@ -186,7 +189,7 @@ def unique(
         counts[found - 1] += 1
     results: Any = (values[:found],)
     if return_index:
-        results += (argsort(a, None)[np.cumsum(counts[:found]) - counts[:found]],)
+        results += (argsort(a, None, stable=True)[np.cumsum(counts[:found]) - counts[:found]],)
     if return_inverse:
         results += (searchsorted(values[:found], a),)
     if return_counts:
@@ -198,7 +201,7 @@ def unique(
 def lexsort(keys: Any) -> Any:
     order = np.arange(len(keys[0]))
     for key in keys:
-        order = order[argsort(as_array(key)[order])]
+        order = order[argsort(as_array(key)[order], stable=True)]
     return order
 
 

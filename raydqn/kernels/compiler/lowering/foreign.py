@@ -33,7 +33,7 @@ _NEVER_FOLDED = re.compile(
 _OUT_PLACE = {"clip": 3, "round": 2, "dot": 2, "cumsum": 3, "sum": 3, "take": 3, "concatenate": 2}
 _UNORDERED: dict[Any, str] = {
     np.partition: "np.sort()",
-    np.argpartition: "np.argsort()",
+    np.argpartition: 'np.argsort(kind="stable")',
     set.pop: "min() and remove()",
 }
 MAKE_TEXT = (str, repr, format, chr, str.format)
@@ -85,8 +85,8 @@ def unknown(function: Any) -> Unsupported:
         return Unsupported(NOT_COMPLEX)
     if function in _UNORDERED:
         return Unsupported(f"{name}() leaves the order open; use {_UNORDERED[function]}")
-    if function is print:
-        return Unsupported("print() does not compile; debug with raydqn.play(env)")
+    if function is print or module in ("logging", "_warnings"):
+        return Unsupported(f"{name}() does not compile; remove it, and debug with raydqn.play(env)")
     if function in MAKE_TEXT or name.startswith("str."):
         return Unsupported("text cannot be built from numbers that vary; use numbers or an Enum")
     advice = "; write it with loops, or with the functions that docs/python.md lists"

@@ -264,6 +264,7 @@ def _merge(cx: Context, kept: Layout, other: Layout) -> Layout:
         other.merged = kept
         kept.lengths |= other.lengths
         kept.first = max(kept.first, other.first)
+        kept.room_in_state = max(kept.room_in_state, other.room_in_state)
         kept.growth |= other.growth
         kept.loops = (kept.loops or set()) & (other.loops or set())
         for name, form in other.forms.items():

@@ -98,6 +98,7 @@ def _load(cx: Context, own: Instances, game: Row, name: str, declaration: State)
             cx, count, lambda i: lists.put(cx, made, i, _revived(cx, own, lists.get(cx, kept, i)))
         )
         made.layout.must_fit = lists.item_form(kept)
+        made.layout.room_in_state = max(made.layout.room_in_state, declaration.capacity)
     else:
         made = _revived(cx, own, kept)
     objects.set_field(cx, own.state, name, made)

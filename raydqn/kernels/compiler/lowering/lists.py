@@ -252,7 +252,7 @@ def append(cx: Context, items: List, value: Value) -> None:
     elif not layout.declared:
         most, site = _most_appends(cx, items), cx.site()
         layout.growth[site] = max(most, layout.growth.get(site, 0))
-        if not layout.is_bounded:
+        if not (layout.is_bounded or 0 < layout.room_in_state <= layout.capacity):
             cx.note_unbounded()
 
     def make_room() -> None:

@@ -189,6 +189,11 @@ def _is_constant(cx: Context, value: Value) -> Value:
     return Static(type(value) is Static)
 
 
+@native(primitives.caveat)
+def _caveat(cx: Context, advice: Static) -> None:
+    cx.program.caveats[cx.refusal(advice.object)] = None
+
+
 @native(primitives.need, unions=True)
 def _need(cx: Context, condition: Value, message: Static) -> None:
     holds = operators.truth(cx, condition)
