@@ -242,7 +242,7 @@ def seeds(args: argparse.Namespace) -> None:
         common += ["--seeds", count, "--seed", repeat * count]
         shape, name = Shape(algo, (64, 64)), f"{count} seeds"
         peer = [*jax_peer(args, 128), "--capacity", SLOTS_FOR_A_SEED]
-        peer += ["--reward-scale", 0.05]  # as in raydqn's preset
+        peer += ["--reward-scale", 0.05]  # as in raydqn bench
         commands[algo, name, "JAX", repeat] = [*peer, *common, *shape.peer_flags()]
         own = [*BENCH, *common, *shape.own_flags(), "--device", args.device]
         commands[algo, name, "raydqn", repeat] = own

@@ -152,8 +152,11 @@ def measure(
     if seeds := int(given.pop("seeds", 0)):
         common |= {"layout": "inline", "eval.every_seconds": 3600}  # at the end, as the peer does
         common |= {} if algo == "ppo" else {"replay.capacity": SLOTS_FOR_A_SEED}
+    env = given.pop("env", "gym:Pendulum-v1" if algo == "sac" else "cartpole")
+    if env == "cartpole":  # fixed scales, as the peers have, so nothing is measured
+        common |= {f"{algo}.reward_scale": 0.05, f"{algo}.final_rate": 0.02}
+        common |= {"options.observation_low": -1.0, "options.observation_high": 1.0}
     settings = layer(workload | common, given)
-    env = settings.pop("env", "gym:Pendulum-v1" if algo == "sac" else "cartpole")
     if take_turns:
         settings["on_ready"] = lambda: _pause("ready")
         done = cache(lambda: _pause("done"))  # once, though each of several seeds has its record

@@ -21,9 +21,16 @@ def with_presets(given: Settings, device: str, kinds: tuple[str, ...] = ()) -> S
 
 def read_preset(algo: str, name: str, device: str) -> Settings:
     """A preset has tables for every device, and then `[cpu...]` and `[cuda...]` ones."""
-    path = Path(algorithms.__file__).parent / algo / "presets" / f"{name}.toml"
-    if not (name.isidentifier() and path.exists()):
+    if not has_preset(algo, name):
         return {}
-    preset = read_toml(path)
+    preset = read_toml(_path(algo, name))
     overlays = {key: preset.pop(key, {}) for key in DEVICES}
     return layer(flatten(preset), flatten(overlays[device]))
+
+
+def has_preset(algo: str, name: str) -> bool:
+    return name.isidentifier() and _path(algo, name).exists()
+
+
+def _path(algo: str, name: str) -> Path:
+    return Path(algorithms.__file__).parent / algo / "presets" / f"{name}.toml"

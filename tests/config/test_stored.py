@@ -13,6 +13,7 @@ from raydqn.checkpoints import Checkpoint
 from raydqn.config.migrations import FORMAT, migrated
 from raydqn.config.presets import DEVICES, read_preset
 from raydqn.config.settings import BUDGET
+from raydqn.runs.training import resolve
 
 RELEASES = sorted((CHECKOUT / "tests" / "stored").glob("[0-9]*"))
 RUNS = [
@@ -42,6 +43,12 @@ def test_a_stored_run_scores_the_same_and_resumes(release, name, score, tmp_path
     before = raydqn.Run.open(name).summary
     after = raydqn.resume(name, steps=128, quiet=True).summary
     assert after["env_steps"] >= before["env_steps"] + 128 and after["updates"] > before["updates"]
+
+
+def test_weights_that_learned_under_a_preset_keep_their_inputs_unscaled(stored):
+    shutil.unpack_archive(stored / "runs.zip", stored)
+    config = resolve({"env": "cartpole", "device": "cpu", "init": str(stored / "dqn")})
+    assert (config.options["observation_low"], config.options["observation_high"]) == ([-1], [1])
 
 
 def test_a_stored_config_repeats_its_run(stored):

@@ -16,7 +16,7 @@ from raydqn.base.limits import total_memory
 from raydqn.base.progress import doing
 from raydqn.checkpoints import Checkpoint, find_policy
 from raydqn.config.migrations import is_whole, migrated
-from raydqn.config.presets import read_preset, with_presets
+from raydqn.config.presets import has_preset, read_preset, with_presets
 from raydqn.config.schema import Config
 from raydqn.config.settings import Settings, build
 from raydqn.envs.audit import try_briefly
@@ -76,24 +76,25 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     in_python = stays_in_python(asked.env, asked.options)
     thrifty = in_python or (gym and gym_defaults.has_few_steps(given, device))
     given = paired(given, spaces, thrifty)
-    preset = asked.env if builtin else "gym" if thrifty else "own"
-    kinds = kinds_of(spaces, thrifty) if not builtin else ()
+    tuned = builtin and (is_whole(given) or _has_own_preset(build(Config, given)))
+    preset = asked.env if tuned else "gym" if thrifty else "own"
+    kinds = kinds_of(spaces, thrifty) if not tuned else ()
     settings = {**with_presets({**given, "env": preset}, device, kinds), "env": asked.env}
     config = build(Config, settings)
     check_memory(config, spaces)
     found = settings_for_memory(config, envs, given)
     config = build(Config, {**settings, **found, **given})
     seen = with_history(spaces, config.network.history)
-    if not builtin:
+    if not tuned:
         found |= network_for(config, seen, given, thrifty)
-    if config.init and not is_whole(given):
-        found |= inherited_network(config)
+    inherited = inherited_network(config) if config.init and not is_whole(given) else {}
+    found |= inherited
     config = build(Config, {**settings, **found, **given})
     memory = _memory(device, local)
-    found |= sizes_for_memory(config, seen, memory, tuned=builtin)
-    if builtin:
+    found |= sizes_for_memory(config, seen, memory, tuned)
+    if tuned:
         return {**found, **given}
-    if not (in_python or gym):
+    if not (in_python or gym or builtin):
         with doing("checking the environment"):
             try_briefly(asked.env, config.options)
     check_first_layer(config, seen, memory)
@@ -125,7 +126,9 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
             found["rollout.worst_reward"] = worst = given.get("rollout.worst_reward", worst)
             sample = measured = _sample(config, float(worst))
         elif not spaces.action.values and drifts(sample):
-            found |= read_preset(config.algo, "drifting", device_type(device))
+            found |= read_preset(config.algo, "drifting", device_type(device)) | inherited
+            drifting = build(Config, {**settings, **found, **given})
+            found |= sizes_for_memory(drifting, seen, memory, tuned)
             measured = _sample(config, steps=YOUNG)
         returns = _discounted_returns(measured, algorithm.learning(config).gamma)
         # Bad play can run far from where a policy will be, so only the better lanes count.
@@ -153,6 +156,11 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         sized = build(Config, {**settings, **found, **given})
         found |= sizes_for_pace(sized, sample, config.seconds)
     return {**settings, **found, **given}
+
+
+def _has_own_preset(config: Config) -> bool:
+    """A built-in problem without one gets the defaults of any other environment."""
+    return any(has_preset(algo, config.env) for algo in config.algorithm_class.sections)
 
 
 def _memory(device: str, local: bool) -> dict[str, float]:
@@ -226,7 +234,9 @@ def _inherited_ranges(config: Config) -> Settings:
     if not config.init:
         return {}
     checkpoint = Checkpoint.read(find_policy(config.init))
-    if not (checkpoint.spaces and _RANGE_KEYS[0] in migrated(checkpoint.config)):
+    stored = migrated(checkpoint.config)
+    was_unscaled = config.env in BUILTIN and stored.get("env") == config.env  # under a preset
+    if not (checkpoint.spaces and (_RANGE_KEYS[0] in stored or was_unscaled)):
         return {}
     # Its spaces hold only numbers, while a stranger's options may name code.
     seen = flat(Spaces.from_json(checkpoint.spaces).observation)

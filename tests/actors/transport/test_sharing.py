@@ -19,6 +19,7 @@ from raydqn.runs.training import checked_algorithm, resolve
 
 COUNT, GPU, TERM = 8, "the one", 1
 SIZES = {"rollout.envs": COUNT, "rollout.steps": 1, "dqn.batch_size": COUNT, "dqn.burst": 1}
+SIZES["ppo.minibatches"] = 4
 
 
 @pytest.fixture(autouse=True)

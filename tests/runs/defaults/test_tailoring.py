@@ -49,8 +49,12 @@ def test_only_cheap_steps_get_the_preset_for_boards():
 
 def test_a_run_says_in_one_line_what_it_chose():
     assert described(resolved(LOST_SALES)) == (
-        "network 64 x 64 relu with layer norm, observation scales follow the policy, "
+        "network 64 x 64 relu, observation scales follow the policy, "
         "reward scales follow the policy, discount 0.999, games start short"
+    )
+    assert described(resolved("cartpole")) == (
+        "network 64 x 64 relu with layer norm, observation scales follow the policy, "
+        "reward scales follow the policy, discount 0.99"
     )
     assert described(resolved("minefield", algo="tabular")) == (
         "network QTable, observation scales are fixed, rewards x 1, discount 0.9"
@@ -87,9 +91,9 @@ def test_games_start_short_only_where_costs_build_up():
 
 
 def test_init_brings_the_network_that_its_weights_need(tmp_path):
-    network = {"hidden": [24], "activation": ["tanh"], "normalization": "none"}
-    run = raydqn.train(SCHEDULING, out=tmp_path, steps=1, network=network, **TINY)
-    assert resolved(SCHEDULING, init=str(run.path)).network == run.config.network
+    network = {"hidden": [24], "activation": ["tanh"], "normalization": "rms"}
+    run = raydqn.train(LOST_SALES, out=tmp_path, steps=1, network=network, **TINY)
+    assert resolved(LOST_SALES, init=str(run.path)).network == run.config.network
 
 
 def test_the_exact_cost_of_a_base_stock_policy_is_the_published_one():
