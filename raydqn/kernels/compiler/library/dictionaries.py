@@ -1,5 +1,7 @@
 """Dictionaries that a step builds. Each is two lists, which are searched from the start."""
 
+import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
@@ -175,10 +177,33 @@ class Tally(Dict):
         for key in other:
             self[key] += other[key] if isinstance(other, dict) else 1
 
-    def __ior__(self, other: Any) -> Any:
-        need(False, "`|` of counters does not compile; write a loop")
+    def __add__(self, other: Any) -> Any:
+        return self._combined(operator.add, other)
 
-    __or__ = __ror__ = __ior__
+    def __sub__(self, other: Any) -> Any:
+        return self._combined(operator.sub, other)
+
+    def __and__(self, other: Any) -> Any:
+        return self._combined(min, other)
+
+    def __or__(self, other: Any) -> Any:
+        return self._combined(max, other)
+
+    def __ior__(self, other: Any) -> Any:
+        need(False, "this does not compile for counters; write it out, as in a = a + b")
+
+    __ror__ = __iadd__ = __isub__ = __iand__ = __ior__
+
+    def _combined(self, function: Any, other: Any) -> Any:
+        need(hasattr(other, "most_common"), "a counter can be combined only with another")
+        made = Tally()
+        for key in itertools.chain(self, other):
+            if (count := function(self[key], other[key])) > 0:
+                made[key] = count
+        return made
+
+    def elements(self) -> Any:
+        return (key for key, count in self.items() for _ in range(count))
 
     def subtract(self, other: Any) -> None:
         for key in other:

@@ -107,6 +107,12 @@ def median(items: Any) -> Any:
     return ranked[half] if len(ranked) % 2 else (ranked[half - 1] + ranked[half]) / 2
 
 
+@implements(statistics.mode)
+def mode(items: Any) -> Any:
+    values = list(items)
+    return max(values, key=values.count)
+
+
 @any_order
 @implements(any)
 def any_of(items: Any) -> bool:

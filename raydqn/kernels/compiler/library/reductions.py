@@ -125,6 +125,11 @@ def nanstd(a: Any, axis: Any = None) -> Any:
     return along(lambda row: np.std(row[~np.isnan(row)]), a, axis)
 
 
+@implements(np.nanmedian)
+def nanmedian(a: Any, axis: Any = None) -> Any:
+    return along(lambda row: _median(row[~np.isnan(row)]), a, axis)
+
+
 @implements(np.nanargmax)
 def nanargmax(a: Any, axis: Any = None) -> Any:
     return np.argmax(_with_nans_as(-np.inf, a, axis), axis)
