@@ -99,6 +99,7 @@ def _identity(item: Any) -> Any:
 NONE = Static(None)
 UNBOUND = Static(object())  # a variable that has not been assigned
 SPOILED = Static(object())  # a variable whose assignment was refused
+GIVEN_TO_STATE = frozenset(["given to state"])  # as `frozen`, for a local that state has copied
 
 
 @dataclass(unsafe_hash=True)
@@ -152,6 +153,7 @@ class List(Value):
     layout: Any
     kind: type = list
     maxlen: int | None = None
+    frozen: frozenset[Any] | None = None  # as for a view
     PARTS = ("pointer",)
 
 

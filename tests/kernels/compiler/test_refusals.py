@@ -17,6 +17,8 @@ REFUSED = {
     "x = np.random.rand()": r"use self\.random\(\)",
     "print(k)": r"debug with raydqn\.play",
     "logging.info(k)": r"info\(\) does not compile; remove it",
+    "self.a = x = a + 1; x[0] = 5": "state took a copy of this",
+    "x = [k, 1]; self.stack = x; self.shuffle(x)": "state took a copy of this",
     "x = np.fft.fft(a)": r"fft\(\) of numpy.fft does not compile",
     "x = np.sum(a, where=f)": r"sum\(\) does not take where=",
     "x = len(str(a[0]))": "text cannot be built",

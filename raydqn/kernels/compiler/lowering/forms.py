@@ -235,9 +235,10 @@ def _join(cx: Context, a: Any, b: Any, widen: bool) -> Any:
         return Scalar(_hole(_join_parts(cx, first, second, widen)), kind, vague)
     a, b = opened(cx, a), opened(cx, b)
     changes = {name: _join_parts(cx, getattr(a, name), getattr(b, name), widen) for name in a.PARTS}
-    if type(a) is View:
-        both = [view.frozen for view in (a, b) if view.frozen is not None]
+    if type(a) in (View, List):
+        both = [each.frozen for each in (a, b) if each.frozen is not None]
         changes["frozen"] = frozenset().union(*both) if both else None
+    if type(a) is View:
         changes["origin"] = a.origin if a.origin == b.origin else None
     elif type(a) in (List, Object):
         changes["layout"] = _merge(cx, a.layout.root(), b.layout.root())

@@ -18,6 +18,7 @@ from raydqn.kernels.compiler.lowering import (
     iteration,
     numbers,
     objects,
+    tables,
 )
 from raydqn.kernels.compiler.lowering.context import MORE_ITEMS, Context
 from raydqn.kernels.compiler.program import Layout
@@ -225,6 +226,8 @@ def check_not_cached(cx: Context, layout: Layout) -> None:
 
 
 def _check_writable(cx: Context, items: List) -> None:
+    if items.frozen:
+        raise tables.thaw(cx, items)
     check_not_cached(cx, items.layout)
     if items.layout.holds_instances and not cx.instances:
         raise instances.are_needed(cx)

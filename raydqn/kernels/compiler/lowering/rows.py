@@ -28,6 +28,7 @@ from raydqn.kernels.compiler.lowering import (
 from raydqn.kernels.compiler.lowering.context import Context
 from raydqn.kernels.compiler.program import Layout
 from raydqn.kernels.compiler.values import (
+    GIVEN_TO_STATE,
     NONE,
     TYPES,
     Frozen,
@@ -118,7 +119,24 @@ def put(cx: Context, row: Row, name: str, value: Value) -> bool:
         _replace_array(cx, row, name, view, value)
     else:
         _put_number(cx, row, name, view, value)
+    is_unpacked = field and field.holds and not field.container  # as into a tuple
+    if cx.frame.is_user and _is_local(value) and not is_unpacked:
+        _freeze(cx, value)
     return True
+
+
+def _is_local(value: Value) -> bool:
+    if type(value) is List:
+        return not (value.layout.declared or value.layout.root().room_in_state)
+    return type(value) is View and type(value.origin) is not str
+
+
+def _freeze(cx: Context, value: Value) -> None:
+    """In Python, a later change to this list or array would be one to the state too."""
+    frozen = value.but(frozen=GIVEN_TO_STATE)
+    for key, held in cx.variables.items():
+        if (held.value if type(held) is flow.Phi else held) is value:
+            cx.variables[key] = frozen
 
 
 def _put_number(cx: Context, row: Row, name: str, view: View, value: Value) -> None:

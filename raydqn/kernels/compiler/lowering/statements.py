@@ -94,10 +94,13 @@ def keys(cx: Context, *nodes: ast.AST) -> tuple[Key, ...]:
 def _statement(cx: Context, node: ast.stmt) -> None:
     evaluate = expressions.evaluate
     match node:
+        case ast.Assign([target], given):
+            assign(cx, target, evaluate(cx, given))
         case ast.Assign(targets, given):
-            value = evaluate(cx, given)
+            shared = cx.frame, "the value of a chain"  # which an assignment to state freezes
+            cx.variables[shared] = evaluate(cx, given)
             for target in targets:
-                assign(cx, target, value)
+                assign(cx, target, flow.resolve(cx, cx.variables[shared]))
         case ast.Expr(given):
             evaluate(cx, given)
         case ast.If(test, then, otherwise):
@@ -124,7 +127,7 @@ def _statement(cx: Context, node: ast.stmt) -> None:
             cx.check(holds, f"AssertionError: {errors.message_text(message or test)}")
         case ast.FunctionDef(name, decorator_list=decorators):
             wrappers = [evaluate(cx, decorator) for decorator in decorators]
-            value = expressions.closure(cx, node)
+            value: Value = expressions.closure(cx, node)
             for wrapper in reversed(wrappers):
                 value = calls.call(cx, wrapper, [value])
             bind(cx, name, value)

@@ -15,6 +15,7 @@ from raydqn.kernels.compiler.library import containers
 from raydqn.kernels.compiler.lowering import calls, forms, numbers
 from raydqn.kernels.compiler.lowering.context import Context, Uncatchable
 from raydqn.kernels.compiler.values import (
+    GIVEN_TO_STATE,
     TYPES,
     WIDE_KINDS,
     Scalar,
@@ -222,6 +223,11 @@ def _equal(a: Any, b: Any) -> bool:
 def thaw(cx: Context, value: Value) -> Exception:
     """The error to raise at an attempt to change a constant."""
     sites = set(getattr(value, "frozen", None) or ())
+    if sites >= GIVEN_TO_STATE:
+        return Unsupported(
+            "state took a copy of this, and would miss the change; change the state itself, or "
+            "assign .copy() to it"
+        )
     if is_static(value):
         frozen = cx.program.frozen
         sites = {frozen[id(item)] for item in objects_of(value)[1] if id(item) in frozen}
