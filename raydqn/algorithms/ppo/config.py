@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from raydqn.base.options import option
 from raydqn.learner.config import LearningConfig
 
+_STEADY = 0.3  # share of `exploration` in which noise stays as wide and as long as at first
+
 
 @dataclass(frozen=True)
 class PPOConfig(LearningConfig):
@@ -26,3 +28,8 @@ class PPOConfig(LearningConfig):
     max_lag: int = option(
         6, "rollouts that would be more batches old at their use are dropped", 3, 1024
     )
+
+    def narrowing(self, progress: float) -> float:
+        """From 0 to 1, how far the values' noise has faded. It waits, for games to meet a goal."""
+        start = _STEADY * self.exploration
+        return max(progress - start, 0) / (1 - start)

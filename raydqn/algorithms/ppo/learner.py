@@ -124,7 +124,8 @@ class PPO(GradientLearner):
         self._entropy_weight.fill_(self.config.entropy * left)
         if self.head.space.values:
             final = math.log(self.config.final_deviation)
-            self._widening.plan(anneal(FIRST_LOG_DEVIATION, final, math.sqrt(progress)))
+            faded = math.sqrt(self.config.narrowing(progress))
+            self._widening.plan(anneal(FIRST_LOG_DEVIATION, final, faded))
         self._shuffle_key.fill_(derive(self._seed, self.updates))
         self.run_burst(batch)
 

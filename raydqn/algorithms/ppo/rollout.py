@@ -20,6 +20,8 @@ from raydqn.learner.heads import Head
 class PPORollout(Rollout):
     """Samples from the policy, and keeps each action's log-probability."""
 
+    learning: PPOConfig
+
     def __init__(
         self,
         envs: Batch,
@@ -37,7 +39,7 @@ class PPORollout(Rollout):
     def receive(self, values: Tensor, version: int, progress: float) -> None:
         super().receive(values, version, progress)
         if self.head.space.values:
-            self._noise.plan(progress)
+            self._noise.plan(self.learning.narrowing(progress))
 
     @float32
     def choose(self, lane: int, row: int, scores: Any, key: int) -> Any:
