@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from raydqn.base.errors import RaydqnError
 
 if TYPE_CHECKING:
-    from raydqn.bench.ode_measure import Curve
+    from raydqn.bench.ode_measure import Tradeoff
 
-Curves = dict[str, dict[str, "Curve"]]  # by problem, and then by controller
+Tradeoffs = dict[str, dict[str, "Tradeoff"]]  # by problem, and then by controller
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
     print(json.dumps(result) if args.json else table(result))
 
 
-def measure(sweeps: list[Any], policy: str) -> tuple[Curves, Any]:
+def measure(sweeps: list[Any], policy: str) -> tuple[Tradeoffs, Any]:
     """Every curve comes from `solve_ivp`. The classical rule is tuned on these very problems."""
     from raydqn.bench.ode_measure import best_rule
     from raydqn.ode import PI, LearnedRK45
@@ -72,7 +72,7 @@ def measure(sweeps: list[Any], policy: str) -> tuple[Curves, Any]:
     return curves, tuned
 
 
-def summarize(curves: Curves) -> dict[str, Any]:
+def summarize(curves: Tradeoffs) -> dict[str, Any]:
     """Ratios to RK45. A list has an entry for each of `rtols`; None is outside the sweep."""
     import numpy as np
 

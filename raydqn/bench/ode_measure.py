@@ -31,7 +31,7 @@ _SMOOTHING = 0.5  # decades of tolerance; errors that happen to cancel make the 
 
 
 @dataclass(frozen=True)
-class Curve:
+class Tradeoff:
     """One controller on one problem, at each of RTOLS."""
 
     errors: np.ndarray
@@ -47,7 +47,7 @@ class Curve:
         costs = _smooth(getattr(self, cost))
         return float(np.exp(np.interp(-np.log(error), digits, costs, np.nan, np.nan)))
 
-    def against(self, base: "Curve", cost: str = "evaluations") -> np.ndarray:
+    def against(self, base: "Tradeoff", cost: str = "evaluations") -> np.ndarray:
         """Cost relative to `base`, at the errors that `base` makes with each of TARGETS."""
         errors = [base.error_at(rtol) for rtol in TARGETS]
         return np.array([self.cost_of(error, cost) / base.cost_of(error, cost) for error in errors])
@@ -61,7 +61,7 @@ class Sweep:
     atol_ratio: float = 1e-3
     norm: str = "max"  # over those times: "max" or "rms"
 
-    def through_scipy(self, **options: Any) -> Curve:
+    def through_scipy(self, **options: Any) -> Tradeoff:
         problem, rows = self.problem, []
         for rtol in RTOLS:
             tolerances = {"rtol": rtol, "atol": rtol * self.atol_ratio}
@@ -69,9 +69,9 @@ class Sweep:
             result = _solve(problem, dense_output=True, **tolerances, **options)
             seconds = time.perf_counter() - start
             rows.append((self._error(result.sol(_times(problem))), result.nfev, seconds))
-        return Curve(*np.array(rows).T)
+        return Tradeoff(*np.array(rows).T)
 
-    def batched(self, controller: str | Sequence[Rule]) -> list[Curve]:
+    def batched(self, controller: str | Sequence[Rule]) -> list[Tradeoff]:
         """A curve for the policy, or for each rule, from one call of the batched solver."""
         problem, count = self.problem, 1 if isinstance(controller, str) else len(controller)
         rtol = np.tile(RTOLS, count)[:, None]
@@ -87,7 +87,7 @@ class Sweep:
             controller=controller,
         )
         errors = self._error(solved.y_eval.numpy()).reshape(count, -1)
-        return list(map(Curve, errors, solved.nfev.numpy().reshape(count, -1)))
+        return list(map(Tradeoff, errors, solved.nfev.numpy().reshape(count, -1)))
 
     def _error(self, states: np.ndarray) -> np.ndarray:
         squares = ((states - _reference(self.problem)) ** 2).sum(-2)
@@ -103,7 +103,7 @@ def best_rule(sweeps: Sequence[Sweep]) -> Rule:
     return CLASSICAL[np.nanargmin(geometric_mean(ratios, (0, 2)))]
 
 
-def figures(curves: dict[str, Curve]) -> dict[str, Any]:
+def figures(curves: dict[str, Tradeoff]) -> dict[str, Any]:
     """One problem's row of the table. Times are for the error of the middle target."""
     base, learned = curves["RK45"], curves["learned"]
     error = base.error_at(TARGETS[1])

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from raydqn.base.files import atomic
-from raydqn.bench.ode import Curves
+from raydqn.bench.ode import Tradeoffs
 
 _COLUMNS = 3
 _STYLES: dict[str, dict[str, Any]] = {
@@ -18,7 +18,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def plot(curves: Curves, path: Path) -> None:
+def plot(curves: Tradeoffs, path: Path) -> None:
     rows = -(-len(curves) // _COLUMNS)
     figure = Figure(figsize=(3.6 * _COLUMNS, 2.8 * rows + 0.6), layout="constrained")
     for place, (problem, by_controller) in enumerate(curves.items(), 1):

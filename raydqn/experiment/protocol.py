@@ -154,10 +154,10 @@ class Experiment:
     def _train(self, run: Run, config: Config) -> Figures:
         seconds, _ = run.spent
 
-        def count(record: dict[str, Any]) -> None:
+        def count(reading: dict[str, Any]) -> None:
             nonlocal seconds
-            self.ledger.book["training_seconds"] += record["train_seconds"] - seconds
-            seconds = record["train_seconds"]
+            self.ledger.book["training_seconds"] += reading["train_seconds"] - seconds
+            seconds = reading["train_seconds"]
             self.ledger.watch()
 
         totals = complete(run, config, callbacks=[count], quiet=self.quiet).totals

@@ -106,11 +106,11 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """A crash can cut a line short or fill it with NULs. Such lines are passed over."""
-        path, records = self.path / "metrics.jsonl", []
+        path, readings = self.path / "metrics.jsonl", []
         for line in path.read_bytes().splitlines() if path.exists() else ():
             with suppress(ValueError):
-                records.append(json.loads(line.rpartition(b"\0")[2]))
-        return [record for record in records if isinstance(record, dict)]
+                readings.append(json.loads(line.rpartition(b"\0")[2]))
+        return [reading for reading in readings if isinstance(reading, dict)]
 
     def checkpoint(self, name: str) -> Path:
         """The path of "latest", "best" or "replay"."""
@@ -140,21 +140,21 @@ class Run:
     def write_summary(self, summary: dict[str, Any]) -> None:
         self._write("summary.json", json.dumps(summary, indent=2) + "\n")
 
-    def append_metrics(self, *records: dict[str, Any]) -> None:
+    def append_metrics(self, *readings: dict[str, Any]) -> None:
         finite = (
-            {k: v for k, v in record.items() if not isinstance(v, float) or math.isfinite(v)}
-            for record in records
+            {k: v for k, v in reading.items() if not isinstance(v, float) or math.isfinite(v)}
+            for reading in readings
         )
         try:
             with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
-                file.writelines(json.dumps(record) + "\n" for record in finite)
+                file.writelines(json.dumps(reading) + "\n" for reading in finite)
         except OSError as error:
             raise RaydqnError(f"cannot write {self.path / 'metrics.jsonl'}: {error}") from error
 
     def rewind_metrics(self, seconds: float) -> None:
         """Forget what was logged after the checkpoint from which a run goes on."""
-        kept = (record for record in self.metrics if record.get("train_seconds", 0) <= seconds)
-        self._write("metrics.jsonl", "".join(json.dumps(record) + "\n" for record in kept))
+        kept = (reading for reading in self.metrics if reading.get("train_seconds", 0) <= seconds)
+        self._write("metrics.jsonl", "".join(json.dumps(reading) + "\n" for reading in kept))
 
     def _drafts(self) -> list[Path]:
         return [path for pattern in _DRAFTS for path in self.path.glob(pattern)]

@@ -66,7 +66,7 @@ def train(
     """Train on `env`, which is a name, a class or an object, and return the run.
 
     `settings` are config fields, as in `seconds=30, dqn={"learning_rate": 3e-4}`. They win over
-    the TOML file `config`, which wins over the preset. Each callback gets every metrics record.
+    the TOML file `config`, which wins over the preset. Each callback gets each line of metrics.
     `on_ready` is called once, when start-up is over and the clock is about to start.
     `trust_code` approves the code that `config` names, if that is someone else's stored run.
     With `seeds`, that many runs are trained and returned, with consecutive seeds.

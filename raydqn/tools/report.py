@@ -58,7 +58,7 @@ class StoredRun:
 
 
 @dataclass(frozen=True)
-class Group:
+class Cohort:
     """Runs whose settings differ only in the seed."""
 
     runs: list[StoredRun]
@@ -80,8 +80,8 @@ def report(
     trust_code: bool = False,
 ) -> str:
     """The page for these runs, or folders of runs. A baseline is a return, or a policy."""
-    groups = group([_read(folder) for folder in _run_folders(paths)])
-    rows = [row for g in groups for run in g.runs for row in run.metrics]
+    cohorts = cohorts_of([_read(folder) for folder in _run_folders(paths)])
+    rows = [row for cohort in cohorts for run in cohort.runs for row in run.metrics]
     names = {name for row in rows for name, value in row.items() if not isinstance(value, str)}
     others = sorted(name for name in names - _UNCHARTED - set(_MAIN) if not name.endswith("_ci95"))
     switch = "".join(
@@ -89,9 +89,9 @@ def report(
         f'<label for="{axis}"> by {label}</label>'
         for axis, label in _AXES.items()
     )
-    levels = [_level(baseline, groups[0].runs[0], trust_code) for baseline in baselines]
+    levels = [_level(baseline, cohorts[0].runs[0], trust_code) for baseline in baselines]
     scores = "".join(
-        f"<figure>{chart(_curves(groups, axis, _SCORE), label, levels)}</figure>"
+        f"<figure>{chart(_curves(cohorts, axis, _SCORE), label, levels)}</figure>"
         for axis, label in _AXES.items()
     )
     return f"""<!doctype html>
@@ -99,28 +99,28 @@ def report(
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>raydqn report</title><style>{_STYLE}</style>
 <h1>raydqn report</h1>
-{_results(groups)}
+{_results(cohorts)}
 <h2>Greedy return</h2>
 <p>Runs that differ only in their seed share a line, which is their mean. Its band is the 95%
 interval of that mean. Early values that would flatten the rest run off the chart.</p>
-<p class="legend">{" ".join(f"<span>{item.title}</span>" for item in groups)}</p>
+<p class="legend">{" ".join(f"<span>{item.title}</span>" for item in cohorts)}</p>
 <div class="charts">{scores}</div>
 <h2>Training</h2>
 {switch}
-{_charts(groups, [name for name in _MAIN if name in names])}
-<details><summary>All other metrics</summary>{_charts(groups, others)}</details>
+{_charts(cohorts, [name for name in _MAIN if name in names])}
+<details><summary>All other metrics</summary>{_charts(cohorts, others)}</details>
 <h2>Differences in config</h2>
-{_differences(groups)}
+{_differences(cohorts)}
 </html>
 """
 
 
-def group(runs: Iterable[StoredRun]) -> list[Group]:
+def cohorts_of(runs: Iterable[StoredRun]) -> list[Cohort]:
     alike: dict[str, list[StoredRun]] = {}
     for run in runs:
         key = repr(sorted(item for item in run.settings.items() if item[0] != "seed"))
         alike.setdefault(key, []).append(run)
-    return [Group(members, colour(index)) for index, members in enumerate(alike.values())]
+    return [Cohort(members, colour(index)) for index, members in enumerate(alike.values())]
 
 
 def _run_folders(paths: Sequence[str | Path]) -> list[Path]:
@@ -154,9 +154,9 @@ def _level(baseline: Reference | float, run: StoredRun, trust_code: bool) -> Lev
     return Level(scored["policy"], scored["return_mean"])
 
 
-def _results(groups: list[Group]) -> str:
+def _results(cohorts: list[Cohort]) -> str:
     rows = []
-    for item in groups:
+    for item in cohorts:
         summaries = [run.summary for run in item.runs]
         settings = item.runs[0].settings
         best = [s["best"]["return_mean"] for s in summaries if s.get("best")]
@@ -182,18 +182,18 @@ def _listed(seeds: list[Any]) -> str:
     return ", ".join(map(str, seeds))
 
 
-def _differences(groups: list[Group]) -> str:
-    settings = [item.runs[0].settings for item in groups]
+def _differences(cohorts: list[Cohort]) -> str:
+    settings = [item.runs[0].settings for item in cohorts]
     keys = dict.fromkeys(key for one in settings for key in one if key != "seed")
     keys = {key: None for key in keys if len({repr(one.get(key)) for one in settings}) > 1}
     if not keys:
         return "<p>None, apart from the seeds.</p>"
     rows = [
         [item.title, *(escape(str(one.get(key, "-"))) for key in keys)]
-        for item, one in zip(groups, settings, strict=True)
+        for item, one in zip(cohorts, settings, strict=True)
     ]
     table = [["", *map(escape, keys)], *rows]
-    if len(keys) > len(groups):  # the longer side goes down the page
+    if len(keys) > len(cohorts):  # the longer side goes down the page
         table = [list(column) for column in zip(*table, strict=True)]
     return _table(table[0], table[1:])
 
@@ -205,11 +205,11 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return '<div class="scroll"><table>' + "\n".join(lines) + "</table></div>"
 
 
-def _charts(groups: list[Group], names: list[str]) -> str:
+def _charts(cohorts: list[Cohort], names: list[str]) -> str:
     figures = []
     for name in names:
         drawings = "".join(
-            f'<div class="{axis}">{chart(_curves(groups, axis, name), label)}</div>'
+            f'<div class="{axis}">{chart(_curves(cohorts, axis, name), label)}</div>'
             for axis, label in _AXES.items()
         )
         caption = escape(_MAIN.get(name, name))
@@ -217,12 +217,12 @@ def _charts(groups: list[Group], names: list[str]) -> str:
     return '<div class="charts">' + "\n".join(figures) + "</div>"
 
 
-def _curves(groups: list[Group], axis: str, name: str) -> list[Curve]:
+def _curves(cohorts: list[Cohort], axis: str, name: str) -> list[Curve]:
     def points(run: StoredRun) -> list[tuple[float, float]]:
         pairs = ((row.get(axis), row.get(name)) for row in run.metrics)
         return [
             (x, y) for x, y in pairs if isinstance(x, int | float) and isinstance(y, int | float)
         ]
 
-    curves = (Curve.over(list(map(points, item.runs)), item.colour) for item in groups)
+    curves = (Curve.over(list(map(points, item.runs)), item.colour) for item in cohorts)
     return [curve for curve in curves if curve]

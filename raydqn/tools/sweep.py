@@ -34,7 +34,7 @@ from raydqn.runs.training import checked_algorithm, resolve
 MAX_TRIALS = 4096
 _WHOLE_NUMBERS = {key for key, _, kind in leaf_fields(Config) if kind in (int, int | None)}
 _TUNE_ENVIRONMENT = {
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folders are the record
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the run folders keep all that is needed
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 
@@ -177,10 +177,10 @@ def _tune(
 def _trial(trial: dict[str, Any], configs: list[Config], folders: list[Path]) -> None:
     from ray import tune
 
-    def report(record: dict[str, Any]) -> None:
-        if "eval_return_mean" in record and record["progress"] < 1:
+    def report(reading: dict[str, Any]) -> None:
+        if "eval_return_mean" in reading and reading["progress"] < 1:
             tune.report(
-                {"return_mean": record["eval_return_mean"], "percent": 100 * record["progress"]}
+                {"return_mean": reading["eval_return_mean"], "percent": 100 * reading["progress"]}
             )
 
     index = trial["index"]

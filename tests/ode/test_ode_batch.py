@@ -101,10 +101,10 @@ def test_bad_input_is_refused(change, message):
 
 def test_equal_error_gives_no_credit_for_a_looser_tolerance():
     errors = 10 * ode_measure.RTOLS
-    base = ode_measure.Curve(errors, errors**-0.2)
-    looser = ode_measure.Curve(4 * errors, (4 * errors) ** -0.2)
+    base = ode_measure.Tradeoff(errors, errors**-0.2)
+    looser = ode_measure.Tradeoff(4 * errors, (4 * errors) ** -0.2)
     np.testing.assert_allclose(looser.against(base), 1)
-    np.testing.assert_allclose(ode_measure.Curve(errors / 32, errors**-0.2).against(base), 0.5)
+    np.testing.assert_allclose(ode_measure.Tradeoff(errors / 32, errors**-0.2).against(base), 0.5)
 
 
 def test_the_batch_benchmark_counts_what_rk45_counts(capsys):

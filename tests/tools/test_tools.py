@@ -140,7 +140,7 @@ def test_doctor_runs_kernels_and_names_a_missing_extra(device, monkeypatch, caps
     assert f"run: {sys.executable} -m pip install onnx onnxscript onnxruntime" in shown
 
 
-def test_callbacks_and_tensorboard_get_every_record_across_a_resume(tmp_path):
+def test_callbacks_and_tensorboard_get_every_reading_across_a_resume(tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     seen = []
     settings = {**TINY, "tensorboard": True, "callbacks": [seen.append]}

@@ -18,7 +18,7 @@ from raydqn.runs.supervision.driver import Callback
 from raydqn.runs.supervision.interrupts import Stop
 from raydqn.runs.supervision.journal import Journal, State
 from raydqn.runs.supervision.meter import Meter
-from raydqn.runs.supervision.pacing import Pacing, evaluation_record
+from raydqn.runs.supervision.pacing import Pacing, evaluation_reading
 
 _WRITERS = 8  # threads; most of a small file's time goes to waiting for the disk
 
@@ -28,18 +28,18 @@ class Member:
     number: int  # in the pack
     journal: Journal
     callbacks: Sequence[Callback]
-    record: dict[str, Any] = field(default_factory=dict)  # of the last slice
+    reading: dict[str, Any] = field(default_factory=dict)  # of the last slice
     score: Score | None = None  # of its present weights
     # Writing hundreds of files after each slice would take longer than the training between.
     unsaved_best: Checkpoint | None = None
-    unsaved_records: list[dict[str, Any]] = field(default_factory=list)
+    unsaved_readings: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None  # once it has ended: why it failed, or "". None: it must go on alone
 
     def catch_up(self) -> None:
-        best, records = self.unsaved_best, self.unsaved_records
-        self.unsaved_best, self.unsaved_records = None, []
-        if records:
-            self.journal.run.append_metrics(*records)
+        best, readings = self.unsaved_best, self.unsaved_readings
+        self.unsaved_best, self.unsaved_readings = None, []
+        if readings:
+            self.journal.run.append_metrics(*readings)
         if best:
             best.save(self.journal.run.checkpoint("best"))
 
@@ -76,10 +76,10 @@ class PackDriver(Pacing):
         now = self._now()
         self._release_those_that_left()
         for member in self._members:
-            member.record = member.journal.meter.record(reports[member.number], now)
+            member.reading = member.journal.meter.read(reports[member.number], now)
             member.score = None
         if reports:
-            self.meter.record(next(iter(reports.values())), now)
+            self.meter.read(next(iter(reports.values())), now)
 
     def _evaluate(self) -> None:
         if not self._members:
@@ -90,7 +90,7 @@ class PackDriver(Pacing):
         self._release_those_that_left()
         for member in self._members:
             member.score = score = scores[member.number]
-            member.record |= evaluation_record(score)
+            member.reading |= evaluation_reading(score)
             self._tell_if_cut(score)
             if score.matches(member.journal.best):
                 member.unsaved_best, member.journal.best = self._checkpoint(member, "best"), score
@@ -100,12 +100,14 @@ class PackDriver(Pacing):
 
     def _report(self) -> bool:
         if self._members:
-            self.show({**_averaged([m.record for m in self._members]), "runner": self.meter.runner})
+            self.show(
+                {**_averaged([m.reading for m in self._members]), "runner": self.meter.runner}
+            )
         for member in self._members:
             try:
-                member.unsaved_records.append(member.record)
+                member.unsaved_readings.append(member.reading)
                 for callback in member.callbacks:
-                    callback(member.record)
+                    callback(member.reading)
             except RaydqnError as error:
                 self.layout.pack.leave(member.number, error)
         self._release_those_that_left()
@@ -178,8 +180,8 @@ def for_each(items: Iterable[Any], write: Callable[[Any], Any]) -> list[Any]:
         return list(pool.map(write, items))
 
 
-def _averaged(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """One record for the dashboard, in which steps are those of all members together."""
-    names = {name for record in records for name in record}
-    means = {n: float(np.mean([r[n] for r in records if n in r])) for n in names}
-    return means | {name: means[name] * len(records) for name in ("env_steps", "steps_per_s")}
+def _averaged(readings: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One reading for the dashboard, in which steps are those of all members together."""
+    names = {name for reading in readings for name in reading}
+    means = {n: float(np.mean([r[n] for r in readings if n in r])) for n in names}
+    return means | {name: means[name] * len(readings) for name in ("env_steps", "steps_per_s")}

@@ -147,8 +147,8 @@ def _resume_one(shared: Settings, changes: Settings, trust_code: bool, entry: En
 
 
 def _naming(seed: int, callbacks: Sequence[Callback]) -> list[Callback]:
-    def call(callback: Callback, record: dict[str, Any]) -> None:
-        callback({**record, "seed": seed})
+    def call(callback: Callback, reading: dict[str, Any]) -> None:
+        callback({**reading, "seed": seed})
 
     return [partial(call, callback) for callback in callbacks]
 

@@ -41,7 +41,7 @@ def dashboard(
         print(described(config), file=sys.stderr, flush=True)
         starting = Text(f"{title}: starting")
         with Live(starting, console=Console(stderr=True), auto_refresh=False) as live:
-            yield lambda record: live.update(view.panel(record), refresh=True)
+            yield lambda reading: live.update(view.panel(reading), refresh=True)
     else:
         print(f"{title}, in {run.location}\n{described(config)}", file=sys.stderr, flush=True)
         shown()
@@ -53,18 +53,18 @@ class _View:
         self.scores = scores
         self.title = title
         self.run = run
-        self.latest: dict[str, Any] = {}  # not every record has episodes or an evaluation
+        self.latest: dict[str, Any] = {}  # not every reading has episodes or an evaluation
         self.returns: list[float] = []
         self.printed_at = -_LINE_SECONDS
 
-    def _figures(self, record: dict[str, Any]) -> dict[str, str]:
-        if "eval_return_mean" in record:
+    def _figures(self, reading: dict[str, Any]) -> dict[str, str]:
+        if "eval_return_mean" in reading:
             self.latest.pop("eval_cut_after_steps", None)
-        self.latest |= record
+        self.latest |= reading
         latest = self.latest
         scores = self.scores
-        if (charted := next(iter(scores.values()))) in record:
-            self.returns.append(record[charted])
+        if (charted := next(iter(scores.values()))) in reading:
+            self.returns.append(reading[charted])
         figures = {"time": f"{latest['train_seconds']:.1f} s"}
         if not latest["steps_per_s"]:
             return {**figures, "playing": "the first batch"}
@@ -82,14 +82,14 @@ class _View:
             figures["dropped frames"] = amount(dropped)
         return figures
 
-    def print_line(self, record: dict[str, Any]) -> None:
-        figures = ", ".join(f"{label} {text}" for label, text in self._figures(record).items())
-        if record["progress"] >= 1 or record["train_seconds"] >= self.printed_at + _LINE_SECONDS:
-            self.printed_at = record["train_seconds"]
-            print(f"{record['progress']:4.0%}  {figures}", file=sys.stderr, flush=True)
+    def print_line(self, reading: dict[str, Any]) -> None:
+        figures = ", ".join(f"{label} {text}" for label, text in self._figures(reading).items())
+        if reading["progress"] >= 1 or reading["train_seconds"] >= self.printed_at + _LINE_SECONDS:
+            self.printed_at = reading["train_seconds"]
+            print(f"{reading['progress']:4.0%}  {figures}", file=sys.stderr, flush=True)
             shown()
 
-    def panel(self, record: dict[str, Any]) -> "Panel":
+    def panel(self, reading: dict[str, Any]) -> "Panel":
         from rich.panel import Panel
         from rich.progress_bar import ProgressBar
         from rich.table import Table
@@ -102,10 +102,10 @@ class _View:
         table.add_column(style="cyan", min_width=_CURVE_WIDTH)
         table.add_row(
             "progress",
-            f"{record['progress']:.0%}",
-            ProgressBar(1, record["progress"], _CURVE_WIDTH),
+            f"{reading['progress']:.0%}",
+            ProgressBar(1, reading["progress"], _CURVE_WIDTH),
         )
-        for label, text in self._figures(record).items():
+        for label, text in self._figures(reading).items():
             table.add_row(label, text, self._curve() if label in ("return", "rating") else "")
         return Panel.fit(table, title=Text(self.title), subtitle=Text(self.run.location))
 

@@ -11,7 +11,7 @@ from raydqn.layouts.base import Layout
 from raydqn.learner.play import Score
 from raydqn.runs.supervision.interrupts import Stop
 from raydqn.runs.supervision.journal import Journal, State
-from raydqn.runs.supervision.pacing import GRACE_SECONDS, Pacing, evaluation_record
+from raydqn.runs.supervision.pacing import GRACE_SECONDS, Pacing, evaluation_reading
 
 Callback = Callable[[dict[str, Any]], None]
 _SNAPSHOT_GRACE_SECONDS = 10.0
@@ -28,7 +28,7 @@ class Driver(Pacing):
         self.run = journal.run
         self.callbacks = callbacks
         self.show = show
-        self._record: dict[str, Any] = {}  # of the last slice
+        self._reading: dict[str, Any] = {}  # of the last slice
         self._reached = False  # the target return
         # Both hold until the learner learns more.
         self._score: Score | None = None
@@ -69,7 +69,7 @@ class Driver(Pacing):
             report = self.layout.train(self._now(), seconds)
         if report.totals.get("learner_samples", 0) == self.meter.totals["learner_samples"]:
             self._score = score
-        self._record = self.meter.record(report, self._now())
+        self._reading = self.meter.read(report, self._now())
 
     def _evaluate(self) -> None:
         if self._score is None:
@@ -81,17 +81,17 @@ class Driver(Pacing):
             if self._score.matches(self.journal.best):
                 self._write("best")
                 self.journal.best = self._score
-        self._record |= evaluation_record(self._score)
+        self._reading |= evaluation_reading(self._score)
         self._reached = self._score.reaches(self.config.eval.target_return)
 
     def _is_scored(self) -> bool:
         return bool(self.journal.best.figures)
 
     def _report(self) -> bool:
-        self.run.append_metrics(self._record)
-        self.show({**self._record, "runner": self.meter.runner})
+        self.run.append_metrics(self._reading)
+        self.show({**self._reading, "runner": self.meter.runner})
         for callback in self.callbacks:
-            callback(self._record)
+            callback(self._reading)
         return self._reached
 
     def _snapshot(self) -> State:

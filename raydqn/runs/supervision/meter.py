@@ -1,4 +1,4 @@
-"""Turns a run's counters into the records of its metrics."""
+"""Turns a run's counters into the readings of its metrics."""
 
 import logging
 from collections import Counter, deque
@@ -27,14 +27,14 @@ class Meter:
         self.totals: Counter[str] = Counter(totals)
         self.seconds = float(self.totals["train_seconds"])
         self._arrivals = deque([(self.seconds, self.totals["env_steps"])])
-        self.runner = ""  # not a part of a record, since loggers take only numbers
+        self.runner = ""  # not a part of a reading, since loggers take only numbers
         self._told_of: set[str] = set()
 
     @property
     def progress(self) -> float:
         return min(self.config.progress(self.seconds, self.totals["env_steps"]), 1.0)
 
-    def record(self, report: Report, now: float) -> dict[str, Any]:
+    def read(self, report: Report, now: float) -> dict[str, Any]:
         """One line of metrics. Returns, speed and lag are those since the line before."""
         recent = Counter(report.totals)
         recent.subtract(self.totals)
@@ -42,10 +42,10 @@ class Meter:
         self.runner = report.runner
         self._tell_of_drops(recent)
         episodes = {k.removeprefix("episode_"): v for k, v in recent.items() if "episode_" in k}
-        record = {**self.overall(), "progress": self.progress, "steps_per_s": self._speed()}
+        reading = {**self.overall(), "progress": self.progress, "steps_per_s": self._speed()}
         if recent["frames"]:
-            record["policy_lag"] = recent["lag"] / recent["frames"]
-        return {**record, **summarize(episodes), **report.metrics}
+            reading["policy_lag"] = recent["lag"] / recent["frames"]
+        return {**reading, **summarize(episodes), **report.metrics}
 
     def overall(self) -> dict[str, Any]:
         totals = self.totals

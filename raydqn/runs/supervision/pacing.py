@@ -133,5 +133,5 @@ class Pacing(ABC):
             )
 
 
-def evaluation_record(score: Score) -> dict[str, Any]:
+def evaluation_reading(score: Score) -> dict[str, Any]:
     return {f"eval_{name}": value for name, value in score.figures.items()}

@@ -18,8 +18,8 @@ def tensorboard_log(run: Run) -> Iterator[Callable[[dict[str, Any]], None]]:
     purge_from = kept[-1]["env_steps"] + 1 if kept else None
     with SummaryWriter(run.path / "tensorboard", purge_step=purge_from, flush_secs=10) as writer:
 
-        def write(record: dict[str, Any]) -> None:
-            for name, value in record.items():
-                writer.add_scalar(name, value, record["env_steps"])
+        def write(reading: dict[str, Any]) -> None:
+            for name, value in reading.items():
+                writer.add_scalar(name, value, reading["env_steps"])
 
         yield write

@@ -13,15 +13,15 @@ _SATURATED = 0.6  # if no role is this busy, all are waiting for messages
 
 
 def measure(experiment: ScalingExperiment, point: Point, run: Run) -> Row:
-    records, summary, target = run.metrics, run.summary, experiment.target_return
-    judged = [r for r in records if "eval_return_mean" in r and target is not None]
+    readings, summary, target = run.metrics, run.summary, experiment.target_return
+    judged = [r for r in readings if "eval_return_mean" in r and target is not None]
     reached = (r["train_seconds"] for r in judged if r["eval_return_mean"] >= target)
     busy = {role: summary[f"busy_{role}"] for role in ROLES if f"busy_{role}" in summary}
     busiest = max(busy, key=busy.__getitem__, default=None)
     return {
         **point.values,
         "repeat": point.repeat + 1,
-        "steps_per_s": _throughput(records, experiment.settle_seconds),
+        "steps_per_s": _throughput(readings, experiment.settle_seconds),
         "efficiency": None,
         "seconds_to_target": next(reached, None),
         "best_return": summary["best"]["return_mean"],
@@ -33,9 +33,9 @@ def measure(experiment: ScalingExperiment, point: Point, run: Run) -> Row:
     }
 
 
-def _throughput(records: Sequence[Row], settle_seconds: float) -> float:
+def _throughput(readings: Sequence[Row], settle_seconds: float) -> float:
     """The slope of steps over time: steps arrive in batches, which would bias two end points."""
-    points = [(r["train_seconds"], r["env_steps"]) for r in records]
+    points = [(r["train_seconds"], r["env_steps"]) for r in readings]
     settled = [point for point in points if point[0] >= settle_seconds]
     seconds, steps = zip(*settled if len(settled) > 1 else [(0, 0), *points], strict=True)
     return linear_regression(seconds, steps).slope

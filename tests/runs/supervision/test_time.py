@@ -155,9 +155,7 @@ def test_a_long_silence_is_filled_with_what_is_going_on(capsys, monkeypatch):
 def test_the_speed_between_two_batches_is_not_zero():
     meter = Meter(Config(seconds=100), {})
     slices = {1: 0, 2: 100, 3: 100, 4: 200, 4.001: 200}
-    speeds = [
-        meter.record(Report({"env_steps": n}, {}), t)["steps_per_s"] for t, n in slices.items()
-    ]
+    speeds = [meter.read(Report({"env_steps": n}, {}), t)["steps_per_s"] for t, n in slices.items()]
     assert speeds == pytest.approx([0, 50, 100 / 3, 50, 50], rel=1e-3)
 
 
@@ -167,7 +165,7 @@ def test_dropped_frames_are_explained_once_and_counted_on_the_dashboard(tmp_path
     with dashboard(raydqn.Run(tmp_path), config, quiet=False) as show:
         for now in (1, 10):
             totals = {"env_steps": now, "dropped_not_finite": now, "dropped_old": 2}
-            show(meter.record(Report(totals, {}), now))
+            show(meter.read(Report(totals, {}), now))
     assert capsys.readouterr().err.endswith("dropped frames 12\n")
     assert caplog.text.count("a NaN or an infinity") == caplog.text.count("ppo.max_lag") == 1
 
