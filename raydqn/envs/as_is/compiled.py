@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 from raydqn.base.errors import CompileError, KernelFault, RaydqnError, describe
-from raydqn.envs.as_is import replay
-from raydqn.envs.as_is.adapter import Adapter, MaskedAdapter, learn_state, seen_through
+from raydqn.envs.as_is import side_by_side
+from raydqn.envs.as_is.adapter import Adapter, MaskedAdapter, seen_through
+from raydqn.envs.as_is.discovery import learn_state
 from raydqn.envs.as_is.guest import Guest
 from raydqn.envs.gym_batch import played_spaces
 from raydqn.envs.gym_make import Env, label, make_envs
@@ -25,35 +26,37 @@ _log = logging.getLogger("raydqn")
 _SHORT_LISTS = (64, 16)
 # What a refusal advises is meant for a raydqn.Environment.
 _ADVICE = re.compile(r"; (write it with|declare|--options.compile|remove it)[^\[]*?(?= \[| \(in|$)")
-_last: dict[str, "Compiled"] = {}  # a run makes several batches of one environment
+_last: dict[str, "CompiledGym"] = {}  # a run makes several batches of one environment
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledGym:
     guest: Guest
     spaces: Spaces
     limit: int
 
     @staticmethod
-    def of(name: Any, options: GymOptions, spaces: Spaces) -> "Compiled":
+    def of(name: Any, options: GymOptions, spaces: Spaces) -> "CompiledGym":
         env, limit = seen_through(make_envs(name, options)[0])
         guest = Guest(env, options.longest_list)
         learn_state(guest, spaces)
-        return Compiled(guest, spaces, limit)
+        return CompiledGym(guest, spaces, limit)
 
     @staticmethod
-    def checked(name: Any, options: GymOptions, spaces: Spaces) -> "Compiled":
+    def checked(name: Any, options: GymOptions, spaces: Spaces) -> "CompiledGym":
         """It raises a `CompileError` of one line, unless the two forms play the same games."""
         try:
             made = _fitted(name, options, spaces)
-            originals = make_envs(name, options, replay.GAMES)
+            originals = make_envs(name, options, side_by_side.GAMES)
             try:
-                games, room = replay.record(originals, made.guest, spaces, options.leave_out)
+                games, room = side_by_side.play_originals(
+                    originals, made.guest, spaces, options.leave_out
+                )
             finally:
                 for env in originals:
                     env.close()
             _make_room(made, room)
-            replay.compare(made.adapter(), games)
+            side_by_side.compare(made.adapter(), games)
         except (CompileError, KernelFault) as error:
             raise CompileError(_ADVICE.sub("", str(error).splitlines()[0])) from error
         except RaydqnError:
@@ -68,20 +71,20 @@ class Compiled:
         return kind(self.guest, self.spaces, self.limit)
 
 
-def _fitted(name: Any, options: GymOptions, spaces: Spaces) -> Compiled:
+def _fitted(name: Any, options: GymOptions, spaces: Spaces) -> CompiledGym:
     """Lists within lists multiply their room, so they may get less than is usual."""
     for room in (options.longest_list, *(n for n in _SHORT_LISTS if n < options.longest_list)):
         try:
-            return Compiled.of(name, replace(options, longest_list=room), spaces)
+            return CompiledGym.of(name, replace(options, longest_list=room), spaces)
         except TooLarge as error:
             refusal = error
     raise refusal
 
 
-def _make_room(made: Compiled, room: int) -> None:
-    if room <= made.guest.ledger.capacity:
+def _make_room(made: CompiledGym, room: int) -> None:
+    if room <= made.guest.pool.capacity:
         return
-    made.guest.ledger.capacity = room
+    made.guest.pool.capacity = room
     try:
         learn_state(made.guest, made.spaces)
     except TooLarge as error:
@@ -91,14 +94,14 @@ def _make_room(made: Compiled, room: int) -> None:
         ) from error
 
 
-def tried(name: Any, options: GymOptions, spaces_of: Callable[[Env], Spaces]) -> Compiled | None:
+def tried(name: Any, options: GymOptions, spaces_of: Callable[[Env], Spaces]) -> CompiledGym | None:
     """The compiled form, if the options allow it and it is right. Else one line says why not."""
     if options.compile is False:
         return None
     try:
         with make_envs(name, options)[0] as env:
             spaces = spaces_of(env)
-        return Compiled.checked(name, options, spaces)
+        return CompiledGym.checked(name, options, spaces)
     except CompileError as error:
         if options.compile:
             raise CompileError(f"{label(name)} does not compile: {error}") from error
@@ -114,8 +117,8 @@ def settled_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     if not (made := tried(name, own, partial(played_spaces, options=options))):
         return {"compile": False}
     settled: dict[str, Any] = {"compile": True}
-    if made.guest.ledger.capacity != own.longest_list:
-        settled["longest_list"] = made.guest.ledger.capacity
+    if made.guest.pool.capacity != own.longest_list:
+        settled["longest_list"] = made.guest.pool.capacity
     _last[_key(name, {**options, **settled})] = made
     return settled
 
@@ -126,7 +129,7 @@ def compiled_batch(
     if (key := _key(name, options)) not in _last:
         _last.clear()
         with make_envs(name, own := GymOptions.of(options))[0] as env:
-            _last[key] = Compiled.of(name, own, played_spaces(env, options))
+            _last[key] = CompiledGym.of(name, own, played_spaces(env, options))
     made = _last[key]
     spaces = made.spaces.showing(rescaled(made.spaces.observation, options))
     batch = CompiledBatch(replace(made, spaces=spaces).adapter(obeys_masks=True), lanes, device)

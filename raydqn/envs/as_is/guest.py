@@ -14,12 +14,20 @@ import gymnasium
 import numpy as np
 from gymnasium.utils import seeding
 
-from raydqn.envs.as_is import draws, logs, stand_ins
+from raydqn.envs.as_is import draws, logs, stand_ins, unknowns
 from raydqn.envs.as_is.contents import contents, has_attributes, place_of
-from raydqn.envs.as_is.frames import with_stand_ins
-from raydqn.envs.as_is.records import is_plain_dictionary, named_items, record_of
+from raydqn.envs.as_is.dataframes import with_stand_ins
+from raydqn.envs.as_is.keyed import is_plain_dictionary, keyed_dict, named_items
 from raydqn.envs.as_is.series import Numbers
-from raydqn.envs.as_is.slots import CONTAINERS, KeptArray, Ledger, Slot, Unkept, changeable, places
+from raydqn.envs.as_is.slots import (
+    CONTAINERS,
+    KeptArray,
+    Slot,
+    SlotPool,
+    Unkept,
+    changeable,
+    places,
+)
 from raydqn.envs.as_is.variables import Stale, Variable, another_pass
 from raydqn.envs.gym_reader import mask_method
 from raydqn.kernels.compiler import ir
@@ -33,7 +41,7 @@ from raydqn.kernels.compiler.lowering import (
     objects,
     text,
 )
-from raydqn.kernels.compiler.lowering.context import Context, Frame, Key
+from raydqn.kernels.compiler.lowering.context import CallFrame, Context, Key
 from raydqn.kernels.compiler.values import (
     NONE,
     SPOILED,
@@ -69,16 +77,16 @@ class Guest:
         "_slots",
         "doubts",
         "env",
-        "ledger",
         "mask_method",
         "namespaces",
+        "pool",
         "variables",
     )
     advice = "; --options.compile false runs the environment in Python"
 
     def __init__(self, env: gymnasium.Env[Any, Any], longest_list: int) -> None:
         self.env, self.mask_method = env, mask_method(env)
-        self.ledger = Ledger({id(env): env}, longest_list)
+        self.pool = SlotPool({id(env): env}, longest_list)
         self.variables: dict[tuple[int, str], Variable] = {}
         self.namespaces: dict[int, dict[str, Any]] = {}  # the globals of its functions
         self._homes: dict[int, list[tuple[Any, str]]] = {}  # the attributes that hold a container
@@ -86,11 +94,11 @@ class Guest:
         for holder, name, item in list(contents(env)):
             if vars(holder)[name] is item:
                 vars(holder)[name] = twin = stand_ins.for_count(with_stand_ins(item))
-                self.ledger.owned[id(twin)] = twin
-            self.ledger.owned[id(item)] = item
+                self.pool.owned[id(twin)] = twin
+            self.pool.owned[id(item)] = item
             if isinstance(item, CONTAINERS):
                 self._homes.setdefault(id(item), []).append((holder, name))
-        self._frame: Frame
+        self._frame: CallFrame
         self._seed: Value
         self._loaded: dict[Key, Any]  # as the step or the reset found them
         self._slots: dict[Variable, Slot]  # likewise
@@ -109,7 +117,7 @@ class Guest:
         # They are loaded in the order in which they are saved, since links count on that.
         variables = sorted(self.variables.values(), key=lambda each: each.slot.is_pointed_into())
         shared = cx.shared
-        self.ledger.begin(cx)
+        self.pool.begin(cx)
         self._frame, self._seed = cx.frame, objects.attribute(cx, game, "seed")
         cx.variables[self._frame, _DRAWS] = objects.attribute(cx, game, "_draws")
         cx.frame.seed, cx.program.guest = self._seed.operand, self  # type: ignore[attr-defined]
@@ -195,8 +203,8 @@ class Guest:
     def _variable(self, holder: Any, name: str) -> Variable:
         if (key := (id(holder), name)) not in self.variables:
             first = getattr(holder, name, UNBOUND)
-            self.variables[key] = Variable(holder, name, first, Slot(self.ledger))
-            self.ledger.lessons += 1
+            self.variables[key] = Variable(holder, name, first, Slot(self.pool))
+            self.pool.lessons += 1
             object.__setattr__(holder, name, Stale())
         return self.variables[key]
 
@@ -206,7 +214,7 @@ class Guest:
     def _value(self, cx: Context, variable: Variable) -> Value:
         if not variable.is_read:
             variable.is_read = True
-            self.ledger.lessons += 1
+            self.pool.lessons += 1
             if variable.is_log:
                 raise variable.forget(cx)
         self._check_scope(cx)
@@ -245,7 +253,7 @@ class Guest:
             if use in ("append", "append within") and not variable.is_read:
                 return Static(logs.UNREAD)
             value = _bound(cx, self._value(cx, variable), name)
-            return Static(stand_ins.UNKNOWN) if use == "shown" and variable.is_log else value
+            return Static(unknowns.UNKNOWN) if use == "shown" and variable.is_log else value
         return calls.call(cx, Method(getattr(type(holder), name).fget, owner), [])
 
     def _takes(self, holder: Any, name: str) -> bool:
@@ -261,7 +269,7 @@ class Guest:
 
     def _is_own(self, holder: Any) -> bool:
         """Whether each game has this object for itself."""
-        return id(holder) in self.ledger.owned and has_attributes(holder)
+        return id(holder) in self.pool.owned and has_attributes(holder)
 
     def set_attribute(self, cx: Context, owner: Value, name: str, value: Value) -> Value | None:
         if type(owner) is not Static:
@@ -299,9 +307,9 @@ class Guest:
         if function is draws.is_order_open:
             return Static(bool(self.doubts))
         if function in foreign.MAKE_TEXT and not _is_known_text(cx, given):
-            return Static(stand_ins.UNKNOWN)
-        if function in stand_ins.CLOCKS:
-            return Static(stand_ins.UNKNOWN)
+            return Static(unknowns.UNKNOWN)
+        if function in unknowns.CLOCKS:
+            return Static(unknowns.UNKNOWN)
         if function in stand_ins.REPLACED:
             return calls.call(cx, Static(stand_ins.REPLACED[function]), arguments, keywords)
         if hasattr(function, "registry") and hasattr(function, "dispatch") and arguments:
@@ -316,7 +324,7 @@ class Guest:
             return calls.call(cx, Static(dict), arguments, keywords)
         if function in (dict, dictionaries.new_dict) and len(arguments) <= 1:
             items = named_items(cx, arguments[0]) if arguments else {}
-            return None if items is None else record_of(cx, items | keywords)
+            return None if items is None else keyed_dict(cx, items | keywords)
         if function is hasattr or (function is getattr and len(arguments) == 3):
             return self._optional(cx, *arguments)
         if type(function) is FunctionType and foreign.compiles(function):
@@ -369,7 +377,7 @@ def _bound(cx: Context, value: Value, name: str) -> Value:
 def _is_known_text(cx: Context, parts: list[Value]) -> bool:
     options = [option for part in parts for option in getattr(part, "options", [part])]
     is_known = all(map(is_static, parts)) and text.as_few_constants(cx, parts) is not None
-    return is_known and Static(stand_ins.UNKNOWN) not in options
+    return is_known and Static(unknowns.UNKNOWN) not in options
 
 
 def _is_kept(value: Value) -> bool:

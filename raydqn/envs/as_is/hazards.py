@@ -31,7 +31,7 @@ class Hazards:
         constants = [item for _, name, item in found if name not in changing]
         constants += [item for scope in scopes for n, item in scope.items() if n not in changing]
         self._constants = {id(_whole(x)): x for x in constants if isinstance(x, np.ndarray)}
-        self._linked = guest.ledger.linked()
+        self._linked = guest.pool.linked()
         self._first = {id(item): item for _, _, item in found}  # each place gets a copy of these
         self.listed = {each.name for each in variables if each.is_read and not each.is_log}
         self._growing = {variable.name for variable in variables if variable.slot.grows()}

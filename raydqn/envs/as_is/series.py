@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.envs.as_is.stand_ins import UNKNOWN
+from raydqn.envs.as_is.unknowns import UNKNOWN
 from raydqn.kernels.compiler.library.primitives import build, need
 from raydqn.kernels.intrinsics import each
 
@@ -159,7 +159,7 @@ class Numbers:
     __radd__, __rmul__, abs, to_list = __add__, __mul__, __abs__, tolist
 
 
-class Table(Numbers):
+class Labelled(Numbers):
     index: Rows
 
     def part(self, rows: Any) -> Any:
@@ -197,7 +197,7 @@ class Table(Numbers):
         return self.part(Rows(self.index.start, self.index.extent, 0, None))
 
 
-class Series(Table):
+class Series(Labelled):
     """Its sums and means leave out NaNs, as those of pandas do."""
 
     def __init__(self, numbers: Any, index: Rows) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from raydqn.envs.as_is.records import Record, record_of
+from raydqn.envs.as_is.keyed import KeyedDict, keyed_dict
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import high, is_known, low
 from raydqn.kernels.compiler.library import dictionaries
@@ -59,7 +59,7 @@ class Unkept(Exception):
 
 
 @dataclass
-class Ledger:
+class SlotPool:
     """What all slots of a game share."""
 
     owned: dict[int, Any]  # the objects that the environment was made with, by their ids
@@ -92,12 +92,12 @@ class Box(Protocol):
 class Slot:
     """A box for each kind of value that it has held, after a word that tells which is in use."""
 
-    def __init__(self, ledger: Ledger, depth: int = 0) -> None:
-        self.ledger, self.depth = ledger, depth
+    def __init__(self, pool: SlotPool, depth: int = 0) -> None:
+        self.pool, self.depth = pool, depth
         self.boxes: dict[Hashable, Box] = {}
 
     def inner(self) -> "Slot":
-        return Slot(self.ledger, self.depth + 1)
+        return Slot(self.pool, self.depth + 1)
 
     def words(self) -> int:
         return (len(self.boxes) > 1) + sum(box.words() for box in self.boxes.values())
@@ -138,9 +138,9 @@ class Slot:
         key, box = self._box_for(cx, value)
         if key not in self.boxes:
             self.boxes[key] = box
-            self.ledger.lessons += 1
+            self.pool.lessons += 1
             if type(value) is Object and _may_be_linked(value.kind):
-                self.ledger.homes[value.kind] += 1
+                self.pool.homes[value.kind] += 1
         tag = list(self.boxes).index(key)
         if len(self.boxes) > 1:
             cx.store("int64", place, 0, tag)
@@ -149,9 +149,9 @@ class Slot:
     def _box_for(self, cx: Context, value: Value) -> tuple[Hashable, Box]:
         match value:
             case _ if self._is_plain(cx, value):
-                return "plain", _Plain(self.ledger)
+                return "plain", _Plain(self.pool)
             case Static():
-                return value, _Plain(self.ledger)
+                return value, _Plain(self.pool)
             case View(shape=shape):
                 dtype, least = np.dtype(value.kind), [max(low(length), 0) for length in shape]
                 return (dtype, len(shape)), _Array(self, dtype, least, list(least))
@@ -168,7 +168,7 @@ class Slot:
         return after(cx, place, (len(self.boxes) > 1) + sum(box.words() for box in before))
 
     def _is_owned(self, value: Static) -> bool:
-        return isinstance(value.object, np.ndarray) and id(value.object) in self.ledger.owned
+        return isinstance(value.object, np.ndarray) and id(value.object) in self.pool.owned
 
     def _is_plain(self, cx: Context, value: Value) -> bool:
         """Whether numbers and constants are all that it is made of."""
@@ -176,7 +176,7 @@ class Slot:
             case Static(object=tuple() as items):
                 return all(self._is_plain(cx, Static(item)) for item in items)
             case Static(object=item):
-                is_new = id(item) in cx.program.frozen and id(item) not in self.ledger.owned
+                is_new = id(item) in cx.program.frozen and id(item) not in self.pool.owned
                 return not (is_new or forms.is_numeric_array(item))
             case Tuple(parts) | Union(_, parts):
                 return all(self._is_plain(cx, part) for part in parts)
@@ -185,7 +185,7 @@ class Slot:
 
 def _may_be_linked(kind: type) -> bool:
     """Linked objects share a layout, which would not suit the compiler's own classes."""
-    return issubclass(kind, Record) or not kind.__module__.startswith("raydqn.")
+    return issubclass(kind, KeyedDict) or not kind.__module__.startswith("raydqn.")
 
 
 def after(cx: Context, place: ir.Operand, words: ir.Operand) -> Any:
@@ -199,7 +199,7 @@ def changeable(cx: Context, item: Any) -> Value:
     if text.are_letters(item):
         return text.as_letters(cx, item)
     if type(item) is dict and all(type(key) is str for key in item) and item:
-        return record_of(cx, {key: changeable(cx, part) for key, part in item.items()}) or NONE
+        return keyed_dict(cx, {key: changeable(cx, part) for key, part in item.items()}) or NONE
     if isinstance(item, dict) and type(item).__module__ in ("builtins", "collections"):
         made = objects.instance(
             cx, dictionaries.Tally if type(item) is Counter else dictionaries.Dict
@@ -223,7 +223,7 @@ def changeable(cx: Context, item: Any) -> Value:
 
 @dataclass
 class _Plain:
-    ledger: Ledger
+    pool: SlotPool
     form: Any = None
 
     def words(self) -> int:
@@ -235,7 +235,7 @@ class _Plain:
     def save(self, cx: Context, place: ir.Operand, value: Value) -> None:
         given = forms.loosened(forms.form_of(value))
         form = forms.loosened(forms.join(cx, (self.form or given, given)))
-        self.ledger.lessons += form != self.form
+        self.pool.lessons += form != self.form
         self.form = form
         lists.store(cx, place, 0, form, value)
 
@@ -277,7 +277,7 @@ class _Array:
             grows = high(length) > self.most[axis] and self.growths[axis] <= _MOST_GROWTHS
             self.most[axis] = high(length) if grows else self.most[axis]
             self.growths[axis] += grows
-        self.slot.ledger.lessons += (self.least, self._room()) != before
+        self.slot.pool.lessons += (self.least, self._room()) != before
         for word, axis in enumerate(self._varying()):
             problem = f"an array has grown past {self._room()[axis]} items{_MORE_ROOM}"
             cx.check(cx.op("le", value.shape[axis], self._room()[axis]), problem)
@@ -291,7 +291,7 @@ class _Array:
         return value.but(shape=tuple(self.most))
 
     def _room(self) -> list[int]:
-        capacity = self.slot.ledger.capacity
+        capacity = self.slot.pool.capacity
         return [
             max(most, capacity) if self.growths[axis] > _MOST_GROWTHS else most
             for axis, most in enumerate(self.most)
@@ -363,7 +363,7 @@ class _List:
     def save(self, cx: Context, place: ir.Operand, value: List) -> None:
         length = iteration.length(cx, value)
         known = length if is_known(length) else None
-        self.item.ledger.lessons += known not in self.lengths
+        self.item.pool.lessons += known not in self.lengths
         self.lengths.add(known)
         problem = f"a list has grown past {self._capacity()} items"
         problem += "" if self.item.grows() else _MORE_ROOM
@@ -377,7 +377,7 @@ class _List:
             )
 
     def _capacity(self) -> int:
-        room = _MOST_LISTS if self.item.grows() else self.item.ledger.capacity
+        room = _MOST_LISTS if self.item.grows() else self.item.pool.capacity
         varying = (self.maxlen or room) if None in self.lengths else 0
         return max([varying, *filter(None, self.lengths)])
 
@@ -400,11 +400,11 @@ class _Object:
     slots: dict[str, Slot] = field(default_factory=dict)
 
     def words(self) -> int:
-        is_linked = self.kind in self.parent.ledger.linked()
+        is_linked = self.kind in self.parent.pool.linked()
         return is_linked + sum(1 + slot.words() for slot in self.slots.values())
 
     def load(self, cx: Context, place: ir.Operand) -> Value:
-        if (earlier := self.parent.ledger.loaded.get(self.kind)) is None:
+        if (earlier := self.parent.pool.loaded.get(self.kind)) is None:
             return self._load_new(cx, place, None)
         link = cx.load("int64", place, self.words() - 1)
         return flow.branch(
@@ -418,7 +418,7 @@ class _Object:
         fields = [name for name in value.layout.root().forms if name != instances.LINK]
         self.slots |= {name: self.parent.inner() for name in fields if name not in self.slots}
         link = FIRST
-        if (count := self.parent.ledger.saved.get(self.kind)) is not None:
+        if (count := self.parent.pool.saved.get(self.kind)) is not None:
             link = instances.numbered(cx, value, count)
             cx.store("int64", place, self.words() - 1, link)
         flow.branch(cx, cx.op("eq", link, FIRST), lambda: self._save_new(cx, place, value))

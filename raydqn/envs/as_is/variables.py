@@ -52,8 +52,8 @@ class Variable:
 
     def forget(self, cx: Context) -> Spoiled:
         """It takes another form from now on, so what has been lowered so far is void."""
-        self.slot = Slot(self.slot.ledger)
-        self.slot.ledger.lessons += 1
+        self.slot = Slot(self.slot.pool)
+        self.slot.pool.lessons += 1
         return another_pass(cx)
 
 

@@ -10,7 +10,7 @@ from gymnasium import vector
 from torch import Tensor
 
 from raydqn.base.errors import CompileError, RaydqnError
-from raydqn.envs.as_is.compiled import Compiled, tried
+from raydqn.envs.as_is.compiled import CompiledGym, tried
 from raydqn.envs.gym_batch import has_masks
 from raydqn.envs.gym_make import Env, label, make_envs
 from raydqn.envs.gym_options import GymOptions
@@ -26,7 +26,7 @@ _OWN_KEYWORDS = ("device", "arrays", "autoreset_mode", "copy")
 class CompiledVectorEnv(VectorEnv):
     """Every action is played, masked or not, as the original would. `info` holds only the mask."""
 
-    def __init__(self, compiled: Compiled, *arguments: Any, **keywords: Any) -> None:
+    def __init__(self, compiled: CompiledGym, *arguments: Any, **keywords: Any) -> None:
         self._compiled, self._env = compiled, compiled.guest.env
         super().__init__(type(self._env), *arguments, **keywords)
         self._games: Any = self._batch.games

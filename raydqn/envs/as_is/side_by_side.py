@@ -36,7 +36,7 @@ _SAME, _DRIFTING = 1e-3, 1e-5
 
 
 @dataclass(frozen=True)
-class Move:
+class PlayedMove:
     """What an action led to. A reset is a move with no action."""
 
     seed: int
@@ -48,7 +48,9 @@ class Move:
     truncated: bool = False
 
 
-def record(envs: list[Env], guest: Guest, spaces: Spaces, leave_out: Any) -> tuple[list[Any], int]:
+def play_originals(
+    envs: list[Env], guest: Guest, spaces: Spaces, leave_out: Any
+) -> tuple[list[Any], int]:
     """The moves of random play in each, and the room that their lists need."""
     games, watched = [], []
     draws.CURSOR.is_order_open = bool(guest.doubts)
@@ -67,7 +69,7 @@ def record(envs: list[Env], guest: Guest, spaces: Spaces, leave_out: Any) -> tup
     return games, room_for_lists(watched)
 
 
-def compare(adapter: Adapter, games: list[list[Move]]) -> None:
+def compare(adapter: Adapter, games: list[list[PlayedMove]]) -> None:
     """Raises a `CompileError` that says where the compiled form first differs."""
     batch = CompiledBatch(adapter, 1, "cpu")
     states: Any = batch.games
@@ -125,17 +127,19 @@ class _Player:
         self.generator = np.random.default_rng(index)
         self.likings = spaces.action.likings(self.generator, 1) if index else 1.0
 
-    def moves(self) -> Iterator[Move]:
+    def moves(self) -> Iterator[PlayedMove]:
         for seed in itertools.count(self.first_seed):
             draws.CURSOR.seed, draws.CURSOR.count = seed, 0
-            yield Move(seed, None, *self._shown(*started(self.env.reset(seed=seed)), False))
+            yield PlayedMove(seed, None, *self._shown(*started(self.env.reset(seed=seed)), False))
             terminated = truncated = False
             while not (terminated or truncated):
                 action = self._choose()
                 result = self.env.step(own_action(self.spaces.action, action))
                 observation, reward, terminated, truncated, info = stepped(result)
                 shown = self._shown(observation, info, terminated)
-                yield Move(seed, action, *shown, reward, terminated, truncated and not terminated)
+                yield PlayedMove(
+                    seed, action, *shown, reward, terminated, truncated and not terminated
+                )
 
     def _choose(self) -> Any:
         space, legal = self.spaces.action, self.reader.flags

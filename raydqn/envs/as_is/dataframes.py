@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.envs.as_is.series import Numbers, Rows, Series, Table
-from raydqn.envs.as_is.stand_ins import UNKNOWN, Calendar
+from raydqn.envs.as_is.series import Labelled, Numbers, Rows, Series
+from raydqn.envs.as_is.unknowns import UNKNOWN, Calendar
 from raydqn.kernels.compiler.library.primitives import need
 from raydqn.kernels.compiler.lowering import tables
 from raydqn.kernels.compiler.lowering.context import Context
@@ -77,7 +77,9 @@ class _Columns:
         taken = {*dir(type(frame)), *dir(sys.modules["pandas"].Series)}
         named = {name: _cell(name) for name in self.names if isinstance(name, str)}
         members = {"__module__": __name__} | {n: p for n, p in named.items() if n not in taken}
-        self.frame, self.row = (type(kind.__name__, (kind,), members) for kind in (DataFrame, Row))
+        self.frame, self.row = (
+            type(kind.__name__, (kind,), members) for kind in (DataFrame, DataRow)
+        )
 
 
 def _cell(name: str) -> property:
@@ -150,7 +152,7 @@ class _Block(_Named):
         self._columns, self.values = columns, values
 
 
-class DataFrame(Table, _Named):
+class DataFrame(Labelled, _Named):
     def __init__(self, columns: _Columns, index: Rows) -> None:
         self._columns, self.index = columns, index
 
@@ -185,7 +187,7 @@ class DataFrame(Table, _Named):
         return len(self), len(self._columns.names)
 
 
-class Row(_Named):
+class DataRow(_Named):
     def __init__(self, columns: _Columns, place: int) -> None:
         self._columns, self._place = columns, place
 

@@ -25,10 +25,10 @@ from raydqn.kernels.compiler.values import (
 )
 from raydqn.kernels.intrinsics import each
 
-_MOST_NAMED = 32  # keys of a comprehension that is kept as a record
+_MOST_NAMED = 32  # keys of a comprehension that is kept like this
 
 
-class Record(dictionaries.Dict):
+class KeyedDict(dictionaries.Dict):
     first_keys: tuple[str, ...]
 
     def __getitem__(self, key: Any) -> Any:
@@ -66,7 +66,7 @@ class Record(dictionaries.Dict):
         return dict(self.items())
 
 
-def record_of(cx: Context, items: Mapping[Any, Value]) -> Value | None:
+def keyed_dict(cx: Context, items: Mapping[Any, Value]) -> Value | None:
     if not items or not all(type(key) is str for key in items):
         return None
     # Objects of one class may share a layout, which would mix the items of unrelated lists.
@@ -108,12 +108,12 @@ def is_plain_dictionary(value: Value) -> bool:
     kind = objects.class_of(value, object)
     if type(value) is Object and kind is dictionaries.Dict:
         return value.layout.root().forms["_factory"] == NONE
-    return kind is dict or issubclass(kind, Record)
+    return kind is dict or issubclass(kind, KeyedDict)
 
 
 @cache
 def _kind(keys: tuple[str, ...], _origin: object) -> type:
-    return type("dict", (Record,), {"first_keys": keys, "__module__": __name__})
+    return type("dict", (KeyedDict,), {"first_keys": keys, "__module__": __name__})
 
 
 def _field(key: Any) -> str:
@@ -122,36 +122,36 @@ def _field(key: Any) -> str:
     return f"[{key}]"
 
 
-def _has(cx: Context, record: Object, key: Any) -> Any:
+def _has(cx: Context, keyed: Object, key: Any) -> Any:
     name = _field(getattr(key, "object", None))
-    if key.object in record.kind.first_keys:  # type: ignore[attr-defined]
+    if key.object in keyed.kind.first_keys:  # type: ignore[attr-defined]
         return True
-    return name in record.layout.root().forms and objects.has_field(cx, record, name)
+    return name in keyed.layout.root().forms and objects.has_field(cx, keyed, name)
 
 
-@native(Record.__contains__)
-def _contains(cx: Context, record: Object, key: Value) -> Value:
-    return scalar(_has(cx, record, key), bool)
+@native(KeyedDict.__contains__)
+def _contains(cx: Context, keyed: Object, key: Value) -> Value:
+    return scalar(_has(cx, keyed, key), bool)
 
 
-@native(Record.__getitem__)
-def _get(cx: Context, record: Object, key: Static) -> Value:
-    cx.check(_has(cx, record, key), "KeyError: the key is not in this dictionary")
-    return objects.get_field(cx, record, _field(key.object))
+@native(KeyedDict.__getitem__)
+def _get(cx: Context, keyed: Object, key: Static) -> Value:
+    cx.check(_has(cx, keyed, key), "KeyError: the key is not in this dictionary")
+    return objects.get_field(cx, keyed, _field(key.object))
 
 
-@native(Record.__setitem__, unions=True)
-def _set(cx: Context, record: Value, key: Value, value: Value) -> None:
+@native(KeyedDict.__setitem__, unions=True)
+def _set(cx: Context, keyed: Value, key: Value, value: Value) -> None:
     def put(one: Object, name: Value) -> None:
         objects.set_field(cx, one, _field(getattr(name, "object", None)), value)
 
-    flow.distribute(cx, [record, key], put)
+    flow.distribute(cx, [keyed, key], put)
 
 
-@native(Record.keys)
-def _keys(_: Context, record: Object) -> Static:
-    keys = record.kind.first_keys  # type: ignore[attr-defined]
-    if len(record.layout.root().forms.keys() - {instances.LINK}) > len(keys):
+@native(KeyedDict.keys)
+def _keys(_: Context, keyed: Object) -> Static:
+    keys = keyed.kind.first_keys  # type: ignore[attr-defined]
+    if len(keyed.layout.root().forms.keys() - {instances.LINK}) > len(keys):
         raise Unsupported(
             "this dictionary gains keys, so their order is not known; give it all at once"
         )
