@@ -55,7 +55,7 @@ _TEMPLATES = {
 }
 
 
-class Entry(NamedTuple):
+class EntryPoint(NamedTuple):
     """What a launch must know about a kernel."""
 
     name: str
@@ -64,14 +64,14 @@ class Entry(NamedTuple):
     room: int  # bytes of a buffer for each thread
 
 
-def entry_of(kernel: ir.Kernel) -> Entry:
+def entry_of(kernel: ir.Kernel) -> EntryPoint:
     code = (item for function in kernel.functions for item in function.code)
     together = max([kernel.warp, *(item.threads for item in code if type(item) is ir.Barrier)])
-    return Entry(kernel.functions[-1].name, kernel.warp, together, buffered_bytes(kernel))
+    return EntryPoint(kernel.functions[-1].name, kernel.warp, together, buffered_bytes(kernel))
 
 
 @cache
-def build(code: str, entry: Entry, card: int, members: int = 1) -> Callable[..., None]:
+def build(code: str, entry: EntryPoint, card: int, members: int = 1) -> Callable[..., None]:
     """A function of (count, *arguments) that launches `count` indices on torch's stream."""
     import cupy
 

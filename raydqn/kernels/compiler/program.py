@@ -10,13 +10,12 @@ import torch
 
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.ir import Var
+from raydqn.kernels.compiler.memory_layout import MemoryLayout
 from raydqn.kernels.compiler.values import Scalar, Static, Table, Unsupported, Value, View
 from raydqn.kernels.lockstep.numbers import PerMember
 
 DEFAULT_MAX_ITEMS = 256
 UNBOUNDED = 2**31  # an upper limit from here on says nothing
-_LONGEST_INFERRED = 2**14  # list; a longer bound is mostly far from what is needed
-_MOST_CHANGES = 5  # to a size, before it is taken to grow without end
 _SIMPLE = (int, str, bytes, tuple, list, dict, range, type(None), np.generic, np.ndarray)
 
 
@@ -26,55 +25,7 @@ class Parameter:
     path: str = ""  # of attributes, from the launch's arguments
 
 
-class Layout:
-    """How a list's items or an object's fields are kept. It widens from pass to pass."""
-
-    def __init__(self, most_items: int, declared: bool = False) -> None:
-        self.most_items = most_items  # the capacity, where none can be inferred
-        self.declared = declared  # by `state`, and so fixed
-        self.forms: dict[str, Value] = {}  # of each field; a list has the one named "item"
-        self.must_fit: Value | None = None  # the form of its items, once they are back in state
-        self.room_in_state = 0  # that they then have
-        self.holds_instances = False  # as `State` says, if it is declared
-        self.is_cached = False  # whether a function under `functools.cache` gives it
-        self.lengths: set[int | None] = set()  # that it starts with; None if it can be any
-        self.slides = False  # whether items leave from the front
-        self.first = 0  # the most items that it starts with
-        self.growth: dict[Hashable, float] = {}  # the most items that each `append` adds
-        self.loops: set[Hashable] | None = None  # those that start it afresh at every turn
-        self.changes = 0  # passes in which it grew
-        self.widenings = 0  # of its forms
-        self.merged: Layout | None = None
-
-    def root(self) -> "Layout":
-        return self.merged.root() if self.merged else self
-
-    @property
-    def length(self) -> int | None:
-        """The number of items, if that never changes."""
-        return next(iter(self.lengths)) if len(self.lengths) == 1 else None
-
-    @property
-    def is_bounded(self) -> bool:
-        """Whether its capacity is sure to be enough."""
-        longest = max([self.first, *self.growth.values()])
-        return self.declared or (self.changes <= _MOST_CHANGES and longest <= _LONGEST_INFERRED)
-
-    @property
-    def capacity(self) -> int:
-        sizes = [self.first, *self.growth.values()]
-        if self.declared:
-            return self.first
-        if self.changes > _MOST_CHANGES:
-            return self.most_items
-        known = int(sum(size for size in sizes if size <= _LONGEST_INFERRED))
-        return known if self.is_bounded else max(known, self.most_items)
-
-    def summary(self) -> Hashable:
-        return tuple(self.forms.items()), self.length, self.slides, self.capacity, self.merged
-
-
-class Guest(Protocol):
+class GuestHooks(Protocol):
     """Takes over part of the lowering, for code that was written with no thought of `state`.
 
     Such code is inlined wherever it is called. A method may give None, to take no part.
@@ -104,7 +55,7 @@ class Program:
         self.device: torch.device | None = None
         self.most_items = DEFAULT_MAX_ITEMS
         self.kept_classes: set[type] = set()  # the dataclasses in state
-        self.guest: Guest | None = None
+        self.guest: GuestHooks | None = None
         self.messages: dict[str, int] = {"": 0}
         self.places: dict[tuple[str, int], int] = {}
         self.constants = bytearray()
@@ -112,7 +63,7 @@ class Program:
         self.memo: dict[Hashable, Any] = {}  # each entry also keeps alive what its key's id names
         # What earlier passes learned, by the site in the source that it concerns:
         self.sites: dict[Hashable, int] = {}
-        self.layouts: dict[Hashable, Layout] = {}
+        self.layouts: dict[Hashable, MemoryLayout] = {}
         self.thawed: set[Hashable] = set()  # what looks constant there is changed later on
         self.folded: dict[Hashable, Any] = {}
         self.inlined: set[Hashable] = set()

@@ -17,7 +17,7 @@ def get(mapping: Any, key: Any, default: Any = None) -> Any:
     return mapping[key] if key in mapping else default  # noqa: SIM401
 
 
-class View:
+class DictView:
     """The keys or the values of a dictionary, as they are when they are read."""
 
     def __init__(self, items: Any) -> None:
@@ -39,7 +39,7 @@ class View:
         return item in self._items
 
 
-class _Keys(View):
+class _Keys(DictView):
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Set | _Keys) and set(self) == set(other)
 
@@ -131,7 +131,7 @@ class Dict:
         return _Keys(self._keys)
 
     def values(self) -> Any:
-        return View(self._values)
+        return DictView(self._values)
 
     def items(self) -> Any:
         return zip(self.keys(), self._values, strict=False)

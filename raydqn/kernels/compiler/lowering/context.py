@@ -14,7 +14,7 @@ from raydqn.kernels.compiler.values import Dead, Unsupported, Value
 
 MOST_OBJECT_BYTES = 2**18  # of one local array or list
 MORE_ITEMS = "set `max_items` in the environment's class to allow more"
-Key = tuple["Frame", str]  # of a variable
+Key = tuple["CallFrame", str]  # of a variable
 # Takes a check's condition, message and kind of error, and says whether a `try` has taken it over.
 Catch = Callable[[Operand, str, type | None], bool]
 
@@ -32,7 +32,7 @@ class Target:
 
 
 @dataclass(eq=False)
-class Frame:
+class CallFrame:
     """One call of a Python function, or one comprehension.
 
     Code is *strict* if it is the user's, or is called from the user's: it raises where Python
@@ -44,7 +44,7 @@ class Frame:
     file: str
     namespace: Mapping[str, Any]
     names: Any  # of its local variables
-    caller: "Frame | None"
+    caller: "CallFrame | None"
     site: int
     node: Any  # that is being lowered
     is_user: bool = False
@@ -52,7 +52,7 @@ class Frame:
     is_game_method: bool = False
     strict: bool = False
     single: bool = False
-    outer: "Frame | None" = None  # whose variables it sees
+    outer: "CallFrame | None" = None  # whose variables it sees
     place: Operand | None = None  # the caller's, where that is the line to report
     seed: Operand = -1
     first: str = ""  # its first parameter, for super()
@@ -70,14 +70,14 @@ class Frame:
     def package(self) -> str:
         return str(self.namespace.get("__name__", "")).partition(".")[0]
 
-    def callers(self) -> Iterator["Frame"]:
-        frame: Frame | None = self
+    def callers(self) -> Iterator["CallFrame"]:
+        frame: CallFrame | None = self
         while frame:
             yield frame
             frame = frame.caller
 
-    def home(self, name: str) -> "Frame | None":
-        frame: Frame | None = self
+    def home(self, name: str) -> "CallFrame | None":
+        frame: CallFrame | None = self
         while frame and name not in frame.names:
             frame = frame.outer
         return frame
@@ -86,7 +86,7 @@ class Frame:
 class Context(Builder):
     """Builds one function of the middle form. Calls that are inlined share it."""
 
-    def __init__(self, program: Program, frame: Frame) -> None:
+    def __init__(self, program: Program, frame: CallFrame) -> None:
         super().__init__()
         self.program = program
         self.frame = frame
@@ -117,7 +117,7 @@ class Context(Builder):
         return sites.setdefault((frame.site, frame.node, self._turn, frame.uses), len(sites))
 
     @contextmanager
-    def inside(self, frame: Frame) -> Iterator[None]:
+    def inside(self, frame: CallFrame) -> Iterator[None]:
         before, self.frame = self.frame, frame
         try:
             yield
@@ -191,7 +191,7 @@ class Context(Builder):
         resize(made, size)
         return made
 
-    def _users_frame(self) -> Frame:
+    def _users_frame(self) -> CallFrame:
         """The innermost, leaving out installed packages that the game merely calls."""
         frames = [frame for frame in self.frame.callers() if not frame.is_library]
         users = [frame for frame in frames if frame.is_user]

@@ -9,7 +9,7 @@ from typing import Any
 from raydqn.base.errors import CompileError
 from raydqn.kernels.compiler import ir, library, natives, source  # noqa: F401  (they register)
 from raydqn.kernels.compiler.lowering import forms, functions
-from raydqn.kernels.compiler.lowering.context import Context, Frame
+from raydqn.kernels.compiler.lowering.context import CallFrame, Context
 from raydqn.kernels.compiler.program import Program
 from raydqn.kernels.compiler.values import Refusal, Scalar, Unsupported, Value
 
@@ -54,7 +54,7 @@ def _settled(program: Program, function: Any, form: tuple[Value, ...]) -> ir.Fun
     launch = ast.Pass(lineno=0)
     for _ in range(_MOST_PASSES):
         program.begin_pass()
-        cx = Context(program, Frame("launch", "", {}, (), None, -1, launch, is_library=True))
+        cx = Context(program, CallFrame("launch", "", {}, (), None, -1, launch, is_library=True))
         frame = functions.new_frame(cx, function, node)
         outlined = functions.outline(cx, frame, names, form, is_entry=True)
         if program.has_settled():

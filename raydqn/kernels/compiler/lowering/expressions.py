@@ -25,7 +25,7 @@ from raydqn.kernels.compiler.lowering import (
     tables,
     text,
 )
-from raydqn.kernels.compiler.lowering.context import Context, Frame, Key, Target
+from raydqn.kernels.compiler.lowering.context import CallFrame, Context, Key, Target
 from raydqn.kernels.compiler.values import (
     NONE,
     Body,
@@ -382,7 +382,7 @@ def _comprehension(cx: Context, node: Any) -> Value:
     return calls.call(cx, Static(make), [generator])
 
 
-def _indexed_comprehension(cx: Context, frame: Frame, node: Any, first: Value) -> Any:
+def _indexed_comprehension(cx: Context, frame: CallFrame, node: Any, first: Value) -> Any:
     if not (sources := iteration.on_demand(cx, first)):
         return None
 

@@ -13,7 +13,7 @@ from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.ir import INT, LEAST, MOST, Var
 from raydqn.kernels.compiler.lowering import numbers, tables
 from raydqn.kernels.compiler.lowering.context import Context
-from raydqn.kernels.compiler.program import Layout
+from raydqn.kernels.compiler.memory_layout import MemoryLayout
 from raydqn.kernels.compiler.values import (
     LONGEST_TUPLE,
     PYTHON_KINDS,
@@ -259,7 +259,7 @@ def _join_parts(cx: Context, a: Any, b: Any, widen: bool) -> Any:
     return Hole(a.type, min(a.low, b.low), max(a.high, b.high))
 
 
-def _merge(cx: Context, kept: Layout, other: Layout) -> Layout:
+def _merge(cx: Context, kept: MemoryLayout, other: MemoryLayout) -> MemoryLayout:
     """Two lists or objects that one variable can hold are laid out alike from the next pass on."""
     if kept is not other:
         other.merged = kept

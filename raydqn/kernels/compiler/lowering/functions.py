@@ -20,7 +20,7 @@ from raydqn.kernels.compiler.lowering import (
     rows,
     statements,
 )
-from raydqn.kernels.compiler.lowering.context import Context, Frame, Target
+from raydqn.kernels.compiler.lowering.context import CallFrame, Context, Target
 from raydqn.kernels.compiler.values import (
     NONE,
     SPOILED,
@@ -84,7 +84,7 @@ def _aligned(node: Any, positional: list[Value], by_keyword: list[Value | None])
     return [*[None] * (count - len(positional)), *positional, *by_keyword]
 
 
-def new_frame(cx: Context, function: Any, node: source.Definition) -> Frame:
+def new_frame(cx: Context, function: Any, node: source.Definition) -> CallFrame:
     caller, module = cx.frame, function.__globals__.get("__name__", "")
     closure = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -92,7 +92,7 @@ def new_frame(cx: Context, function: Any, node: source.Definition) -> Frame:
             closure[name] = cell.cell_contents
     namespace = ChainMap(closure, function.__globals__, vars(builtins))
     scope = source.scope_of(node)
-    frame = Frame(
+    frame = CallFrame(
         function.__name__,
         function.__code__.co_filename,
         namespace,
@@ -112,9 +112,9 @@ def new_frame(cx: Context, function: Any, node: source.Definition) -> Frame:
     return frame
 
 
-def nested_frame(cx: Context, outer: Frame, node: Any, names: Any) -> Frame:
+def nested_frame(cx: Context, outer: CallFrame, node: Any, names: Any) -> CallFrame:
     """For a nested function or a comprehension, which is written inside `outer`."""
-    frame = Frame(outer.name, outer.file, outer.namespace, names, cx.frame, cx.site(), node)
+    frame = CallFrame(outer.name, outer.file, outer.namespace, names, cx.frame, cx.site(), node)
     for setting in ("is_user", "is_library", "strict", "single", "place", "seed", "owner"):
         setattr(frame, setting, getattr(outer, setting))
     frame.outer = outer
@@ -166,7 +166,7 @@ def invoke(
         cx.any_order = before
 
 
-def _check_depth(frame: Frame) -> None:
+def _check_depth(frame: CallFrame) -> None:
     callers = list(frame.callers())
     again = sum(caller.definition is frame.definition for caller in callers)
     if again > _DEEPEST_RECURSION or len(callers) > _DEEPEST:
@@ -177,7 +177,7 @@ class _Recursion(Exception):
     """It passes by the inner calls, to be refused once, at the outermost."""
 
 
-def _inline(cx: Context, frame: Frame, bound: dict[str, Value]) -> Value:
+def _inline(cx: Context, frame: CallFrame, bound: dict[str, Value]) -> Value:
     _check_depth(frame)
     if not source.scope_of(frame.definition).is_generator:
         return _run(cx, frame, bound)
@@ -196,7 +196,7 @@ def _inline(cx: Context, frame: Frame, bound: dict[str, Value]) -> Value:
     return Iterator(run, len(cx.loops))
 
 
-def _run(cx: Context, frame: Frame, bound: dict[str, Value]) -> Value:
+def _run(cx: Context, frame: CallFrame, bound: dict[str, Value]) -> Value:
     scope, shared = source.scope_of(frame.definition), cx.shared
     cx.variables.update({(frame, name): value for name, value in bound.items()})
     cx.shared += tuple((frame, name) for name in scope.shared)
@@ -224,7 +224,7 @@ def _run(cx: Context, frame: Frame, bound: dict[str, Value]) -> Value:
     return result
 
 
-def _call_outlined(cx: Context, function: Any, frame: Frame, bound: dict[str, Value]) -> Value:
+def _call_outlined(cx: Context, function: Any, frame: CallFrame, bound: dict[str, Value]) -> Value:
     program, values = cx.program, tuple(bound.values())
     form = forms.loosened(forms.form_of(values))
     hidden: list[Any] = [frame.seed] * frame.strict + [frame.place] * (frame.place is not None)
@@ -250,7 +250,7 @@ def _call_outlined(cx: Context, function: Any, frame: Frame, bound: dict[str, Va
 
 
 def outline(
-    cx: Context, frame: Frame, names: tuple[str, ...], form: Any, is_entry: bool = False
+    cx: Context, frame: CallFrame, names: tuple[str, ...], form: Any, is_entry: bool = False
 ) -> _Outlined | None:
     """A function of the middle form, unless it hands its caller memory, or replaces state."""
     inner, seed, place = Context(cx.program, cx.frame), frame.seed, frame.place
@@ -295,7 +295,7 @@ def outline(
     return _Outlined(_finish(inner, frame, inputs, returned), forms.form_of(result), refusals)
 
 
-def _finish(cx: Context, frame: Frame, inputs: list[Any], returned: list[Any]) -> ir.Function:
+def _finish(cx: Context, frame: CallFrame, inputs: list[Any], returned: list[Any]) -> ir.Function:
     program = cx.program
     code = storage.plan(cx.code, program.most_items)
     used, size, stack = {program.fault_word}, len(code), 0

@@ -24,7 +24,7 @@ from raydqn.kernels.compiler.lowering import (
     rows,
     tables,
 )
-from raydqn.kernels.compiler.lowering.context import Context, Frame
+from raydqn.kernels.compiler.lowering.context import CallFrame, Context
 from raydqn.kernels.compiler.values import (
     Frozen,
     List,
@@ -63,7 +63,7 @@ def are_needed(cx: Context) -> Exception:
     return Spoiled()
 
 
-def around(cx: Context, frame: Frame, game: Row, run: Callable[[], Value]) -> Value:
+def around(cx: Context, frame: CallFrame, game: Row, run: Callable[[], Value]) -> Value:
     """`run()`, between making the objects and storing them."""
     declared = {n: f for n, f in game.table.object._fields.items() if f.holds_instances}
     kinds = dict.fromkeys(k for f in declared.values() for k in f.dataclasses if can_change(k))

@@ -171,7 +171,7 @@ def on_demand(cx: Context, value: Value) -> Indexed | None:
     kind = objects.class_of(value)
     if issubclass(kind, dictionaries.Dict | dictionaries.Fixed):
         return on_demand(cx, calls.call(cx, objects.attribute(cx, value, "keys"), []))
-    if issubclass(kind, dictionaries.View):
+    if issubclass(kind, dictionaries.DictView):
         return indexed(cx, objects.attribute(cx, value, "_items"))
     return None if is_lazy(cx, value) else indexed(cx, value)
 

@@ -21,7 +21,7 @@ from raydqn.kernels.compiler.lowering import (
     tables,
 )
 from raydqn.kernels.compiler.lowering.context import MORE_ITEMS, Context
-from raydqn.kernels.compiler.program import Layout
+from raydqn.kernels.compiler.memory_layout import MemoryLayout
 from raydqn.kernels.compiler.values import (
     NONE,
     TYPES,
@@ -44,10 +44,10 @@ _LENGTH, _START = range(HEADER_WORDS)
 _MOST_WIDENINGS = 6  # of a form, before the ranges in it are given up
 
 
-def layout_here(cx: Context) -> Layout:
+def layout_here(cx: Context) -> MemoryLayout:
     layouts, site = cx.program.layouts, cx.site()
     if site not in layouts:
-        layouts[site] = Layout(cx.program.most_items)
+        layouts[site] = MemoryLayout(cx.program.most_items)
     return layouts[site].root()
 
 
@@ -82,7 +82,7 @@ def store(cx: Context, pointer: Operand, word: Operand, form: Value, value: Valu
         cx.store(stored, pointer, cx.add(word, place), operand)
 
 
-def admit(cx: Context, layout: Layout, name: str, value: Value) -> Value:
+def admit(cx: Context, layout: MemoryLayout, name: str, value: Value) -> Value:
     """Widen the form of a field or of the items to hold `value`, and give that form."""
     forms.storable(value)
     given = forms.loosened(forms.form_of(value))
@@ -158,7 +158,7 @@ def new(cx: Context, length: Operand, kind: type = list, maxlen: int | None = No
     return made
 
 
-def _too_long(layout: Layout) -> str:
+def _too_long(layout: MemoryLayout) -> str:
     if layout.declared:
         return f"this list has more than the {layout.capacity} items that state() gave it room for"
     return f"this list has more than {layout.capacity} items; {MORE_ITEMS}"
@@ -220,7 +220,7 @@ def get(cx: Context, items: List, index: Operand) -> Value:
     return load(cx, items.pointer, _word(cx, items, index), form)
 
 
-def check_not_cached(cx: Context, layout: Layout) -> None:
+def check_not_cached(cx: Context, layout: MemoryLayout) -> None:
     if layout.root().is_cached and not cx.in_cached:
         raise Unsupported("the callers of a cached function share what it gives; change a copy")
 

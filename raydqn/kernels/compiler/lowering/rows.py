@@ -26,7 +26,7 @@ from raydqn.kernels.compiler.lowering import (
     tables,
 )
 from raydqn.kernels.compiler.lowering.context import Context
-from raydqn.kernels.compiler.program import Layout
+from raydqn.kernels.compiler.memory_layout import MemoryLayout
 from raydqn.kernels.compiler.values import (
     GIVEN_TO_STATE,
     NONE,
@@ -219,9 +219,9 @@ def _replace_list(cx: Context, row: Row, name: str, value: Value) -> None:
         iteration.iterate(cx, source, lambda item: lists.append(cx, target, item))
 
 
-def _layout(cx: Context, field: Any) -> Layout:
+def _layout(cx: Context, field: Any) -> MemoryLayout:
     if (key := ("state", field.holds, field.capacity)) not in cx.program.memo:
-        cx.program.memo[key] = layout = Layout(field.capacity, declared=True)
+        cx.program.memo[key] = layout = MemoryLayout(field.capacity, declared=True)
         layout.forms["item"], layout.first = form(field.holds), field.capacity
         layout.lengths, layout.slides = {None}, True
         layout.holds_instances = field.holds_instances
