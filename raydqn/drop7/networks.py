@@ -12,6 +12,7 @@ from raydqn.kernels.envs.drop7.views import PLANES, VIEW_BYTES, VIEWS
 from raydqn.kernels.spaces import Observation
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.mlp import MLP
+from raydqn.learner.networks.views import ViewNet
 
 _VIEW = 8 * VIEW_BYTES
 _NOTES = VIEW_BYTES - PLANES * SIZE
@@ -21,31 +22,11 @@ _HEADS = 32  # a single output in bf16 is too coarse to tell good columns apart;
 def lookahead(observation: Observation, outputs: int, config: NetworkConfig) -> nn.Module:
     """Scores for the columns, or with one output, the value of the present board."""
     _require_drop7(observation)
-    return ColumnScores(config) if outputs == SIZE else BoardValue(config)
-
-
-class ColumnScores(nn.Module):
-    """One MLP judges the board that each column leads to."""
-
-    def __init__(self, config: NetworkConfig) -> None:
-        super().__init__()
-        self.judge = MLP(config, _VIEW, _HEADS)
-
-    def forward(self, flags: Tensor) -> Tensor:
-        # Judging the present view too costs less than copying the other seven.
-        return self.judge(flags.reshape(-1, _VIEW)).mean(1).reshape(-1, VIEWS)[:, :SIZE]
-
-
-class BoardValue(nn.Module):
-    """It sees one view where the policy sees seven, so it can be twice as wide."""
-
-    def __init__(self, config: NetworkConfig) -> None:
-        super().__init__()
-        wider = replace(config, hidden=tuple(2 * width for width in config.hidden))
-        self.judge = MLP(wider, _VIEW, _HEADS)
-
-    def forward(self, flags: Tensor) -> Tensor:
-        return self.judge(flags[:, -_VIEW:]).mean(1, keepdim=True)
+    if outputs == SIZE:  # one MLP judges the board that each column leads to
+        return ViewNet(MLP(config, _VIEW, _HEADS), range(SIZE), VIEW_BYTES)
+    # The critic sees one view where the policy sees seven, so it can be twice as wide.
+    wider = replace(config, hidden=tuple(2 * width for width in config.hidden))
+    return ViewNet(MLP(wider, _VIEW, _HEADS), range(SIZE, VIEWS), VIEW_BYTES)
 
 
 class Census(nn.Module):

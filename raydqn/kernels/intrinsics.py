@@ -7,6 +7,7 @@ from raydqn.kernels.lockstep.numbers import PerMember
 
 F = TypeVar("F", bound=Callable[..., Any])
 MOST_THREADS = 128  # in a block of a GPU's launch
+TILE = 64  # columns of what `add_product` adds to
 
 
 def float32(function: F) -> F:
@@ -25,6 +26,14 @@ def wrapping_mul(a: int, b: int) -> int:
 def lowest_bit(bits: int) -> int:
     """The place of the lowest bit that is set."""
     return ((bits & -bits) - 1).bit_count()
+
+
+def add_product(out: Any, left: Any, right: Any) -> None:
+    """`out += left @ right` in float32, at a CPU's full speed. A GPU does not have it.
+
+    `out` and `right` are contiguous, with `TILE` columns.
+    """
+    out += left @ right
 
 
 def atomic_add(array: Any, index: Any, value: float) -> None:

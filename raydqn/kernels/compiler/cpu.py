@@ -12,8 +12,7 @@ import llvmlite
 from llvmlite import binding
 
 from raydqn.base.caches import cache_folder
-from raydqn.kernels.compiler import ir, llvm
-from raydqn.kernels.compiler.cores import SharedLaunch
+from raydqn.kernels.compiler import cores, ir, llvm, product
 
 _SCALARS: dict[ir.Type, Any] = {ir.INT: ctypes.c_int64, ir.FLOAT: ctypes.c_double}
 _PROCESSOR = (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
@@ -28,7 +27,9 @@ _linker = binding.create_lljit_compiler(use_jit_link=True)
 def build(kernel: ir.Kernel) -> Callable[..., None]:
     """A function of (count, *arguments) that runs the kernel once for each index."""
     types = tuple(parameter.type for parameter in kernel.parameters)
-    return _linked(llvm.source(kernel), types, kernel.has_atomics)
+    library = product.source(_PROCESSOR[1]) if kernel.has_products else ""
+    library += cores.source([llvm.TYPES[kind] for kind in types])
+    return _linked(llvm.source(kernel) + library, types, kernel.has_atomics)
 
 
 @cache
@@ -37,13 +38,14 @@ def _linked(source: str, types: tuple[ir.Type, ...], has_atomics: bool) -> Calla
     path = cache_folder() / f"kernel_{name}.bin"
     code = _cached(path, lambda: _machine_code(source))
     builder = binding.JITLibraryBuilder().add_object_img(code)
-    builder.add_current_process().export_symbol("launch")
+    builder.add_current_process().export_symbol("launch").export_symbol("share")
     library = builder.link(_linker, str(uuid.uuid4()))
-    arguments = (_SCALARS.get(kind, ctypes.c_void_p) for kind in (ir.INT, ir.INT, *types))
+    arguments = [_SCALARS.get(kind, ctypes.c_void_p) for kind in (ir.INT, ir.INT, *types)]
     call: Any = ctypes.CFUNCTYPE(None, *arguments)(library["launch"])
+    share = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int32, *arguments)
     call.keep_alive = library
     # In one thread, sums of floats come in one order, and so repeat to the bit.
-    return partial(call, 0) if has_atomics else SharedLaunch(call)
+    return partial(call, 0) if has_atomics else cores.SharedLaunch(call, share(library["share"]))
 
 
 def _cached(path: Path, make: Callable[[], bytes]) -> bytes:

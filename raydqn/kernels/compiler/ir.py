@@ -87,6 +87,8 @@ SIGNATURES = {
     "nanoseconds": Signature((), INT),
     "thread": Signature((), INT),  # its number in a warp; only a GPU has these two
     "shuffle": Signature((ANY, INT), ANY),  # the value that this other thread has
+    # Only a CPU has this. It writes to its first matrix, and product.py names the integers.
+    "add_product": Signature((POINTER,) * 3 + (INT,) * 4, BOOL),
 }
 
 
@@ -260,6 +262,11 @@ class Kernel:
     @property
     def has_atomics(self) -> bool:
         return any(type(item) is Atomic for function in self.functions for item in function.code)
+
+    @property
+    def has_products(self) -> bool:
+        code = (item for function in self.functions for item in function.code)
+        return any(type(item) is Compute and item.operation == "add_product" for item in code)
 
 
 def flattened(code: list[Instruction]) -> Iterator[Instruction]:

@@ -174,8 +174,8 @@ def check_faults() -> None:
 
 
 def recorded_cuda_sources() -> AbstractContextManager[set[str]]:
-    """Collects the CUDA source of each kernel compiled inside the block, on either device."""
-    return _recorded(lambda _, lowered: [cuda.source(lowered)])
+    """Collects the CUDA source of each kernel compiled inside the block, if a GPU could run it."""
+    return _recorded(lambda _, lowered: [] if lowered.has_products else [cuda.source(lowered)])
 
 
 def recorded_unbounded_lines() -> AbstractContextManager[set[str]]:

@@ -12,7 +12,7 @@ import numpy as np
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.ir import BOOL, FLOAT, INT, POINTER, SINGLE, Operand, Type, Var
 
-_TYPES = {BOOL: "i1", INT: "i64", SINGLE: "float", FLOAT: "double", POINTER: "ptr"}
+TYPES = {BOOL: "i1", INT: "i64", SINGLE: "float", FLOAT: "double", POINTER: "ptr"}
 _BINARY = {
     **{name: name for name in ("add", "sub", "mul", "and", "or", "xor")},
     **{name: name for name in ("fadd", "fsub", "fmul", "fdiv")},
@@ -40,6 +40,7 @@ _TEMPLATES = {
     "offset": "getelementptr i8, {0}, {1}",
     "address": "ptrtoint {0} to i64",
     "nanoseconds": "call i64 @nanoseconds()",
+    "add_product": "call i1 @add_product({0}, {1}, {2}, {3}, {4}, {5}, {6})",
 }
 _RUNTIME = f"""\
 attributes #0 = {{ nounwind willreturn memory(none) }} ; nobody reads errno
@@ -81,8 +82,8 @@ def source(kernel: ir.Kernel) -> str:
     for function in kernel.functions:
         lines += _Printer(function, dict(names), declarations).lines
     entry = kernel.functions[-1]
-    declared = "".join(f", {_TYPES[p.type]} {names[p]}" for p in kernel.parameters)
-    passed = "".join(f", {_TYPES[p.type]} {names[p]}" for p in entry.parameters)
+    declared = "".join(f", {TYPES[p.type]} {names[p]}" for p in kernel.parameters)
+    passed = "".join(f", {TYPES[p.type]} {names[p]}" for p in entry.parameters)
     launch = f"""\
 define void @launch(i64 %start, i64 %stop{declared}) nounwind {{
 begin:
@@ -105,12 +106,12 @@ done:
 
 
 def _returned(function: ir.Function) -> str:
-    return f"{{{', '.join(['i1', *(_TYPES[kind] for kind in function.results)])}}}"
+    return f"{{{', '.join(['i1', *(TYPES[kind] for kind in function.results)])}}}"
 
 
 def _element(stored: str) -> str:
     size, kind = ir.STORED[stored]
-    return f"i{8 * size}" if kind in (BOOL, INT) else _TYPES[kind]
+    return f"i{8 * size}" if kind in (BOOL, INT) else TYPES[kind]
 
 
 class _Printer:
@@ -130,11 +131,11 @@ class _Printer:
         for move in function.code:
             for target in ir.writes(move) if type(move) is ir.Move else ():
                 if target not in self._slots:
-                    self._slots[target] = self._alloca(_TYPES[target.type])
+                    self._slots[target] = self._alloca(TYPES[target.type])
         for instruction in function.code:
             self._instruction(instruction)
         taken = (*function.inputs, *function.parameters)
-        declared = ", ".join(f"{_TYPES[item.type]} {names[item]}" for item in taken)
+        declared = ", ".join(f"{TYPES[item.type]} {names[item]}" for item in taken)
         inlining = "alwaysinline" if function.inlined else "noinline"
         header = f"define internal {self._returned} @{function.name}({declared}) {inlining} {{"
         ending = f"unreachable\nfailed:\nret {self._returned} zeroinitializer\n}}"
@@ -174,17 +175,17 @@ class _Printer:
                 self._atomic(item)
 
     def _compute(self, item: ir.Compute) -> str:
-        name, gives = item.operation, _TYPES[item.target.type]
+        name, gives = item.operation, TYPES[item.target.type]
         takes = [kind or item.type for kind in ir.SIGNATURES[name].takes]
         codes = [self._code(*pair) for pair in zip(item.arguments, takes, strict=True)]
-        typed = [f"{_TYPES[kind]} {code}" for kind, code in zip(takes, codes, strict=True)]
+        typed = [f"{TYPES[kind]} {code}" for kind, code in zip(takes, codes, strict=True)]
         if name.startswith("shift"):  # as the processor does, so that no count gives poison
             codes[1] = self._value(f"and {typed[1]}, 63")
         if name in _BINARY:
             return self._value(f"{_BINARY[name]} {typed[0]}, {codes[1]}")
         if name in ir.C_MATH:
             called = f"{gives} @{name}{'f' if item.type is SINGLE else ''}"
-            self._declarations[f"declare {called}({', '.join(map(_TYPES.get, takes))}) #0"] = None  # type: ignore[arg-type]
+            self._declarations[f"declare {called}({', '.join(map(TYPES.get, takes))}) #0"] = None  # type: ignore[arg-type]
             return self._value(f"call {called}({', '.join(typed)})")
         result = self._value(_TEMPLATES[name].format(*typed, type=gives))
         # Without `freeze`, LLVM may assume that a truncated number fits.
@@ -217,7 +218,7 @@ class _Printer:
         address = self._address(store.stored, store.pointer, store.index)
         old, code = self._load(store.stored, address), self._code(store.value, kind)
         if item.operation == "atomic_add":
-            code = self._value(f"{'add' if kind is INT else 'fadd'} {_TYPES[kind]} {old}, {code}")
+            code = self._value(f"{'add' if kind is INT else 'fadd'} {TYPES[kind]} {old}, {code}")
         elif item.operation == "atomic_max":
             code = self._value(f"call i64 @llvm.smax.i64(i64 {old}, i64 {code})")
         self._store(store.stored, address, code)
@@ -260,7 +261,7 @@ class _Printer:
     def _code(self, operand: Operand, kind: Type) -> str:
         if type(operand) is Var:
             if operand in self._slots:
-                return self._value(f"load {_TYPES[kind]}, ptr {self._slots[operand]}")
+                return self._value(f"load {TYPES[kind]}, ptr {self._slots[operand]}")
             return self._names[operand]
         assert not isinstance(operand, Var)
         if kind in (SINGLE, FLOAT):
@@ -270,11 +271,11 @@ class _Printer:
         return "null" if kind is POINTER else str(int(operand))
 
     def _typed(self, operand: Operand, kind: Type) -> str:
-        return f"{_TYPES[kind]} {self._code(operand, kind)}"
+        return f"{TYPES[kind]} {self._code(operand, kind)}"
 
     def _define(self, target: Var, code: str) -> None:
         if target in self._slots:
-            self.lines.append(f"store {_TYPES[target.type]} {code}, ptr {self._slots[target]}")
+            self.lines.append(f"store {TYPES[target.type]} {code}, ptr {self._slots[target]}")
         else:
             self._names[target] = code
 

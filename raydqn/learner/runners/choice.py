@@ -15,6 +15,8 @@ from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.layerwise import Layerwise
 from raydqn.learner.runners.lookups import Lookups
 from raydqn.learner.runners.modules import Autograd, Compiled
+from raydqn.learner.runners.tiled.runner import Tiled
+from raydqn.learner.runners.views import or_each_view
 
 _log = logging.getLogger("raydqn")
 
@@ -29,8 +31,9 @@ def _generated(job: Job) -> Runner:
 
 RUNNERS: dict[str, Callable[[Job], Runner]] = {
     "lookups": Lookups,
-    "generated": _generated,
-    "layerwise": Layerwise,
+    "generated": or_each_view(_generated),
+    "tiled": or_each_view(Tiled),
+    "layerwise": or_each_view(Layerwise),
     "compiled": Compiled,
     "autograd": Autograd,
 }

@@ -246,19 +246,13 @@ class Layerwise:
         return through(self._ending, head, backward)
 
     def _forward(self, stored: Tensor, tile: list[Tensor | None], learns: bool) -> list[_Saved]:
-        x = self._inputs(stored)
+        x = sparse.inputs_of(self._stack, self.encoder, stored, self._dtype)
         saved: list[_Saved] = []
         for layer, out in zip(self._layers, (*tile, None), strict=True):
             skipped = saved[-skip].outputs.detach() if (skip := layer.layer.skip) else None
             saved.append(layer.forward(x, skipped, _head_of(out, x), learns))
             x = saved[-1].outputs.detach()
         return saved
-
-    def _inputs(self, stored: Tensor) -> Tensor:
-        if (self._stack.scale, self._stack.shift) != (1, 0):
-            return self._stack.scale * self.encoder.forward(stored, self._dtype) + self._stack.shift
-        flags = sparse.few_flags(self.encoder, stored)
-        return self.encoder.forward(stored, self._dtype) if flags is None else flags
 
     def _join(self, heads: list[_Saved]) -> Tensor:
         head = heads[0].outputs if len(heads) == 1 else torch.cat([h.outputs for h in heads])

@@ -8,13 +8,22 @@ from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32, lowest_bit
 from raydqn.kernels.spaces import Categories, Flags
 from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.runners.layers import Stack
 
 _MOST_SET = 0.125  # share of the flags; beyond it, a library's dense product is quicker
 _LEAST_ROWS = 256  # that repay transposing the matrix
 _SAMPLED_ROWS = 32
 
 
-def few_flags(encoder: Encoder, stored: Tensor) -> Tensor | None:
+def inputs_of(stack: Stack, encoder: Encoder, stored: Tensor, dtype: torch.dtype) -> Tensor:
+    """What the first layer reads: numbers, or bytes of packed flags."""
+    if (stack.scale, stack.shift) != (1, 0):
+        return stack.scale * encoder.forward(stored, dtype) + stack.shift
+    flags = _few_flags(encoder, stored)
+    return encoder.forward(stored, dtype) if flags is None else flags
+
+
+def _few_flags(encoder: Encoder, stored: Tensor) -> Tensor | None:
     """The observations as packed flags, if this is the quicker way for them."""
     space = encoder.observation
     if not stored.is_cpu or len(stored) < _LEAST_ROWS:

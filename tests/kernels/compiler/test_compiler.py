@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import multiprocessing
 import random
 
 import numpy as np
@@ -117,15 +118,17 @@ def test_threads_that_share_a_launch_run_each_index_once(monkeypatch, count):
     assert tally.counts[2] == 5 * count
 
 
-def test_a_launch_goes_on_alone_once_the_pool_has_shut_down(monkeypatch):
+def test_a_forked_child_does_not_wait_for_its_parents_threads(monkeypatch):
     monkeypatch.setattr(cores, "_LEAST_SECONDS", 1e-15)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(cores, "_helpers", cores.ThreadPoolExecutor())
-    cores._helpers.shutdown()
-    out = torch.ones(100)
+    out = torch.ones(100).share_memory_()
     for _ in range(2):
         doubled(100, out, out)
-    assert out.tolist() == [4] * 100
+    child = multiprocessing.get_context("fork").Process(target=doubled, args=(100, out, out))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert out.tolist() == [8] * 100
 
 
 def test_machine_code_is_read_from_disk_unless_it_is_damaged(tmp_path, monkeypatch):

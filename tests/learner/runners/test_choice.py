@@ -66,7 +66,7 @@ def test_what_is_not_a_chain_of_known_layers_goes_to_autograd_in_silence(name, c
     assert not caplog.records
 
 
-@pytest.mark.parametrize(("fused", "name"), [(True, "layerwise"), (False, "autograd")])
+@pytest.mark.parametrize(("fused", "name"), [(True, "tiled"), (False, "autograd")])
 def test_a_users_own_chain_is_recognised(fused, name):
     weights = weights_of(Around(lambda net, x: torch.relu(net.first(x * 3))), fused=fused)
     stored = torch.randn(5, 4)
@@ -88,7 +88,7 @@ def test_a_runner_that_fails_passes_on_with_one_line(monkeypatch, caplog, stage)
         weights.runner("net", SPACE).differentiate(stored)[1](torch.ones(5, 2))
     gradient = weights.networks[0].net.weight.grad
     torch.testing.assert_close(gradient, 2 * stored.sum(0).expand(2, 4))
-    assert weights.runner_names == "layerwise"
+    assert weights.runner_names == "tiled"
     (line,) = caplog.messages
     assert line.endswith(f"no compiler for {stage}") and "generated" in line
 

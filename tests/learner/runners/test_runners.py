@@ -12,6 +12,8 @@ from torch.nn import functional
 from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.dqn.learner import DQN
 from raydqn.envs.shown import as_stored, joined
+from raydqn.kernels.compiler import kernel, product
+from raydqn.kernels.intrinsics import add_product
 from raydqn.kernels.records import Records
 from raydqn.kernels.spaces import Categories, Flags, Mixed, Spaces, Values
 from raydqn.learner.config import NetworkConfig
@@ -19,8 +21,11 @@ from raydqn.learner.networks.convolution import ConvNet
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
 from raydqn.learner.networks.parts import PartsNet
+from raydqn.learner.networks.views import ViewNet
 from raydqn.learner.runners import layerwise, sparse
 from raydqn.learner.runners.modules import Autograd, Compiled
+from raydqn.learner.runners.tiled.runner import Tiled
+from raydqn.learner.runners.views import or_each_view
 from raydqn.learner.weights import Weights
 
 pytest.importorskip("triton")
@@ -227,7 +232,8 @@ def test_generated_kernels_match_autograd(device, seed):
 @pytest.mark.parametrize("seed", range(16))
 def test_input_gradients_match_autograd_and_leave_the_weights_alone(monkeypatch, device, seed):
     monkeypatch.setitem(layerwise._TILE_NUMBERS, device.type, 1)
-    for build in (layerwise.Layerwise, Autograd, *[Compiled] * (device == GPU and seed == 0)):
+    own = [Tiled] if device == CPU else [Compiled] * (seed == 0)
+    for build in (layerwise.Layerwise, Autograd, *own):
         compare_input_gradients(build, 600, *values_case(seed), device)
     if device == GPU or seed < 6:
         rows = (1500, 9001, 40_003, 700)[seed % 4] if device == GPU else 70
@@ -271,7 +277,7 @@ def test_residual_blocks_match_autograd(device, block):
     width, rows = (40, 70)[seed % 2], 30
     if device == GPU:
         width, rows = ((128, 1500), (300, 40_003), (256, 9001))[seed % 3]
-    for build in (layerwise.Layerwise, generated(device, seed)):
+    for build in (layerwise.Layerwise, generated(device, seed), *[Tiled] * (device == CPU)):
         compare(build, rows, space, Residual(BLOCKS[block], width), device)
     if device == GPU or seed % 4 == 2:
         network = Residual(BLOCKS[block], 40)
@@ -297,6 +303,13 @@ def test_a_network_with_a_branch_for_each_part_is_one_chain(device):
     compare(generated(device, 1), 7000 if device == GPU else 40, space, network, device)
 
 
+def test_a_network_for_each_view_runs_on_the_packed_flags(device):
+    torch.manual_seed(0)
+    network = ViewNet(MLP(NetworkConfig((40,)), 24, 5), range(1, 4), view_bytes=3)
+    build = or_each_view(generated(device, 1) if device == GPU else Tiled)
+    compare(build, 700, Flags(5 * 24), network, device)
+
+
 @pytest.mark.parametrize("heads", [(4,), (3, 1)])
 def test_a_modules_own_ending_follows_the_fast_layers(device, heads):
     torch.manual_seed(0)
@@ -304,6 +317,7 @@ def test_a_modules_own_ending_follows_the_fast_layers(device, heads):
     compare(generated(device, 1), 200, space, OwnHead(heads), device)
     if len(heads) == 1:
         compare(layerwise.Layerwise, 200, space, OwnHead(heads), device)
+        compare(Tiled, 200, space, OwnHead(heads), CPU)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -314,6 +328,49 @@ def test_layerwise_products_match_autograd(monkeypatch, device, seed):
     _, space, network = random_case(seed)
     precision = "bf16" if seed % 3 else "float32"
     compare(layerwise.Layerwise, 1539, space, network, device, precision)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_tiles_match_autograd(monkeypatch, seed):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1 + seed % 4)
+    monkeypatch.setattr(sparse, "_MOST_SET", 1.0 if seed % 8 < 3 else 0.0)
+    _, space, network = random_case(seed)
+    compare(Tiled, (333, 1, 64, 700, 256)[seed % 5], space, network, CPU)
+
+
+@pytest.mark.parametrize(
+    "activation", [getattr(functional, name) for name in ("tanh", "silu", "mish", "gelu", "elu")]
+)
+def test_the_tiles_activations_are_accurate_over_the_whole_range(activation):
+    network = Residual(lambda _, x: activation(x), 1)
+    network.first, network.head, network.blocks = (
+        nn.Linear(1, 1),
+        nn.Linear(1, 1),
+        network.blocks[:1],
+    )
+    for layer in (network.first, network.head):
+        layer.weight.data[:], layer.bias.data[:] = 1, 0
+    weights = Weights({"net": network}, NetworkConfig(), CPU)
+    x = torch.linspace(-30, 30, 6000)[:, None]
+    outputs, backward = weights.runner("net", Values(1)).differentiate(x, by_inputs=True)
+    wanted = activation(exact := x.double().requires_grad_())
+    slopes = torch.autograd.grad(wanted.sum(), exact)[0]
+    assert weights.runner_names == "tiled"
+    torch.testing.assert_close(outputs, wanted.float(), atol=5e-6, rtol=1e-6)
+    torch.testing.assert_close(backward(torch.ones_like(x)), slopes.float(), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("features", ["+avx2", "+avx512f"])
+def test_the_product_is_right_with_either_width_of_block(monkeypatch, features):
+    @kernel
+    def multiply(_, out, left, right):
+        add_product(out[1:], left.T, right)
+
+    monkeypatch.setattr(product, "source", lambda _, make=product.source: make(features))
+    out, left, right = torch.randn(10, 64), torch.randn(5, 9), torch.randn(5, 64)
+    wanted = torch.cat([out[:1], out[1:] + left.T @ right])
+    multiply(1, out, left, right)
+    torch.testing.assert_close(out, wanted)
 
 
 @pytest.mark.gpu

@@ -236,6 +236,20 @@ def _wrapping_mul(cx: Context, a: Value, b: Value) -> Value:
     return scalar(cx.op("wrapping_mul", x, y), int)
 
 
+@native(intrinsics.add_product)
+def _add_product(cx: Context, out: View, left: View, right: View) -> Value:
+    for view in (out, right):
+        assert view.shape[1] == intrinsics.TILE and view.strides == (intrinsics.TILE, 1)
+    assert out.stored == left.stored == right.stored == "float32"
+    for lengths in ((out.shape[0], left.shape[0]), (left.shape[1], right.shape[0])):
+        cx.require(cx.op("eq", *lengths), "ValueError: the matrices do not match")
+    cx.require(cx.op("lt", 0, right.shape[0]), "ValueError: the matrices are empty")
+    starts = [cx.op("offset", x.pointer, cx.mul(x.offset, 4)) for x in (out, left, right)]
+    cx.emit(ir.Compute(ir.Var(BOOL), "add_product", (*starts, *left.shape, *left.strides), BOOL))
+    cx.forget()
+    return NONE
+
+
 @native(intrinsics.barrier)
 def _barrier(cx: Context, threads: Static) -> Value:
     if threads.object > 1:
