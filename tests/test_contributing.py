@@ -4,8 +4,13 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import make_dataclass, replace
 
+import pytest
 from helpers import CHECKOUT
+
+from raydqn.config.schema import Config
+from raydqn.envs.lookup import checked_spaces
 
 USE = """
 import raydqn
@@ -32,3 +37,16 @@ def test_the_guide_s_algorithm_trains_resumes_and_is_scored(tmp_path):
     text = schema.read_text().replace("    dqn: DQN", f"    {registration}    dqn: DQN")
     schema.write_text(f"from raydqn.algorithms.boltzmann.config import BoltzmannConfig\n{text}")
     subprocess.run([sys.executable, "-c", USE], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    ("algo", "env"),
+    [("dqn", "cartpole"), ("ppo", "cartpole"), ("sac", "examples/pendulum.py:Pendulum")],
+)
+def test_a_variant_of_an_algorithm_learns_with_its_own_section(algo, env):
+    usual = Config(algo=algo)
+    own = replace(getattr(usual, algo), gamma=0.5)
+    wider = make_dataclass("Wider", [("own", type(own), own)], bases=(Config,), frozen=True)
+    variant = type("Variant", (usual.algorithm_class,), {"sections": ("own",)})
+    spaces = checked_spaces(env.replace("examples", str(CHECKOUT / "examples")), {})
+    assert variant(wider(algo=algo, device="cpu"), spaces).learner().config is own

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from raydqn.actors.replay.base import Replay
 from raydqn.actors.rollout import Identity, Rollout
 from raydqn.algorithms.base import Algorithm
+from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.ppo.learner import PPO
 from raydqn.algorithms.ppo.records import state_share
 from raydqn.algorithms.ppo.recurrent import RecurrentPPO, RecurrentRollout
@@ -26,9 +27,13 @@ class PPOAlgorithm(Algorithm):
     data_parallel = True
     return_size = 5.0
 
+    @property
+    def ppo(self) -> PPOConfig:
+        return self.learning(self.config)
+
     @classmethod
     def for_reuse(cls, config: "Config", times: int) -> dict[str, Any]:
-        return {"ppo.epochs": max(config.ppo.epochs, times)}
+        return {f"{cls.sections[0]}.epochs": max(cls.learning(config).epochs, times)}
 
     @classmethod
     def for_smaller_frames(cls, config: "Config", transitions: int) -> dict[str, Any]:
@@ -36,19 +41,19 @@ class PPOAlgorithm(Algorithm):
             return {}
         least = config.rollout.steps if config.network.memory else _LEAST_MINIBATCH
         most = max(config.actors * transitions // least, 1)
-        return {"ppo.minibatches": min(config.ppo.minibatches, most)}
+        return {f"{cls.sections[0]}.minibatches": min(cls.learning(config).minibatches, most)}
 
     def check(self, local: bool) -> None:
-        if self.config.ppo.minibatches > self.config.actors * self.config.frame_count:
+        if self.ppo.minibatches > self.config.actors * self.config.frame_count:
             raise RaydqnError("ppo.minibatches exceeds the steps in a batch of rollouts")
         rollouts, _, lanes = self.batch_shape
-        if self.config.network.memory and self.config.ppo.minibatches > rollouts * lanes:
+        if self.config.network.memory and self.ppo.minibatches > rollouts * lanes:
             raise RaydqnError(
                 "with network.memory, a minibatch is whole games' sequences, "
                 "so ppo.minibatches may be actors x rollout.envs at most"
             )
         config = self.config  # each learner would wait for a batch that needs the other's update
-        if config.cluster.learners > 1 and config.replay.prefetch > config.ppo.max_lag + 1:
+        if config.cluster.learners > 1 and config.replay.prefetch > self.ppo.max_lag + 1:
             raise RaydqnError(
                 "with several learners, replay.prefetch may be ppo.max_lag + 1 at most"
             )
@@ -60,10 +65,10 @@ class PPOAlgorithm(Algorithm):
     def learner(self) -> Learner:
         config = self.config
         kind = RecurrentPPO if config.network.memory else PPO
-        return kind(config.ppo, config.network, self.spaces, self.device(), self.batch_shape)
+        return kind(self.ppo, config.network, self.spaces, self.device(), self.batch_shape)
 
     def replay(self, key: int) -> Replay:
-        config, ppo = self.config, self.config.ppo
+        config, ppo = self.config, self.ppo
         max_lag = ppo.max_lag * ppo.epochs * ppo.minibatches
         device, shape = self.device("replay"), (config.frame_count, config.actors, max_lag)
         share = state_share(config.network, config.rollout.steps)
@@ -72,4 +77,4 @@ class PPOAlgorithm(Algorithm):
     def rollout(self, identity: Identity) -> Rollout:
         config = self.config
         kind = RecurrentRollout if config.network.memory else PPORollout
-        return kind(self.envs(), config.rollout, config.ppo, config.network, identity)
+        return kind(self.envs(), config.rollout, self.ppo, config.network, identity)

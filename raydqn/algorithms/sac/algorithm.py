@@ -29,8 +29,10 @@ class SACAlgorithm(OffPolicyAlgorithm):
         return Policy(spaces, config.network, head=SquashedHead(spaces.action))
 
     def learner(self) -> Learner:
-        return SAC(self.config.sac, self.config.network, self.spaces, self.device())
+        return SAC(self.learning(self.config), self.config.network, self.spaces, self.device())
 
     def rollout(self, identity: Identity) -> Rollout:
         config = self.config
-        return SACRollout(self.envs(), config.rollout, config.sac, config.network, identity)
+        return SACRollout(
+            self.envs(), config.rollout, self.learning(config), config.network, identity
+        )

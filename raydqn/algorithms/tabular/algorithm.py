@@ -25,4 +25,4 @@ class TabularAlgorithm(Algorithm):
         config, rollout = self.config, self.config.rollout
         key = derive(config.seed, 0)
         seeds = Seeds(rollout.first_seed, rollout.seed_count, derive(key, -1) % rollout.seed_count)
-        return Tabular(config.tabular, self.envs("learner"), rollout.steps, seeds, key)
+        return Tabular(self.learning(config), self.envs("learner"), rollout.steps, seeds, key)
