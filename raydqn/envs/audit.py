@@ -177,7 +177,12 @@ class Audit:
             if ENDLESS not in str(fault):
                 self._replay(lane)
             raise KernelFault(f"{str(fault).rpartition(' (')[0]} ({self._where(lane)})") from fault
-        if fault.seed is not None and ENDLESS not in str(fault):
+        if ENDLESS in str(fault):
+            raise fault
+        if fault.seed is None:  # the batch itself failed, on what some game gave it
+            for lane in range(len(seeds)):
+                self._replay(lane)
+        else:
             self._start(fault.seed)
         raise fault
 

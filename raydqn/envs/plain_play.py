@@ -104,7 +104,9 @@ def advance_agents(game: Environment, space: ActionSpace, rows: np.ndarray) -> n
 
 def _stepped(game: Environment, action: Any) -> tuple[Any, Any]:
     before = game.steps
-    reward, terminated = game.step(action)
+    if (result := game.step(action)) is None:
+        raise RaydqnError(f"{type(game).__name__}.step must return (reward, ended) on every path")
+    reward, terminated = result
     if game.steps != before:
         raise RaydqnError(
             f"{type(game).__name__}.step changes self.steps, which is counted for you"

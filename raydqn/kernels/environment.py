@@ -103,7 +103,7 @@ class Environment:
     def poisson(self, mean: float) -> int:
         """It counts arrivals one by one, so for a large mean `normal` is quicker."""
         count, elapsed = 0, self.exponential()
-        while elapsed < mean:
+        while elapsed < float(mean):
             count, elapsed = count + 1, elapsed + self.exponential()
         return count
 

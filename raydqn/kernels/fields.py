@@ -1,6 +1,7 @@
 """What `state` declares, and where an environment keeps it: on itself, or on its helper objects."""
 
 import enum
+import itertools
 import math
 import typing
 from collections import deque
@@ -159,12 +160,30 @@ def _declared(kind: Any, sizes: tuple[int, ...], maxlen: int | None) -> State:
         if sizes:
             raise ValueError("an array holds only numbers; declare state(list[...], size)")
         return State(words, (_width(kind),), kind)
+    if not isinstance(container, type | str | np.dtype):
+        raise ValueError(f"state takes a type, and not {kind!r}; give it its first value in reset")
+    if container is np.ndarray:
+        raise ValueError("an array's state names its elements and shape, as in state(float, 3, 4)")
+    if typing.get_origin(kind) or np.dtype(kind).kind in "OU":
+        raise _unfit(kind)
     if np.dtype(kind).name not in _STORED:
-        raise ValueError(
-            f"state takes {', '.join(_STORED)}, a list, a deque, a set, a tuple, a named tuple, a "
-            f"dataclass, an Enum or a Literal, and not {getattr(kind, '__name__', kind)}"
-        )
+        raise ValueError(f"state takes numbers as {', '.join(_STORED)}, and not {np.dtype(kind)}")
     return State(np.dtype(np.dtype(kind).name), sizes)
+
+
+def _unfit(kind: Any) -> ValueError:
+    kind = typing.get_origin(kind) or kind
+    advice = (
+        "use bool, int, float, an Enum, a Literal, or a tuple[...], a typing.NamedTuple or a "
+        "dataclass of those"
+    )
+    if kind is str:
+        advice = 'name its words, as in Literal["idle", "busy"]'
+    elif isinstance(kind, type) and issubclass(kind, dict):
+        advice = "use an array with a place for each key, or a dataclass with a field for each"
+    elif kind in (list, deque, set, np.ndarray):
+        advice = "give each its own state, in a helper object as docs/python.md shows"
+    return ValueError(f"state cannot hold {getattr(kind, '__name__', kind)} there; {advice}")
 
 
 def choices_of(kind: Any) -> tuple[Any, ...]:
@@ -216,10 +235,7 @@ def _width(kind: Any) -> int:
     if inner := unless_none(kind):
         return 1 + _width(inner)
     if not parts_of(kind):
-        raise ValueError(
-            f"state cannot hold {getattr(kind, '__name__', kind)} there; use bool, int, float, an "
-            "Enum, a Literal, or a tuple[...], a typing.NamedTuple or a dataclass of those"
-        )
+        raise _unfit(kind)
     return sum(map(_width, parts_of(kind))) + can_change(kind)
 
 
@@ -332,3 +348,16 @@ def check_untouched(env: Any) -> None:
                     f"{type(owner).__name__}.{name} is state, which every episode starts at zero; "
                     "set it in reset, not in __init__, or use another name"
                 )
+        for name, item in members(owner).items():
+            if name != "_declared" and _holds_declaration(item):
+                raise RaydqnError(
+                    f"{type(owner).__name__}.{name} has state() inside a {type(item).__name__}; "
+                    "give each an attribute of its own, or one in a helper object"
+                )
+
+
+def _holds_declaration(items: Any) -> bool:
+    if not isinstance(items, list | tuple | dict):
+        return False
+    first = itertools.islice(items.values() if isinstance(items, dict) else items, 64)
+    return any(type(item) is State for item in first)

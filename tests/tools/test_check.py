@@ -56,6 +56,11 @@ class Gymnastic(Faulty):
     def step(self, action):
         return 0.0, False, False
 
+class Unfinished(Faulty):
+    def step(self, action):
+        if action:
+            return 1.0, True
+
 class Eager(Faulty):
     def __init__(self, bug=0.0):
         self.small = 3
@@ -94,6 +99,7 @@ def check(tmp_path, capsys):
         ("Dice", 0, line_of("dice") + r"use self\.random\(\)"),
         ("Forgetful", 0, line_of("undeclared") + r".*declare it with state\(\)"),
         ("Gymnastic", 0, r"faulty.py: Gymnastic needs .*returns \(reward, ended\).*a tuple of 3"),
+        ("Unfinished", 0, r"must return \(reward, ended\) on every path.*actions \[0\]"),
         ("Eager", 0, "small is state.*set it in reset"),
         ("Silent", 0, "needs an observe method"),
         ("Faulty", 1, line_of("bounds") + r"IndexError.*seed 0, with the actions \[., ., ., .\]"),

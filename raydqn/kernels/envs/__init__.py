@@ -10,7 +10,7 @@ from raydqn.base.errors import RaydqnError, describe, unknown
 from raydqn.base.imports import import_object
 from raydqn.base.values import option_values
 from raydqn.kernels.environment import Environment, spaces_of
-from raydqn.kernels.fields import check_untouched
+from raydqn.kernels.fields import State, check_untouched
 from raydqn.kernels.option_types import as_wanted
 from raydqn.kernels.spaces import Values, rescaled
 
@@ -47,11 +47,16 @@ def create(name: str | type | Environment, options: Mapping[str, Any] | None = N
             raise unknown(f"{kind.__name__} option", option, parameters)
     try:
         env = ready or kind(**given)
-    except (TypeError, ValueError, MemoryError, OSError) as error:
-        raise RaydqnError(f"{kind.__name__}: {error}") from error
     except RaydqnError:
         raise
     except Exception as error:
+        if f"'{State.__name__}'" in str(error):  # as Python names the type of an operand
+            raise RaydqnError(
+                f"{kind.__name__}.__init__ uses state or a random draw, which only a game has; "
+                "leave that to reset, which is called for you"
+            ) from error
+        if isinstance(error, TypeError | ValueError | MemoryError | OSError):
+            raise RaydqnError(f"{kind.__name__}: {error}") from error
         raise RaydqnError(describe(error)) from error
     check_untouched(env)
     env.observation = rescaled(spaces_of(env).observation, options)

@@ -64,6 +64,7 @@ def call(
     if guest and (taken := guest.call(cx, function, arguments, keywords)):
         return taken
     if type(function) is FunctionType and function not in NATIVE and foreign.compiles(function):
+        foreign.check_one_draw(function, keywords)
         return functions.invoke(cx, function, arguments, keywords)
     if isinstance(function, functools.partial):
         given = {name: Static(item) for name, item in function.keywords.items()} | keywords

@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import random
 import re
 import sys
 import sysconfig
@@ -36,6 +37,10 @@ _UNORDERED: dict[Any, str] = {
     np.argpartition: 'np.argsort(kind="stable")',
     set.pop: "min() and remove()",
 }
+_OWN_DRAWS = (
+    "use self.random(), self.randint(low, high), self.normal(), self.choice(items) or "
+    "self.shuffle(items), which draw from the game's own seed"
+)
 MAKE_TEXT = (str, repr, format, chr, str.format)
 CHANGING = re.compile(
     r"(append|extend|pop|discard|difference_update|intersection_update|symmetric_difference_u).*"
@@ -77,10 +82,9 @@ def unknown(function: Any) -> Unsupported:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "")
     module = module_of(function)
     if module.startswith(("random", "_random", "numpy.random")):
-        return Unsupported(
-            "use self.random(), self.randint(low, high), self.normal(), self.choice(items) or "
-            "self.shuffle(items), which draw from the game's own seed"
-        )
+        return Unsupported(_OWN_DRAWS)
+    if module in ("time", "datetime"):
+        return Unsupported("a game has no clock or calendar; count time in self.steps or in state")
     if function in (complex, np.angle, np.conj, np.real, np.imag) or module == "cmath":
         return Unsupported(NOT_COMPLEX)
     if function in _UNORDERED:
@@ -91,6 +95,21 @@ def unknown(function: Any) -> Unsupported:
         return Unsupported("text cannot be built from numbers that vary; use numbers or an Enum")
     advice = "; write it with loops, or with the functions that docs/python.md lists"
     return Unsupported(f"{name or type(function).__name__}() of {module} does not compile{advice}")
+
+
+def missing(name: str) -> Unsupported:
+    """For an attribute that a game lacks, which may be the name of another library's draw."""
+    if hasattr(np.random.Generator, name) or hasattr(random.Random, name) or name == "np_random":
+        return Unsupported(f"there is no attribute {name!r}; for chance, {_OWN_DRAWS}")
+    return Unsupported(f"there is no attribute {name!r}; declare it with state()")
+
+
+def check_one_draw(function: Any, keywords: dict[str, Value]) -> None:
+    if "size" in keywords and function.__module__ == "raydqn.kernels.environment":
+        raise Unsupported(
+            f"{function.__name__}() gives one draw; for several, call it in a list comprehension, "
+            "or take the first of a shuffled list"
+        )
 
 
 def folds(function: Any, arguments: list[Value], keywords: dict[str, Value]) -> bool:

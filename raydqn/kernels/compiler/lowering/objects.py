@@ -167,7 +167,7 @@ def _of_holders(cx: Context, row: Row, name: str) -> Value:
     kind = type(holders[0])
     declared = inspect.getattr_static(holders[0], name, _MISSING)
     if declared is _MISSING:
-        raise Unsupported(f"there is no attribute {name!r}; declare it with state()")
+        raise foreign.missing(name)
     if isinstance(declared, functools.cached_property):
         raise Unsupported(f"{name} is cached; make it a property, or set it in __init__")
     if isinstance(declared, property | types.FunctionType) and name not in vars(holders[0]):

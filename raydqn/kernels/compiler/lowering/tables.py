@@ -236,9 +236,10 @@ def thaw(cx: Context, value: Value) -> Exception:
         return Spoiled()
     kind = type(objects_of(value)[1][0]).__name__ if is_static(value) else ""
     example = f"{kind}[int], 20" if kind in ("list", "set", "deque") else ""
-    return Unsupported(
-        f"this cannot change; declare it with state({example}), or use a local variable"
-    )
+    advice = f"declare it with state({example})"
+    if kind in ("dict", "defaultdict", "Counter"):
+        advice = "keep its values in state, as an array or a dataclass"
+    return Unsupported(f"this cannot change; {advice}, or use a local variable")
 
 
 def flatten(cx: Context, index: Operand, rows: list[Any]) -> tuple[Any, Any, list[Any]]:
