@@ -65,6 +65,10 @@ class Run:
         mirror = Mirror(str(place)) if is_uri(place) else None
         return Run(mirror.path if mirror else Path(place).expanduser(), mirror)
 
+    def __fspath__(self) -> str:
+        """So that what `train` returns can be given to `load`, `evaluate` and `resume`."""
+        return self.mirror.uri if self.mirror else str(self.path)
+
     @property
     def location(self) -> str:
         """What to call the run in a command."""

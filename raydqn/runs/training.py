@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
@@ -98,7 +99,7 @@ def train(
 
 
 def resume(
-    run: str | Path,
+    run: str | os.PathLike[str],
     *,
     seconds: float | None = None,
     steps: int | None = None,
@@ -112,6 +113,7 @@ def resume(
     `settings` change its config from here on, as in `device="cpu"`. `trust_code` approves the code
     that someone else's run names.
     """
+    run = os.fspath(run)
     if (place := Path(run).expanduser()).joinpath(SEEDS_MARK).is_file():
         from raydqn.runs.many.seeds import resume_seeds
 

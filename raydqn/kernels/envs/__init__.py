@@ -44,6 +44,11 @@ def create(name: str | type | Environment, options: Mapping[str, Any] | None = N
         if option in parameters:
             given[option] = as_wanted(parameters[option], value)
         elif option not in (*Values.OPTIONS, "compile"):
+            if ready:
+                raise RaydqnError(
+                    f"this {kind.__name__} was given as an instance, which takes no options; give "
+                    f"its class with options, or another instance with that {option}"
+                )
             raise unknown(f"{kind.__name__} option", option, parameters)
     try:
         env = ready or kind(**given)

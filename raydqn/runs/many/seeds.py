@@ -40,6 +40,9 @@ class SeedRuns(list[Run]):
         self.path = path
         self.seeds = seeds
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
 
 def train_seeds(
     settings: Settings,

@@ -1,6 +1,7 @@
 """`load`, `evaluate` and `compare`: what users do with a trained policy."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
@@ -38,11 +39,12 @@ from raydqn.runs.scoring.games import (
 from raydqn.runs.stored.keeping import differences
 from raydqn.runs.stored.policies import open_policy
 
+Given = Reference | os.PathLike[str]
 _log = logging.getLogger("raydqn")
 
 
 def load(
-    policy: str | Path,
+    policy: str | os.PathLike[str],
     device: str = "cpu",
     depth: int = 1,
     width: int = SEARCH_WIDTH,
@@ -54,11 +56,12 @@ def load(
     An afterstate policy searches `depth` moves ahead, following the `width` likeliest actions.
     `trust_code` approves the code that someone else's policy names.
     """
-    return open_policy(policy, trust_code)[0].look_ahead(depth, width).to(choose_device(device))
+    opened = open_policy(os.fspath(policy), trust_code)[0]
+    return opened.look_ahead(depth, width).to(choose_device(device))
 
 
 def evaluate(
-    policy: Reference,
+    policy: Given,
     episodes: int | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -68,7 +71,7 @@ def evaluate(
     env: Any = None,
     options: Mapping[str, Any] | None = None,
     warmup: int = 0,
-    against: Reference | None = None,
+    against: Given | None = None,
     opening: int = 0,
     csv: str | Path | None = None,
     force: bool = False,
@@ -85,6 +88,7 @@ def evaluate(
     starts with up to `opening` random moves.
     """
     path = csv and output_path(csv, force)
+    policy = _reference(policy)
     if against is None:
         entrant, opponent = open_seeds(policy, seeds_in(policy), env, options, trust_code), None
     else:
@@ -97,7 +101,7 @@ def evaluate(
 
 
 def compare(
-    *policies: Reference,
+    *policies: Given,
     episodes: int | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -106,7 +110,7 @@ def compare(
     env: Any = None,
     options: Mapping[str, Any] | None = None,
     warmup: int = 0,
-    against: Reference | None = None,
+    against: Given | None = None,
     opening: int = 0,
     csv: str | Path | None = None,
     force: bool = False,
@@ -121,14 +125,15 @@ def compare(
     if len(policies) < 2:
         raise RaydqnError("a comparison needs two policies or more")
     path = csv and output_path(csv, force)
-    entrants, opponent = _with_opponent(policies, against, env, options, trust_code)
+    references = list(map(_reference, policies))
+    entrants, opponent = _with_opponent(references, against, env, options, trust_code)
     fixture = _fixture(entrants, episodes, seed, device, depth, width, warmup, opponent, opening)
     if fixture.episodes < 2:
         raise RaydqnError("a comparison needs two episodes or more")
     played = [play_games(entrant, fixture) for entrant in entrants]
     if path:
         write_games(path, [one for seeds in played for one in seeds], fixture)
-    names, returns = list(map(name_of, policies)), [table_of(seeds, "return") for seeds in played]
+    names, returns = list(map(name_of, references)), [table_of(seeds, "return") for seeds in played]
     rows = [
         {"policy": name, **summary(seeds, fixture), **_figures("return", mean_estimate(table))}
         for name, seeds, table in zip(names, played, returns, strict=True)
@@ -142,6 +147,13 @@ def compare(
         for first, second in combinations(range(len(policies)), 2)
     ]
     return {"episodes": fixture.episodes, "policies": rows, "differences": pairs}
+
+
+def _reference(given: Given) -> Reference:
+    """What `train` returns stands for its folder."""
+    return (
+        given if isinstance(given, Path) or not isinstance(given, os.PathLike) else os.fspath(given)
+    )
 
 
 def _figures(name: str, estimate: Estimate) -> dict[str, float]:
@@ -176,13 +188,14 @@ def _fixture(
 
 def _with_opponent(
     policies: Sequence[Reference],
-    against: Reference | None,
+    against: Given | None,
     env: Any,
     options: Mapping[str, Any] | None,
     trust_code: bool,
 ) -> tuple[list[Entrant], Entrant | None]:
     if against is None:
         return _on_one_game(policies, env, options, trust_code), None
+    against = _reference(against)
     *entrants, opponent = _on_one_game([*policies, against], env, options, trust_code)
     if len(opponent.runs) > 1:
         raise RaydqnError(f"{against} holds several runs; play against one of them")

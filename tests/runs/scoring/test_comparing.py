@@ -116,6 +116,14 @@ def test_a_folder_s_interval_counts_its_seeds(seeds, tmp_path):
     assert result["return_mean"] + result["return_ci95"] == pytest.approx(mean_estimate(table).high)
 
 
+def test_what_train_returns_stands_for_its_folder(seeds):
+    compared = raydqn.compare(seeds, seeds[0], episodes=4)["policies"]
+    assert [row["policy"] for row in compared] == [str(seeds.path), str(seeds[0].path)]
+    assert raydqn.evaluate(seeds[0], 4)["return_mean"] == compared[1]["return_mean"]
+    assert raydqn.load(seeds[0]).act(np.zeros((1, 4))).shape == (1,)
+    assert raydqn.resume(seeds, quiet=True).path == seeds.path
+
+
 def test_a_folder_resumes_and_starts_the_seeds_that_had_not_begun(seeds, tmp_path):
     folder = shutil.copytree(seeds.path, tmp_path / "copy")
     shutil.rmtree(folder / "seed-6")
