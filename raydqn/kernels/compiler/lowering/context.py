@@ -76,6 +76,12 @@ class CallFrame:
             yield frame
             frame = frame.caller
 
+    def capture(self) -> None:
+        """A closure or a generator sees its variables, and those that it sees itself."""
+        self.captured = True
+        if self.outer:
+            self.outer.capture()
+
     def home(self, name: str) -> "CallFrame | None":
         frame: CallFrame | None = self
         while frame and name not in frame.names:

@@ -7,13 +7,13 @@ from functools import cache
 from typing import Any
 
 from raydqn.kernels.compiler import source
-from raydqn.kernels.compiler.library import containers, dictionaries, iterables
+from raydqn.kernels.compiler.library import containers, iterables
 from raydqn.kernels.compiler.lowering import (
     calls,
+    comprehensions,
     flow,
     foreign,
     forms,
-    functions,
     indexing,
     iteration,
     lists,
@@ -25,12 +25,10 @@ from raydqn.kernels.compiler.lowering import (
     tables,
     text,
 )
-from raydqn.kernels.compiler.lowering.context import CallFrame, Context, Key, Target
+from raydqn.kernels.compiler.lowering.context import Context, Target
 from raydqn.kernels.compiler.values import (
     NONE,
-    Body,
     Closure,
-    Iterator,
     Scalar,
     Slice,
     Static,
@@ -110,7 +108,7 @@ def evaluate(cx: Context, node: ast.expr) -> Value:
         case ast.Dict():
             return _dictionary(cx, node)
         case ast.GeneratorExp() | ast.ListComp() | ast.SetComp() | ast.DictComp():
-            return _comprehension(cx, node)
+            return comprehensions.evaluate(cx, node)
         case ast.Yield() | ast.YieldFrom():
             return _yield(cx, node)
         case ast.JoinedStr(pieces):
@@ -255,7 +253,7 @@ def _short_circuit(cx: Context, is_and: bool, operands: list[ast.expr]) -> Value
 
 def closure(cx: Context, node: source.Definition) -> Closure:
     defaults = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
-    _capture(cx)
+    cx.frame.capture()
     return Closure(node, cx.frame, tuple(evaluate(cx, default) for default in defaults))
 
 
@@ -273,12 +271,6 @@ def _factory(cx: Context, node: ast.Lambda) -> Value | None:
             compile(ast.Expression(node), frame.file, "eval"), module
         )
     return Static(made)
-
-
-def _capture(cx: Context) -> None:
-    frame: Any = cx.frame
-    while frame:
-        frame.captured, frame = True, frame.outer
 
 
 def _dictionary(cx: Context, node: ast.Dict) -> Value:
@@ -318,86 +310,6 @@ def _starred_display(cx: Context, node: ast.List | ast.Set) -> Value:
         with cx.turn(place):
             calls.call(cx, Static(add_all if type(item) is ast.Starred else add_one), [made, part])
     return made
-
-
-def _comprehension(cx: Context, node: Any) -> Value:
-    outer, clauses = cx.frame, node.generators
-    first = evaluate(cx, clauses[0].iter)
-    cx.at(node)
-    names = source.assigned(*(clause.target for clause in clauses))
-    frame = functions.nested_frame(cx, outer, node, names)
-    if type(node) is ast.GeneratorExp:
-        _capture(cx)
-
-    def run(body: Body, changed: tuple[Key, ...]) -> None:
-        consumer, any_order = cx.frame, cx.any_order
-        changed = (*changed, *consumer.changed)
-
-        def produce() -> None:
-            if type(node) is ast.DictComp:
-                item: Value = Tuple((evaluate(cx, node.key), evaluate(cx, node.value)))
-            else:
-                item = evaluate(cx, node.elt)
-            cx.any_order = any_order
-            with cx.inside(consumer):
-                body(item)
-
-        def clause(depth: int) -> None:
-            def turn(item: Value) -> None:
-                skipped = Target()
-
-                def keep() -> None:
-                    cx.any_order = False
-                    statements.assign(cx, clauses[depth].target, item)
-                    for test in clauses[depth].ifs:
-                        flow.leave_unless(cx, condition(cx, test), skipped)
-                    clause(depth + 1)
-
-                flow.run_to(cx, skipped, keep)
-                flow.arrive(cx, skipped)
-
-            if depth == len(clauses):
-                return produce()
-            items = evaluate(cx, clauses[depth].iter) if depth else first
-            cx.at(_located(clauses[depth], node))
-            cx.any_order = any_order
-            return iteration.iterate(cx, items, turn, changed)
-
-        with cx.inside(frame):
-            clause(0)
-        cx.any_order = any_order
-        for name in names:
-            cx.variables.pop((frame, name), None)
-
-    is_plain = len(clauses) == 1 and not clauses[0].ifs
-    generator = Iterator(run, len(cx.loops))
-    if is_plain:
-        generator.length = iteration.known_length(cx, first)
-        generator.indexed = functools.partial(_indexed_comprehension, cx, frame, node, first)
-    if type(node) is ast.ListComp:
-        return lists.collect(cx, generator)
-    if type(node) is ast.GeneratorExp:
-        return generator
-    make = containers.new_set if type(node) is ast.SetComp else dictionaries.new_dict
-    return calls.call(cx, Static(make), [generator])
-
-
-def _indexed_comprehension(cx: Context, frame: CallFrame, node: Any, first: Value) -> Any:
-    if not (sources := iteration.on_demand(cx, first)):
-        return None
-
-    def item(index: Any) -> Value:
-        given, site = sources.item(index), cx.site()
-        with cx.inside(frame), cx.turn(site):
-            statements.assign(cx, node.generators[0].target, given)
-            return evaluate(cx, node.elt)
-
-    return sources._replace(item=item, runs_code=True)
-
-
-def _located(clause: Any, node: Any) -> ast.AST:
-    clause.lineno = node.lineno
-    return clause
 
 
 def _yield(cx: Context, node: ast.Yield | ast.YieldFrom) -> Value:

@@ -19,6 +19,7 @@ from raydqn.kernels.compiler.lowering import (
     lists,
     numbers,
     objects,
+    table_keys,
     tables,
     text,
 )
@@ -164,7 +165,7 @@ def _from_constant(cx: Context, container: Value, index: Value) -> Value:
     if is_array:
         return _from_array(cx, arrays.view_of(cx, container), index)
     if is_mapping:
-        place, entries = tables.find(cx, container, index)
+        place, entries = table_keys.find(cx, container, index)
         cx.check(cx.op("le", 0, place), "KeyError: the key is not in this dictionary")
         place = cx.assume(place, 0, len(entries) - 1)
         return tables.pick(cx, place, [mapping[key] for mapping, key in entries])

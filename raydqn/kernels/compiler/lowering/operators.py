@@ -23,6 +23,7 @@ from raydqn.kernels.compiler.lowering import (
     mappings,
     numbers,
     objects,
+    table_keys,
     tables,
     text,
 )
@@ -353,5 +354,5 @@ def contains(cx: Context, container: Value, item: Value) -> Value:
             found = cx.op("either", found, equal(cx, each, item))
         return scalar(found, bool)
     if is_static(container):
-        return scalar(cx.op("le", 0, tables.find(cx, container, item)[0]), bool)
+        return scalar(cx.op("le", 0, table_keys.find(cx, container, item)[0]), bool)
     return calls.call(cx, Static(containers.contains), [container, item])
