@@ -98,7 +98,7 @@ STATEMENTS = """
     [ints] += [ints] % 3 | [grid][<index>] = <ints>[:3] % 31 | [grid][<grid> > <int>] = <small>
     [grid][:, <index>] -= 1 | [floats][<index>] = <float> | [list].append(<int> % 97)
     [list] and [list].pop() | [list].sort() | [list].insert(<index>, k) | del [list][:<small>]
-    [int], [int] = <pair>[0] % 9, [int] | self.g = <grid> % 31 | self.a = <floats>
+    [int], [int] = <pair>[0] % 9, [int] | self.g = <grid> % 31 | self.a = (<floats>)[:]
     self.total = <int> | self.stack = <list>[:4] | show(<int>)
     self.tanks[<index>].valves[0] = <int> % 100 | self.shuffle([list]) | kept.append([ints])
     show(<float>)
