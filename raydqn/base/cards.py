@@ -14,7 +14,7 @@ _SMI_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Card:
+class ListedCard:
     name: str
     capability: Version | None  # old drivers do not say
     exclusive: bool  # whether only one process may use it at a time
@@ -42,10 +42,10 @@ def driver_trouble() -> str | None:
     return "Driver/library version mismatch" if "version mismatch" in _nvidia_smi() else None
 
 
-def cards() -> list[Card]:
+def cards() -> list[ListedCard]:
     listed = _nvidia_smi("--query-gpu=name,compute_cap,compute_mode", "--format=csv,noheader")
     rows = csv.reader(listed.splitlines(), skipinitialspace=True)
-    return [Card(r[0], _version(r[1]), "Exclusive" in r[2]) for r in rows if len(r) == 3]
+    return [ListedCard(r[0], _version(r[1]), "Exclusive" in r[2]) for r in rows if len(r) == 3]
 
 
 def torch_build(capability: Version | None, driver: Version) -> TorchBuild | None:

@@ -12,13 +12,17 @@ from raydqn.algorithms.gail.discriminator import Discriminator, as_examples
 from raydqn.base.errors import RaydqnError
 from raydqn.checkpoints import Checkpoint
 from raydqn.config.settings import to_dict
-from raydqn.experiment.plan import Plan
+from raydqn.experiment.plan import ExperimentPlan
 from raydqn.experiment.states import States, folds
 from raydqn.kernels.records import Records
 
 
 def admit(
-    plan: Plan, positives: States, negatives: States, path: Path, watch: Callable[[], None]
+    plan: ExperimentPlan,
+    positives: States,
+    negatives: States,
+    path: Path,
+    watch: Callable[[], None],
 ) -> dict[str, Any]:
     """Train on each fold and test on the other. `path` gets the discriminator of all pairs."""
     wanted, fold = plan.config.admission, folds(positives)

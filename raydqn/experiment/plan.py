@@ -36,7 +36,7 @@ _PROTOCOL_SETS = (
 )
 
 
-class Plan:
+class ExperimentPlan:
     """`inherited` and `shaped` are the configs of the runs, less the files that stages make."""
 
     def __init__(

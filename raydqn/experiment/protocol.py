@@ -27,7 +27,7 @@ from raydqn.experiment.ledger import (
     pinned,
     write_json,
 )
-from raydqn.experiment.plan import Plan
+from raydqn.experiment.plan import ExperimentPlan
 from raydqn.experiment.states import Gatherer, States, distinct_sample, matched_pairs
 from raydqn.learner.play import Greedy, play_out
 from raydqn.runs.folder import Run
@@ -56,7 +56,7 @@ def run_experiment(
 
     Its `status` is "passed", "failed", "not_admitted", or after a `preflight`, "admitted".
     """
-    plan = Plan(file, device, trust_code)
+    plan = ExperimentPlan(file, device, trust_code)
     inputs = pinned(plan.input_files(), plan.config.pins)
     with opened_ledger(out, plan.settings(), inputs, plan.config.limits) as ledger:
         status = Experiment(plan, ledger, quiet).run(preflight)
@@ -67,7 +67,7 @@ def run_experiment(
 
 
 class Experiment:
-    def __init__(self, plan: Plan, ledger: Ledger, quiet: bool) -> None:
+    def __init__(self, plan: ExperimentPlan, ledger: Ledger, quiet: bool) -> None:
         self.plan = plan
         self.config = plan.config
         self.ledger = ledger

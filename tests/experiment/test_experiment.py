@@ -17,7 +17,7 @@ from raydqn.experiment import run_experiment
 from raydqn.experiment.admission import auc, ranking
 from raydqn.experiment.freeze import thaw
 from raydqn.experiment.gate import judge
-from raydqn.experiment.plan import Plan
+from raydqn.experiment.plan import ExperimentPlan
 from raydqn.experiment.states import States, folds, matched_pairs
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.runs.folder import Run
@@ -199,11 +199,11 @@ def test_limits_are_enforced(tmp_path, limit):
 
 def test_the_full_example_fits_ten_minutes_of_training_and_no_less_than_it_plans(tmp_path):
     full = EXAMPLES / "drop7_experiment.toml"
-    assert Plan(full, "cpu").config.limits.training_seconds == 600
+    assert ExperimentPlan(full, "cpu").config.limits.training_seconds == 600
     short = tmp_path / "short.toml"
     short.write_text(full.read_text().replace("training_seconds = 600", "training_seconds = 60"))
     with pytest.raises(RaydqnError, match="training_seconds is 60"):
-        Plan(short, "cpu")
+        ExperimentPlan(short, "cpu")
 
 
 def test_auc_and_ranking_count_ties_as_half():
