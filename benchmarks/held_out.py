@@ -6,30 +6,35 @@ import numpy as np
 
 from raydqn import Environment, Values, state
 
-SPEEDS, LOAD = (0.5, 0.3, 0.2), 0.95
+ORDERS, HOLDING_COSTS = (0.35, 0.55), (3.0, 1.0)  # by product; the machine makes 1 in unit time
 SEATS, DAYS, USUAL_FARE = 40, 200, 25_000
 FARES = tuple(range(10_000, 85_000, 5_000))  # in cents
 
 
-class Routing(Environment):
-    """Send each job to one of three queues, whose servers differ in speed and are nearly full.
+class Changeovers(Environment):
+    """One machine makes two products to order, at 90% load. A change of product takes a setup.
 
-    A step is one event, an arrival or the end of a service, and costs 1 for each job in the system.
+    A step is one event: an order, or the end of a setup or of a job, which take equally long.
     """
 
-    observation, actions, max_steps = Values(3), 3, 4000
-    queues = state(int, 3)
+    observation, actions, max_steps = Values(4), 2, 3000
+    waiting = state(int, 2)
+    product, is_set_up = state(int), state(bool)
 
     def step(self, action):
-        event = self.choice(4, p=(*SPEEDS, LOAD))
-        if event == 3:
-            self.queues[action] += 1
-        elif self.queues[event]:
-            self.queues[event] -= 1
-        return -float(sum(self.queues)), False
+        if action != self.product:
+            self.product, self.is_set_up = action, False
+        event = self.choice(3, p=(*ORDERS, 1.0))
+        if event < 2:
+            self.waiting[event] += 1
+        elif not self.is_set_up:
+            self.is_set_up = True
+        elif self.waiting[action]:
+            self.waiting[action] -= 1
+        return -HOLDING_COSTS[0] * self.waiting[0] - HOLDING_COSTS[1] * self.waiting[1], False
 
     def observe(self, out):
-        out[:] = self.queues
+        out[:] = *self.waiting, self.product, self.is_set_up
 
 
 class Fares(Environment):
@@ -51,8 +56,9 @@ def chance_of_a_sale(day, fare):
     return (0.5 + 0.5 * day / DAYS) * np.exp(-fare / USUAL_FARE)
 
 
-def best_route(seen, mask):
-    return _best_routes()[tuple(np.minimum(seen, 40).astype(int).T)]
+def best_product(seen, mask):
+    best = _best_products()
+    return best[tuple(np.minimum(seen, len(best) - 1).astype(int).T)]
 
 
 def best_fare(seen, mask):
@@ -60,17 +66,20 @@ def best_fare(seen, mask):
 
 
 @cache
-def _best_routes(longest=60):
-    """Relative value iteration. A job sent to a full queue costs what one more would."""
-    lengths = np.arange(longest + 1)
-    costs, values = np.indices([len(lengths)] * 3).sum(0), np.zeros([len(lengths)] * 3)
-    for _ in range(4000):
-        padded = np.pad(values, (0, 1), "reflect", reflect_type="odd")
-        joined = [np.roll(padded, -1, queue)[:-1, :-1, :-1] for queue in range(3)]
-        served = [values.take(np.maximum(lengths - 1, 0), queue) for queue in range(3)]
-        ahead = LOAD * np.min(joined, 0) + np.tensordot(SPEEDS, served, 1)
-        values = costs + (ahead - ahead[0, 0, 0]) / (LOAD + sum(SPEEDS))
-    return np.argmin(joined, 0)
+def _best_products(side=150):
+    """Backward induction over a whole episode, for fewer than `side` orders of each product."""
+    counts = np.arange(side)
+    more, fewer = np.minimum(counts + 1, side - 1), np.maximum(counts - 1, 0)
+    holding = np.add.outer(*np.outer(HOLDING_COSTS, counts))[:, :, None, None]
+    costs = np.zeros((side, side, 2, 2))
+    for _ in range(Changeovers.max_steps):
+        after = holding + costs
+        worked = after[..., [1, 1]]
+        worked[:, :, 0, 1], worked[:, :, 1, 1] = after[fewer, :, 0, 1], after[:, fewer, 1, 1]
+        kept = (ORDERS[0] * after[more] + ORDERS[1] * after[:, more] + worked) / (sum(ORDERS) + 1)
+        changed = kept[:, :, ::-1, :1]
+        costs = np.minimum(kept, changed)
+    return np.array([[0], [1]]) ^ (changed < kept)
 
 
 @cache

@@ -53,7 +53,8 @@ def problems() -> list[Problem]:
     for env in (
         "examples/scheduling.py:Scheduling",
         "benchmarks/criss_cross.py:CrissCross",
-        "benchmarks/held_out.py:Routing",
+        "benchmarks/routing.py:Routing",
+        "benchmarks/held_out.py:Changeovers",
         "benchmarks/held_out.py:Fares",
     ):
         found.append(Problem(env.rpartition(":")[2].lower(), env, {"cuda": (2,), "cpu": (15,)}))
