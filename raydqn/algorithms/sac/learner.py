@@ -1,13 +1,13 @@
 """SAC's three losses. Each update takes all of their gradients at the same weights.
 
-1. Each critic fits `reward + discount * (min target Q(next_obs, a) - temperature * surplus(a))`,
+1. Each critic fits `reward + discount * (min target Q(next_obs, a) + temperature * surplus(a))`,
    for an action `a` that the policy draws.
 2. The policy raises `min Q(obs, a) - temperature * log_prob(a)`, through its own draw of `a`.
 3. The temperature falls while the policy's entropy is above its target, and otherwise rises, though
    never past its first value. A higher one would pull actions from a bound to the middle.
 
-An action's `surplus` is its log-probability plus the target entropy, which averages zero. With the
-log-probability alone, every step would carry a bonus or a toll, and so change when episodes end.
+An action's `surplus` is `-log_prob` less the target entropy, which averages zero. With `-log_prob`
+alone, every step would carry a bonus or a toll, and so change when episodes end.
 """
 
 import math
@@ -137,11 +137,9 @@ class SAC(PrioritizedLearner):
         first, second = self.judges.with_slopes(proposed, self._ones)
         self._policy_loss(len(batch), 2 * update + 1, scores, *first, *second)
         self._both_gradients(
-            self._differentiate_temperature, partial(backward, self._score_gradient)
+            partial(torch.mean, self._surplus, 0, keepdim=True, out=self._temperature_gradient),
+            partial(backward, self._score_gradient),
         )
-
-    def _differentiate_temperature(self) -> None:
-        torch.mean(self._surplus, 0, keepdim=True, out=self._temperature_gradient).neg_()
 
     def noise_key(self, draw: int, row: int) -> int:
         return derive(derive(int(self._key[0]), draw), row)
@@ -153,7 +151,7 @@ class SAC(PrioritizedLearner):
         log_prob = self.head.sample(scores, row, self.noise_key(draw, row), action)
         for index in range(len(action)):
             action[index] = (action[index] - self._mean[index]) / self._deviation[index]
-        surplus[row] = log_prob + self._target_entropy[0]
+        surplus[row] = -log_prob - self._target_entropy[0]
 
     @kernel
     @float32
@@ -169,9 +167,9 @@ class SAC(PrioritizedLearner):
         feedback: Records,
     ) -> None:
         """The gradient, by each Q, of the weighted mean of half its squared error."""
-        record, toll = batch[row], math.exp(self.log_temperature[0]) * self._next_surplus[row]
+        record, bonus = batch[row], math.exp(self.log_temperature[0]) * self._next_surplus[row]
         discount = self._trust[0] * record.discount  # it is negative before an opponent's turn
-        ahead = min(discount * next_q_1[row, 0], discount * next_q_2[row, 0]) - discount * toll
+        ahead = min(discount * next_q_1[row, 0], discount * next_q_2[row, 0]) + discount * bonus
         target = record.reward + ahead
         first, second = q_1[row, 0] - target, q_2[row, 0] - target
         if not math.isfinite(first + second):
@@ -198,7 +196,7 @@ class SAC(PrioritizedLearner):
         self._widening.add_gradient(scores, row, share, self._score_gradient[row])
 
     def metrics(self) -> dict[str, float]:
-        entropy = self._target_entropy - self._surplus.mean()
+        entropy = self._target_entropy + self._surplus.mean()
         return {
             "entropy": entropy.item() / self.head.space.values,
             "temperature": self.log_temperature.exp().item(),

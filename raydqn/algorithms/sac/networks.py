@@ -14,7 +14,7 @@ from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import SquashedHead
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.networks.mlp import MLP
-from raydqn.learner.runners.base import Backward, Runner
+from raydqn.learner.runners.base import Backward, KnownSlopes, Runner
 from raydqn.learner.weights import Weights
 
 CRITICS = ("critic_1", "critic_2")
@@ -109,6 +109,6 @@ class Twins:
 
         def run(runner: Runner) -> Any:
             values, backward = runner.differentiate(rows, by_inputs=True)
-            return values, backward(ones)
+            return values, backward.slopes if isinstance(backward, KnownSlopes) else backward(ones)
 
         return self._side_by_side(*(partial(run, runner) for runner in self._runners))

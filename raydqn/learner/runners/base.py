@@ -30,6 +30,16 @@ class Runner(Protocol):
         ...
 
 
+@dataclass(frozen=True)
+class KnownSlopes:
+    """A `Backward` by the inputs, where the forward pass has left the slopes of its one output."""
+
+    slopes: Tensor
+
+    def __call__(self, gradient: Tensor) -> Tensor:
+        return self.slopes.mul_(gradient)
+
+
 def through(
     ending: Callable[[Tensor], Tensor] | None, head: Tensor, backward: Backward
 ) -> tuple[Tensor, Backward]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.kernels.spaces import Observation
-from raydqn.learner.runners.base import Backward, Job, Runner
+from raydqn.learner.runners.base import Backward, Job, KnownSlopes, Runner
 from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.layerwise import Layerwise
 from raydqn.learner.runners.lookups import Lookups
@@ -66,6 +66,8 @@ class FirstThatWorks:
         except Exception as error:
             self._pass_on(error)
             return self.differentiate(stored, by_inputs)
+        if isinstance(backward, KnownSlopes):  # it builds no kernel, and so cannot fail
+            return outputs, backward
 
         def backward_or_next(gradient: Tensor) -> Any:
             try:

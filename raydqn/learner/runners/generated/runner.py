@@ -10,7 +10,7 @@ from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.spaces import Categories, Values
 from raydqn.learner.chunks import in_chunks
 from raydqn.learner.networks.encoder import Encoder
-from raydqn.learner.runners.base import Backward, Job, through
+from raydqn.learner.runners.base import Backward, Job, KnownSlopes, through
 from raydqn.learner.runners.generated import passes
 from raydqn.learner.runners.generated.check import check
 from raydqn.learner.runners.generated.launch import Card
@@ -92,10 +92,10 @@ class Generated:
             gradient = gradient.contiguous()
             for launch in plan.backward:
                 launch(memory._replace(ends=gradient))
-            return into if plan.backward else into.mul_(gradient)
+            return into
 
         head = memory.ends[:, : self._steps[-1].units - self._steps[-1].dueling]
-        return self._end(head, backward)
+        return self._end(head, backward if plan.backward else KnownSlopes(into))
 
     def memory(self, stored: Tensor, columns: int) -> Memory:
         packed, height = self._packed, _height(stored)
