@@ -1,6 +1,7 @@
 """Scores a few observations in NumPy, where a call costs a fraction of what it does in torch."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,12 @@ def _numpy_layer(layer: Layer) -> Callable[[list[np.ndarray]], np.ndarray]:
 
 
 def _row_means(x: np.ndarray) -> np.ndarray:
-    return np.add.reduce(x, 1, keepdims=True) / x.shape[1]  # `mean` takes three times as long
+    return x.dot(_shares(x.shape[1]))  # `mean` takes ten times as long
+
+
+@cache
+def _shares(count: int) -> np.ndarray:
+    return np.full((count, 1), 1 / count, np.float32)
 
 
 def _view(tensor: Tensor | None) -> Any:
