@@ -58,7 +58,7 @@ def position(cx: Context, index: Value, length: Operand) -> Any:
     if cx.frame.is_user and type(index) is Scalar and index.kind is np.bool_ and not index.vague:
         numbers.result_kind(operator.index, np.bool_)  # which later versions of NumPy refuse
     given = numbers.integer(cx, index)
-    if not cx.strict and high(length) >= UNBOUNDED:
+    if not cx.strict and high(length) >= UNBOUNDED and high(given) >= 0:
         return given  # a tensor's rows, which the package's kernels index by their own count
     message = "IndexError: index out of bounds"
     message += f" for length {length}" if is_known(length) else ""

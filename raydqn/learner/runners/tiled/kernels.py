@@ -28,13 +28,15 @@ def forward(
 ) -> None:
     """If it `keeps` the activations, `work` has `lines` for each tile, and else for each share."""
     first, last = layers[0], layers[len(layers.units) - 1]
-    x_rows, out_rows = x.reshape(-1, first.units), out.reshape(-1, last.units)
+    x_rows, out_rows = x.reshape(-1, first.units), out.reshape(-1, last.units - first.dueling)
     for index in _own(share, shares, -(-len(x_rows) // TILE)):
         tile, rows = _block(work, index if keeps else share, lines), _block(x_rows, index, TILE)
         if len(rows) < TILE:
             _clear(tiles.lines_of(tile, first))
         tiles.transpose(rows, tiles.lines_of(tile, first))
         tiles.forward(layers, values, tile)
+        if first.dueling:
+            tiles.duel(tiles.lines_of(tile, last), backward=False)
         tiles.transpose(tiles.lines_of(tile, last), _block(out_rows, index, TILE))
 
 
@@ -53,13 +55,15 @@ def backward(
 ) -> None:
     """An empty `by_x` is not wanted. If it `learns`, each share leaves its part of the gradient."""
     first, last = layers[0], layers[len(layers.units) - 1]
-    x_rows, out_rows = by_x.reshape(-1, first.units), by_out.reshape(-1, last.units)
+    x_rows, out_rows = by_x.reshape(-1, first.units), by_out.reshape(-1, last.units - first.dueling)
     errors = _block(scratch, share, len(scratch) // shares)
     part = _block(parts, share, len(parts) // shares)
     _clear(part)
     for index in _own(share, shares, -(-len(out_rows) // TILE)):
         _clear(errors[0 if len(by_x) else first.units :])
         tiles.transpose(_block(out_rows, index, TILE), tiles.lines_of(errors, last))
+        if first.dueling:
+            tiles.duel(tiles.lines_of(errors, last), backward=True)
         tile = _block(work, index, len(errors) - TILE)
         tiles.backward(layers, values, tile, errors, part, learns != 0, len(by_x) > 0)
         tiles.transpose(tiles.lines_of(errors, first), _block(x_rows, index, TILE))

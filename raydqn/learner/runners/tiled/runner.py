@@ -8,7 +8,6 @@ from torch import Tensor
 
 from raydqn.kernels.intrinsics import TILE
 from raydqn.learner.networks.encoder import Encoder
-from raydqn.learner.networks.mlp import duel
 from raydqn.learner.runners import sparse
 from raydqn.learner.runners.base import Backward, Job, through
 from raydqn.learner.runners.layers import Unfit
@@ -31,10 +30,10 @@ class Tiled:
         ):
             raise Unfit("a layer is very large")
         self._encoder = Encoder(job.observation, job.network)
-        self._ending = duel if job.stack.dueling else job.stack.ending
-        self._whole = ChainTable(layers, job.values)
+        self._ending = job.stack.ending
+        self._whole = ChainTable(layers, job.values, job.stack.dueling)
         self._after_sparse = ChainTable(
-            [replace(first, weight=None, inputs=first.units), *rest], job.values
+            [replace(first, weight=None, inputs=first.units), *rest], job.values, job.stack.dueling
         )
 
     def __call__(self, stored: Tensor) -> Tensor:

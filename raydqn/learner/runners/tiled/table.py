@@ -24,8 +24,9 @@ class ChainTable(Table):
 
     _layout = ()
 
-    def __init__(self, layers: Sequence[Layer], values: Tensor) -> None:
-        self.features, self.outputs = layers[0].inputs, layers[-1].units
+    def __init__(self, layers: Sequence[Layer], values: Tensor, dueling: bool) -> None:
+        self.features, self.outputs = layers[0].inputs, layers[-1].units - dueling
+        self.dueling = torch.tensor([dueling])  # in the first row only
         self.lines = self.gradient_lines = 0
         rows = [self._row(layer, values) for layer in (Layer(self.features, 0), *layers)]
         for name in rows[0]:

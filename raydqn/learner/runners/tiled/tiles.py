@@ -13,6 +13,8 @@ from raydqn.kernels.intrinsics import TILE, add_product, float32
 from raydqn.learner.runners.tiled.activations import activate, through_activation
 from raydqn.learner.runners.tiled.table import ABSENT
 
+_EIGHTH = TILE * TILE // 8
+
 
 def lines_of(tile: Any, layer: Any) -> Any:
     return tile[layer.out : layer.out + layer.units]
@@ -84,11 +86,37 @@ def backward(
             add_product(lines_of(errors, below), matrix_of(values, layer, below.units).T, error)
 
 
+@float32
+def duel(head: Any, backward: bool) -> None:
+    """In place. The last line is the state's value, and the rest are advantages."""
+    advantages, value, total = head[:-1], head[-1], np.zeros(TILE, np.float32)
+    for line in advantages:
+        add(total, line)
+    if backward:
+        add(value, total)
+    for row in range(TILE):
+        total[row] = (0.0 if backward else value[row]) - total[row] / len(advantages)
+    for line in advantages:
+        add(line, total)
+
+
 def _add_outer(total: Any, tall: Any, wide: Any, scratch: Any) -> None:
     """`total` holds `tall @ wide.T`, as one block of whole lines after another."""
     for block in range(-(-len(wide) // TILE)):
-        transpose(wide[block * TILE :], scratch)
+        if len(lines := wide[block * TILE : (block + 1) * TILE]) == TILE:
+            _interleave(_interleave(lines, np.empty((TILE, TILE), np.float32)), scratch)
+        else:
+            transpose(lines, scratch)
         add_product(total[block * len(tall) : (block + 1) * len(tall)], tall, scratch)
+
+
+def _interleave(source: Any, target: Any) -> Any:
+    """Twice is a square's transpose, in a form that LLVM turns into shuffles of vectors."""
+    eighths, mixed = source[:TILE].reshape(8, _EIGHTH), target[:TILE].reshape(_EIGHTH, 8)
+    for place in range(_EIGHTH):
+        for part in range(8):
+            mixed[place, part] = eighths[part, place]
+    return target
 
 
 def _add_lines(lines: Any, others: Any) -> None:
