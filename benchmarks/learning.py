@@ -91,16 +91,16 @@ def measure(problem: Problem, settings: dict) -> dict:
 def scores(problem: Problem, run: raydqn.Run) -> dict:
     """Of the best checkpoint and the last one."""
     paths = {"best": run.checkpoint("best"), "last": run.checkpoint("latest")}
-    if problem.name in MINATAR:  # the run's own greedy games, which it stops if they go on and on
-        last = run.metrics[-1]
-        found = {"best": run.summary["best"]["return_mean"], "last": last["eval_return_mean"]}
-        return {**found, "cut": "eval_cut_after_steps" in last}
     if problem.options:  # the percentage above the least cost
         costs = {k: long_run_cost(raydqn.load(p).act, **problem.options) for k, p in paths.items()}
         least = LEAST[problem.options["penalty"], problem.options["lead"]]
         return {name: 100 * (cost / least - 1) for name, cost in costs.items()}
     games = {"device": run.config.device, "episodes": TEST_GAMES}
-    return {name: raydqn.evaluate(path, **games)["return_mean"] for name, path in paths.items()}
+    results = {name: raydqn.evaluate(path, **games) for name, path in paths.items()}
+    found = {name: result["return_mean"] for name, result in results.items()}
+    if problem.name in MINATAR and problem.name != "freeway":  # whose time limit is a rule
+        found["cut"] = results["last"]["truncated_share"]
+    return found
 
 
 def read(path: Path) -> list[dict]:

@@ -27,6 +27,7 @@ _BEFORE_FORMAT_2: Settings = {
     "rollout.short_games": 0.0,
     "dqn.greedy_returns": False,
     "dqn.action_gap": 0.0,
+    "dqn.value_ceiling": False,
     "dqn.ladder_opening": 0.0,
 }
 

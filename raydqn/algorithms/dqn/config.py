@@ -13,6 +13,7 @@ class DQNConfig(OffPolicyConfig):
     pessimism: float = option(1.0, "weight of errors where Q is too high; above 1 avoids risk", 0)
     greedy_returns: bool = option(False, "an n-step return stops before an exploring action")
     action_gap: float = option(0.0, "widens the gaps below the best Q by 1 / (1 - this)", 0, 0.99)
+    value_ceiling: bool = option(False, "no target exceeds the best reward so far, earned for ever")
     first_priority: Literal["td", "top"] = option("td", "the actor's TD error, or the highest yet")
     epsilon: float = option(0.4, "exploration: the ladder's top, or where a decay starts", 0, 1)
     epsilon_schedule: Literal["ladder", "linear", "exponential"] = option(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from raydqn.actors.records import masks_of
+from raydqn.algorithms.dqn.ceiling import Ceiling
 from raydqn.algorithms.dqn.config import DQNConfig
 from raydqn.algorithms.off_policy import PrioritizedLearner
 from raydqn.kernels import warps
@@ -58,8 +59,12 @@ class DQN(PrioritizedLearner):
         self._last_action = torch.zeros(actions, dtype=torch.int32, device=device)
         # The last mean error, then the recent and the usual size of its changes.
         self._volatility: Any = torch.zeros(3, device=device)
+        scores = self.weights.networks[0]["scores"]
+        self._ceiling = Ceiling(scores, self.batch, device) if config.value_ceiling else None
 
     def burst(self) -> None:
+        if self._ceiling:
+            self._ceiling.follow()
         importance = self.importance_weights()
         for update, (batch, feedback) in enumerate(self.minibatches):
             next_q, next_target_q, (q, backward) = self._side_by_side(
@@ -99,6 +104,8 @@ class DQN(PrioritizedLearner):
         """
         head, action, delta = self.head, batch[row].action, self.config.huber_delta
         target = td_target(head, batch, next_masks, row, next_q, next_target_q)
+        if self._ceiling is not None:
+            target = min(target, self._ceiling.of_target(batch[row]))
         error = head.q(q, row, action) - target
         if self.config.action_gap > 0 and head.space.exists(best := head.mode(q, masks, row)):
             error += self.config.action_gap * (head.q(q, row, best) - head.q(q, row, action))
@@ -126,4 +133,5 @@ class DQN(PrioritizedLearner):
 
     def tensors(self) -> dict[str, Tensor]:
         damping = {"adam.damping": self.optimizer.damping, "volatility": self._volatility}
-        return {**super().tensors(), **damping}
+        ceiling = {"ceiling": self._ceiling.values} if self._ceiling else {}
+        return {**super().tensors(), **damping, **ceiling}
