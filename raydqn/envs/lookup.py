@@ -81,8 +81,11 @@ def _in_users_terms(refusals: list[str], env: Any) -> list[str]:
 
 def _broken_contract(refusal: str, env: Any) -> str:
     file, agent = inspect.getsourcefile(type(env).step) or "", "agent, " * has_agents(env)
+    step = "action) that returns (reward, ended)"
+    if agent:
+        step = "actions) that returns (rewards, ended), each one number or a flat array of them"
     return (
-        f"{file}: {type(env).__name__} needs step(self, action) that returns (reward, ended), "
+        f"{file}: {type(env).__name__} needs step(self, {step}, "
         f"observe(self, {agent}out), legal(self, {agent}action) that returns a bool, and numbers "
         f"in `tracked`, but: {refusal.partition(': ')[2].rpartition(' [')[0]}"
     )

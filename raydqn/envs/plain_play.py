@@ -99,6 +99,12 @@ def advance_agents(game: Environment, space: ActionSpace, rows: np.ndarray) -> n
     """A row of the agents' rewards, and one of their endings."""
     handed = np.array([as_handed(space, row) for row in rows])
     agents, results = len(rows), _stepped(game, joint_action(space, handed))
+    for shape in map(np.shape, results):
+        if shape not in ((), (agents,)):
+            raise RaydqnError(
+                f"{type(game).__name__}.step must return a reward and an ending for each agent, or "
+                f"one for all, but it gave the shape {shape} for {agents} agents"
+            )
     return np.array([[share_of(one, i, agents) for i in range(agents)] for one in results], float)
 
 

@@ -102,6 +102,11 @@ class TooFew(Leavers):
         return [1.0, 2.0], False
 
 
+class Column(Leavers):
+    def step(self, actions):
+        return np.ones((4, 1)), False
+
+
 class Swapped(Leavers):
     def step(self, actions):
         return actions == 1, np.ones(4)
@@ -124,6 +129,7 @@ class Rebinds(Leavers):
         ("OneMask", r"needs legal\(self, agent, action\)"),
         ("Named", "Named.agents must be their number"),
         ("TooFew", "a reward and an ending for each agent, or one for all"),
+        ("Column", "each one number or a flat array of them"),
         ("Swapped", r"must return \(reward, ended\), in that order"),
         (
             "Stuck",
