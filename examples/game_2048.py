@@ -34,15 +34,18 @@ class Game2048(Searchable):
     def simulate(self, action):
         points = 0
         for line in LINES[action]:
-            filled, mergeable = 0, 0
+            slid, filled = [0, 0, 0, 0], 0
             for cell in line:
-                tile, self.board[cell] = int(self.board[cell]), 0
-                if tile and tile == mergeable:
-                    self.board[line[filled - 1]], mergeable = tile + 1, 0
+                tile = int(self.board[cell])
+                if tile and tile == slid[filled]:
+                    slid[filled] += 1
                     points += 2 << tile
-                elif tile:
-                    self.board[line[filled]], mergeable = tile, tile
                     filled += 1
+                elif tile:
+                    filled += slid[filled] > 0
+                    slid[filled] = tile
+            for place in range(4):
+                self.board[line[place]] = slid[place]
         return points, False
 
     def deal(self, index):
@@ -54,10 +57,8 @@ class Game2048(Searchable):
         return 0.1 if index % 2 else 0.9
 
     def add_tile(self):
-        cell = self.randint(0, 15)
-        while self.board[cell]:
-            cell = self.randint(0, 15)
-        self.deal(2 * cell + (self.random() < 0.1))
+        empty = [cell for cell in range(16) if not self.board[cell]]
+        self.deal(2 * self.choice(empty) + (self.random() < 0.1))
 
     def legal(self, action):
         for line in LINES[action]:

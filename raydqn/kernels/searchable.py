@@ -44,17 +44,26 @@ class Searchable(Environment):
         """How likely that deal is from this afterstate, in proportion to the others."""
         return 1.0
 
+    def dealt(self) -> int:
+        """The index of the deal that opened this turn. Only `afterstate.by_deal` asks for it."""
+        raise NotImplementedError("afterstate.by_deal needs a dealt method")
+
     def observe_afterstate(self, out: Any) -> None:
         """Write all of `afterstate`."""
         self.observe(out)
 
     def random(self) -> float:
-        """Over the samples of a move, each draw falls once in each equal part of [0, 1)."""
+        """Over each set of `_samples` samples, each draw falls once in each equal part of [0, 1).
+
+        From one set to the next, the draws shift against each other, as in an orthogonal array. If
+        `_samples` is prime, that many sets give two draws every pair of parts once.
+        """
         if not self._samples:
             return Environment.random(self)
         self._draws += 1
-        key = derive(self.seed, self._draws)
-        part = shuffled(key, self._sample, self._samples)
+        shift, place = divmod(self._sample, self._samples)
+        key = derive(self.seed, self._draws + (shift // self._samples << 32))
+        part = shuffled(key, (place + shift * self._draws) % self._samples, self._samples)
         return (part + uniform(key, self._sample)) / self._samples
 
 

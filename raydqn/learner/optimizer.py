@@ -15,6 +15,7 @@ from raydqn.learner.config import LearningConfig
 from raydqn.learner.weights import ALIGNMENT, Weights
 
 BETA1, BETA2 = 0.9, 0.999
+_LARGE = 2**22  # weights; so many are mostly tables, of which much is never read
 _TINY = 1e-34  # a dead unit's moments would decay to denormal numbers, which are very slow
 
 
@@ -54,6 +55,7 @@ class Adam:
         self.average: Callable[[torch.Tensor], None] = lambda _: None
         self._plan = torch.zeros((burst, 3), device=weights.device)
         self._has_target = len(weights.values) > 1
+        self._skips = len(self.mean) >= _LARGE and not self._has_target
         self._width = ALIGNMENT if weights.device.type == "cpu" else 1  # weights for each index
         flat = (weights.gradient, self.mean, self.square, weights.values[0], weights.values[-1])
         runs: list[Any] = [tensor.view(-1, self._width) for tensor in flat]
@@ -83,6 +85,8 @@ class Adam:
     @kernel
     @float32
     def _step(self, run: int, update: int) -> None:
+        if self._skips and not (self._gradient[run].any() or self._square[run].any()):
+            return  # these have never had a gradient
         group = sum(run * self._width >= start for start in self._starts) - 1
         norm, damping = math.sqrt(self.squared_norms[group]), self.damping[0] * self._rates[group]
         rate, correction, tau = self._plan[update]

@@ -69,7 +69,7 @@ def test_mirror_images_get_mirrored_decisions_from_either_observation(device):
 def test_a_move_that_opens_one_cover_gets_its_exact_mean_reward(device):
     envs, config = midgame(device, 64), AfterstateConfig(samples=7, gamma=0)
     search = Search(envs.env, lambda stored: stored.float(), config)
-    values, chancy = search.action_values(search.recall(envs.obs)[0]).cpu(), 0
+    values, chancy = search.action_values(search.recall(envs.obs)).cpu(), 0
     games = zip(
         *(getattr(envs.games, n).tolist() for n in ("planes", "disc", "phase")), strict=True
     )

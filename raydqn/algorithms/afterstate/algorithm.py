@@ -31,7 +31,10 @@ class AfterstateAlgorithm(Algorithm):
     sections = ("afterstate",)
     acting_settings = tuple(
         f"afterstate.{name}"
-        for name in ("samples", "play_samples", "gamma", "reward_scale", "optimism")
+        for name in (
+            *("samples", "play_samples", "rounds", "play_rounds", "margin", "by_deal"),
+            *("gamma", "reward_scale", "optimism"),
+        )
     )
     takes_history = False
     policy_simulates = True
@@ -40,34 +43,33 @@ class AfterstateAlgorithm(Algorithm):
 
     def __init__(self, config: "Config", spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self.env = searchable(config)
-        self.afterstate = afterstate_of(self.env)
-        self.transition = afterstate_transition(self.afterstate)
+        self.env, self.afterstate = searchable(config), self.learning(config)
+        self.transition = afterstate_transition(afterstate_of(self.env), self.afterstate.by_deal)
 
     def check(self, local: bool) -> None:
-        if doubt := audit_searchable(self.env):
+        if doubt := audit_searchable(self.env, self.afterstate.by_deal):
             logging.getLogger("raydqn").warning(doubt)
         self.check_ring(self.transition, local)
 
     @classmethod
     def _build_policy(cls, config: "Config", spaces: Spaces) -> Policy:
-        return SearchPolicy(searchable(config), config.network, config.afterstate)
+        return SearchPolicy(searchable(config), config.network, cls.learning(config))
 
     def learner(self) -> Learner:
         config = self.config
-        return AfterstateLearner(config.afterstate, config.network, self.afterstate, self.device())
+        return AfterstateLearner(self.afterstate, config.network, self.env, self.device())
 
     def replay(self, key: int) -> Replay:
         """Uniform, since a large error here is mostly luck."""
         config, device = self.config, self.device("replay")
-        shape = (config.frame_count, config.afterstate.batch_size, config.afterstate.burst)
+        shape = (config.frame_count, self.afterstate.batch_size, self.afterstate.burst)
         uniform = replace(config.replay, alpha=0.0)
         return PrioritizedReplay(uniform, self.spaces, device, *shape, key, self.transition)
 
     def rollout(self, identity: Identity) -> Rollout:
         config, envs = self.config, self.envs()
         assert isinstance(envs, CompiledBatch)
-        return AfterstateRollout(envs, config.rollout, config.afterstate, config.network, identity)
+        return AfterstateRollout(envs, config.rollout, self.afterstate, config.network, identity)
 
 
 def searchable(config: "Config") -> Searchable:

@@ -8,7 +8,7 @@ import torch
 
 from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.search import Search
-from raydqn.algorithms.afterstate.split import afterstate_seen, audit_split, recalled
+from raydqn.algorithms.afterstate.split import afterstate_seen, audit_dealt, audit_split, recalled
 from raydqn.base.errors import RaydqnError, describe
 from raydqn.envs.plain_play import observation_of, random_positions
 from raydqn.kernels.batch import CompiledBatch
@@ -20,7 +20,7 @@ from raydqn.kernels.spaces import Categories, Flags
 _EPISODES, _POSITIONS, _MOST_ACTIONS = 20, 100, 8
 
 
-def audit_searchable(env: Searchable) -> str:
+def audit_searchable(env: Searchable, by_deal: bool = False) -> str:
     """Raises at a certain mistake, and describes a likely one. It runs as plain Python."""
     env, doubts = copy.copy(env), []
     env.brief = True
@@ -28,6 +28,8 @@ def audit_searchable(env: Searchable) -> str:
         for game, observation, mask, _ in islice(random_positions(env, _EPISODES), _POSITIONS):
             doubts.append(_compare(env, game, observation, mask))
         audit_split(env)
+        if by_deal:
+            audit_dealt(env)
     except RaydqnError:
         raise
     except Exception as error:
@@ -40,7 +42,7 @@ def search_once(env: Searchable) -> None:
     envs = CompiledBatch(env, 2, "cpu")
     envs.reset(Seeds())
     search = Search(env, lambda stored: torch.zeros(len(stored), 1), AfterstateConfig(samples=2))
-    search.action_values(search.recall(envs.obs)[0], depth=2)
+    search.action_values(search.recall(envs.obs), depth=2)
 
 
 def _compare(env: Searchable, game: Searchable, observation: np.ndarray, mask: np.ndarray) -> str:

@@ -11,7 +11,7 @@ from raydqn.algorithms.afterstate.records import afterstate_transition
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
-from raydqn.kernels.spaces import Observation
+from raydqn.kernels.searchable import Searchable, afterstate_of
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.muon import Muon
@@ -20,8 +20,11 @@ from raydqn.learner.optimizer import Adam
 from raydqn.learner.weights import Weights
 
 
-def afterstate_weights(network: NetworkConfig, space: Observation, device: torch.device) -> Weights:
-    return Weights({"scores": build_network(network, space, 1)}, network, device, copies=2)
+def afterstate_weights(
+    config: AfterstateConfig, network: NetworkConfig, env: Searchable, device: torch.device
+) -> Weights:
+    scores = build_network(network, afterstate_of(env), config.outputs(env.deals))
+    return Weights({"scores": scores}, network, device, copies=1 + config.averages)
 
 
 class AfterstateLearner(GradientLearner):
@@ -31,18 +34,18 @@ class AfterstateLearner(GradientLearner):
         self,
         config: AfterstateConfig,
         network: NetworkConfig,
-        space: Observation,
+        env: Searchable,
         device: torch.device,
     ) -> None:
-        self.config = config
-        self.weights = afterstate_weights(network, space, device)
+        self.config, space = config, afterstate_of(env)
+        self.weights = afterstate_weights(config, network, env, device)
         self.value = self.weights.runner("scores", space)
         self.optimizer = Adam(self.weights, config, config.burst)
         self.muon = Muon(self.weights, config.weight_decay) if config.optimizer == "muon" else None
         self.samples_per_burst = config.burst * config.batch_size
-        dtype = sample_of(afterstate_transition(space))
+        dtype = sample_of(afterstate_transition(space, config.by_deal))
         self.batch = Records.zeros(dtype, self.samples_per_burst, device)
-        self._gradient = torch.zeros((config.batch_size, 1), device=device)
+        self._gradient = torch.zeros((config.batch_size, config.outputs(env.deals)), device=device)
 
     def learn(self, batch: Records | None, progress: float) -> None:
         self.optimizer.plan(self.updates, progress, self.config.target_tau)
@@ -65,10 +68,12 @@ class AfterstateLearner(GradientLearner):
     @float32
     def _loss(self, row: int, batch: Records, outputs: Tensor, baseline: float) -> None:
         """The gradient of half the mean squared error."""
-        error = baseline + outputs[row, 0] - batch[row].target
+        output = batch[row].deal if self.config.by_deal else 0
+        error = baseline + outputs[row, output] - batch[row].target
         if not math.isfinite(error):
             raise FloatingPointError("the loss is not finite")
-        self._gradient[row, 0] = error / len(outputs)
+        self._gradient[row][:] = 0
+        self._gradient[row, output] = error / len(outputs)
 
     def metrics(self) -> dict[str, float]:
         return {

@@ -34,7 +34,7 @@ class SearchPolicy(Policy):
     _cached = (*Policy._cached, "_graphs")
 
     def __init__(self, env: Searchable, network: NetworkConfig, config: AfterstateConfig) -> None:
-        super().__init__(spaces_of(env), network, (afterstate_of(env), 1))
+        super().__init__(spaces_of(env), network, (afterstate_of(env), config.outputs(env.deals)))
         self._env, self._config = env, config
         self.look_ahead(1, 1)
         self._bf16 = network.precision == "bf16"
@@ -58,10 +58,10 @@ class SearchPolicy(Policy):
         return self.stored_scores(rows.to(torch_dtype(space.dtype)).contiguous())
 
     def stored_scores(self, stored: Tensor) -> Tensor:
-        rows = next(size for size in (8**power for power in count()) if size >= len(stored))
-        leaves = rows * self.search.most_leaves(self.depth, self.width)
+        rows = next(size for size in (4**power for power in count()) if size >= len(stored))
+        leaves = rows * self.search.most_leaves(self.depth, self.width, deciding=True)
         if not (stored.is_cuda and len(stored) and leaves <= _MOST_CAPTURED):
-            at_once = self.search.positions_at_once(stored.device)
+            at_once = self.search.positions_at_once(stored.device, deciding=True)
             return in_chunks(self._action_values, at_once, stored)
         filled = stored[torch.arange(rows, device=stored.device) % len(stored)]
         if rows not in self._graphs:
@@ -69,8 +69,8 @@ class SearchPolicy(Policy):
         return self._graphs[rows](filled)[: len(stored)]
 
     def _action_values(self, stored: Tensor) -> Tensor:
-        positions, _ = self.search.recall(stored)
-        return self.search.action_values(positions, self.depth, self.width)
+        positions = self.search.recall(stored)
+        return self.search.action_values(positions, self.depth, self.width, deciding=True)
 
     @cached_property
     def _graphs(self) -> dict[int, Callable[[Tensor], Tensor]]:

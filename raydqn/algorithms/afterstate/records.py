@@ -8,7 +8,8 @@ from raydqn.kernels.records import schema
 from raydqn.kernels.spaces import Observation
 
 
-def afterstate_transition(afterstate: Observation) -> np.dtype[Any]:
+def afterstate_transition(afterstate: Observation, by_deal: bool) -> np.dtype[Any]:
     """`obs` is an afterstate, `action` the next move, and `target` the lambda-return."""
     obs = (afterstate.dtype, afterstate.size)
-    return schema({"obs": obs, "action": "int32", "target": "float32"})
+    deal = {"deal": "int32"} if by_deal else {}
+    return schema({"obs": obs, "action": "int32", "target": "float32", **deal})

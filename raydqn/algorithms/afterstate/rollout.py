@@ -10,7 +10,7 @@ from raydqn.algorithms.afterstate.config import AfterstateConfig
 from raydqn.algorithms.afterstate.learner import afterstate_weights
 from raydqn.algorithms.afterstate.records import afterstate_transition
 from raydqn.algorithms.afterstate.search import Search
-from raydqn.algorithms.afterstate.split import simulate_repeats_step
+from raydqn.algorithms.afterstate.split import DEAL_ENDS, simulate_repeats_step
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.lockstep.numbers import Unpackable
@@ -47,11 +47,13 @@ class AfterstateRollout(Rollout):
         assert isinstance(envs.env, Searchable)
         envs.env.brief = True
         space = afterstate_of(envs.env)
-        weights = afterstate_weights(network, space, envs.device)
-        dtype = insertion_of(afterstate_transition(space))
+        weights = afterstate_weights(afterstate, network, envs.env, envs.device)
+        dtype = insertion_of(afterstate_transition(space, afterstate.by_deal))
         super().__init__(envs, weights, dtype, config, afterstate, identity, space)
         self.afterstate = afterstate
-        self.search = Search(envs.env, weights.runner("scores", space, target=True), afterstate)
+        self.search = Search(
+            envs.env, weights.runner("scores", space, afterstate.averages), afterstate
+        )
         # A small search is bound by its launches, and with one sample little of it is padding.
         cheap = (
             envs.lanes * self.search.most_leaves(1, 1) <= _MOST_PADDED or afterstate.samples == 1
@@ -73,11 +75,11 @@ class AfterstateRollout(Rollout):
     def play(self) -> None:
         envs, lanes = self.envs, self.envs.lanes
         for first in range(0, len(self.records), lanes):
-            positions, afterstates = self.search.recall(envs.obs)
+            positions = self.search.recall(envs.obs, seeded=False)
             self.records.obs[first : first + lanes] = (
-                self._afterstates if self._replays else afterstates
+                self._afterstates if self._replays else self.search.observe(positions)
             )
-            self._reseed(lanes, first, positions)
+            self._visit(lanes, first, positions)
             self._choose(lanes, first, self.search.action_values(positions))
             if self._replays:
                 self._replay(lanes, first)
@@ -86,9 +88,11 @@ class AfterstateRollout(Rollout):
         self._lambda_returns(lanes, self.search.value(self.records.obs))
 
     @kernel
-    def _reseed(self, lane: int, first: int, positions: GameStates) -> None:
+    def _visit(self, lane: int, first: int, positions: GameStates) -> None:
         """Each visit to a position samples other outcomes, so that their errors average out."""
         positions[lane].seed = derive(int(self._key[0]), -1 - first - lane)
+        if self.afterstate.by_deal:
+            self.records[first + lane].deal = positions[lane].dealt()
 
     @kernel
     def _choose(self, lane: int, first: int, values: Tensor) -> None:
@@ -132,6 +136,8 @@ class AfterstateRollout(Rollout):
         else:
             self._deal_rewards[lane] += envs.reward[lane]
             if envs.terminated[lane]:
+                if self.afterstate.by_deal:  # no position would tell which one it was
+                    raise ValueError(DEAL_ENDS)
                 self._fates[lane] = _ENDED_BY_DEAL
 
     @kernel
@@ -142,11 +148,14 @@ class AfterstateRollout(Rollout):
         for step in range(self.steps - 1, -1, -1):
             row = step * len(self._actions) + lane
             record = self.records[row]
+            value = values[row, record.deal if self.afterstate.by_deal else 0]
             if not self._unknown[row]:
                 record.target += 0.0 if self._last[row] else decay * error
-                error, known = record.target - values[row], row
+                error, known = record.target - value, row
             elif known >= 0:  # an episode's first position has no afterstate, so repeat the next
                 copy_array(record.obs, self.records[known].obs)
                 record.target = self.records[known].target
+                if self.afterstate.by_deal:
+                    record.deal = self.records[known].deal
             else:
-                record.target = values[row]  # with no error, it teaches nothing
+                record.target = value  # with no error, it teaches nothing

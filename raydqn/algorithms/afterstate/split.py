@@ -19,15 +19,16 @@ _MOVES, _FEWEST_MOVES, _DEALS_IN_ALL = 400, 50, 16_000
 _EPISODE_MOVES = 200
 _DEVIATIONS = 6.0  # of a mean difference, before it counts as more than luck
 _LEAST_P_VALUE = 1e-6
+DEAL_ENDS = "with afterstate.by_deal, no deal may end the game"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Played:
     game: Searchable
     reward: float
     ended: bool
 
-    def agrees_with(self, other: "Outcome") -> bool:
+    def agrees_with(self, other: "Played") -> bool:
         """What an ended game shows does not matter."""
         if not np.isclose(self.reward, other.reward, rtol=1e-4, atol=1e-6):
             return False
@@ -57,16 +58,16 @@ class Trial:
             return type(stepping).simulate(stepping, chosen)
 
         vars(stepping)["simulate"] = watched
-        self.stepped = Outcome(stepping, *stepping.step(action))
+        self.stepped = Played(stepping, *stepping.step(action))
         del vars(stepping)["simulate"]
         stepping.steps += 1
         simulating = clone(position)
-        self.simulated = Outcome(simulating, *simulating.simulate(action))
+        self.simulated = Played(simulating, *simulating.simulate(action))
         has_luck = simulating._draws > position._draws
         # Whether `simulated` is the very afterstate that `step` went through.
         self.same_luck = not has_luck or calls == [(action, position._draws)]
 
-    def deals(self) -> tuple[np.ndarray, list[Outcome]]:
+    def deals(self) -> tuple[np.ndarray, list[Played]]:
         """The chance of each deal and its outcome. An impossible one is not played."""
         after = self.simulated
         chances = np.array([after.game.chance(index) for index in range(after.game.deals)], float)
@@ -78,11 +79,11 @@ class Trial:
         outcomes = [self._deal(index) if chance else after for index, chance in enumerate(chances)]
         return chances / chances.sum(), outcomes
 
-    def _deal(self, index: int) -> Outcome:
+    def _deal(self, index: int) -> Played:
         game = clone(self.simulated.game)
         reward, ended = play_deal(game, index)
         game.steps += 1
-        return Outcome(game, self.simulated.reward + reward, ended)
+        return Played(game, self.simulated.reward + reward, ended)
 
 
 def simulate_repeats_step(env: Searchable) -> bool:
@@ -123,6 +124,25 @@ def audit_split(env: Searchable) -> None:
             found += chances * fits / chances[fits].sum()
     _compare_chances(expected, found, name)
     _compare_means(np.array(differences), wrong)
+
+
+def audit_dealt(env: Searchable) -> None:
+    """Raises unless the position after each deal tells which deal it was."""
+    name = type(env).__name__
+    if not overrides(env, "dealt"):
+        raise RaydqnError(f"afterstate.by_deal needs {name}.dealt, the deal that opened the turn")
+    for trial in islice(_trials(env), _FEWEST_MOVES):
+        if trial.simulated.ended:
+            continue
+        chances, outcomes = trial.deals()
+        for index in np.flatnonzero(chances):
+            if outcomes[index].ended_or_stuck():
+                raise RaydqnError(f"{DEAL_ENDS}, but {trial.where}, deal {index} of {name} does")
+            if (told := recalled(env, observation_of(outcomes[index].game)).dealt()) != index:
+                raise RaydqnError(
+                    f"{name}.dealt must give the deal that opened the turn, but {trial.where}, it "
+                    f"gives {told} after deal {index} and recall"
+                )
 
 
 def recalled(env: Searchable, observation: np.ndarray) -> Searchable:
@@ -166,7 +186,7 @@ def _episode(env: Searchable, seed: int) -> Iterator[Trial]:
         game = trial.stepped.game
 
 
-def _require_silent(trial: Trial, outcomes: list[Outcome]) -> None:
+def _require_silent(trial: Trial, outcomes: list[Played]) -> None:
     """Without the game's own luck, training can only read an afterstate from the next position."""
     after = trial.simulated
     before = afterstate_seen(after.game)
@@ -180,7 +200,7 @@ def _require_silent(trial: Trial, outcomes: list[Outcome]) -> None:
             )
 
 
-def _figures(outcome: Outcome) -> np.ndarray:
+def _figures(outcome: Played) -> np.ndarray:
     ended = outcome.ended_or_stuck()
     return np.hstack([outcome.reward, ended, observation_of(outcome.game) * (not ended)])
 

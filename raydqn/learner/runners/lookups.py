@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +20,14 @@ class Lookups:
         network = job.network
         if type(network) is not NTuples:
             raise Unfit("it is not a set of n-tuple tables")
-        self.cells, self.strides, self.offsets = network.cells, network.strides, network.offsets
+        # As constants, which compile to a few instructions for each lookup.
+        self.lookups = tuple(
+            zip(
+                network.offsets.tolist(),
+                *(map(tuple, t.tolist()) for t in (network.cells, network.strides)),
+                strict=True,
+            )
+        )
         self.table = network.table.detach()
         self.gradient: Any = network.table.grad  # a target network has none
 
@@ -39,22 +47,24 @@ class Lookups:
     @kernel
     @float32
     def _sum(self, row: int, stored: Tensor, outputs: Tensor) -> None:
+        board = np.copy(stored[row])
         for output in range(len(outputs[row])):
             total = 0.0
-            for lookup in range(len(self.offsets)):
-                total += float(self.table[self._entry(stored[row], lookup), output])
+            for offset, cells, strides in self.lookups:
+                total += float(self.table[_entry(board, offset, cells, strides), output])
             outputs[row, output] = total
 
     @kernel
     @float32
     def _spread(self, row: int, stored: Tensor, gradient: Tensor) -> None:
-        for lookup in range(len(self.offsets)):
-            entry = self.gradient[self._entry(stored[row], lookup)]
+        board = np.copy(stored[row])
+        for offset, cells, strides in self.lookups:
+            entry = self.gradient[_entry(board, offset, cells, strides)]
             for output in range(len(entry)):
                 atomic_add(entry, output, float(gradient[row, output]))
 
-    def _entry(self, board: Any, lookup: int) -> int:
-        entry = int(self.offsets[lookup])
-        for place in range(len(self.cells[lookup])):
-            entry += int(board[self.cells[lookup, place]]) * int(self.strides[lookup, place])
-        return entry
+
+def _entry(board: Any, entry: int, cells: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    for cell, stride in zip(cells, strides, strict=True):
+        entry += int(board[cell]) * stride
+    return entry

@@ -55,6 +55,9 @@ class Race(Searchable):
     def deal(self, index):
         self.card = index + 1
 
+    def dealt(self):
+        return self.card - 1
+
     def legal(self, action):
         return action < 2 or self.square % 2 == 0
 
@@ -107,7 +110,7 @@ def test_the_search_is_expectimax(device, depth, width, monkeypatch):
     searcher = search.Search(Race(), lambda stored: guess(stored.float()), CONFIG)
     wanted = [exact(*position, depth, width) for position in POSITIONS]
     for searcher.padded in (False, True):
-        values = searcher.action_values(searcher.recall(observations(device))[0], depth, width)
+        values = searcher.action_values(searcher.recall(observations(device)), depth, width)
         np.testing.assert_allclose(values.cpu(), wanted, rtol=1e-6)
 
 
@@ -193,6 +196,81 @@ def test_it_learns_the_optimal_values_and_goes_on_from_a_checkpoint(device, opti
         export(run.path, tmp_path / "policy.onnx")
     with pytest.raises(RaydqnError, match="depth must be from 1 to 6"):
         raydqn.evaluate(run.path, depth=7)
+
+
+class Stacked(Race):
+    """Most cards are ones."""
+
+    def step(self, action):
+        outcome = self.simulate(action)
+        self.deal(max(self.randint(-2, 2), 0))
+        return outcome
+
+    def chance(self, index):
+        return 1.0 if index else 3.0
+
+
+def test_a_value_for_each_deal_is_that_of_its_position_and_is_weighed_by_its_chance(
+    device, tmp_path
+):
+    settings = {
+        **TINY,
+        "device": device.type,
+        "rollout": {"envs": 128, "steps": 4},
+        "replay": {"capacity": 2048, "warmup": 0},
+        "network": {"hidden": [32, 32]},
+        "afterstate": {"gamma": 1, "reward_scale": 1, "epsilon": 0.5, "by_deal": True, "burst": 4},
+    }
+    settings["afterstate"] |= {"batch_size": 256, "learning_rate": 0.01}
+    run = raydqn.train(Stacked, algo="afterstate", steps=64_000, out=tmp_path, **settings)
+
+    def after(square):
+        if square >= GOAL:
+            return -1 - 3 * (square - GOAL)
+        return -1 + np.dot((0.6, 0.2, 0.2), [max(moves(square, card)) for card in (1, 2, 3)])
+
+    @cache
+    def moves(square, card):
+        rolled = np.mean([after(square + die) for die in (1, 2, 3, 4)])
+        return after(square + card), rolled, -np.inf if square % 2 else after(square + 5)
+
+    optimal = np.array([moves(*position) for position in POSITIONS])
+    policy = raydqn.load(run.checkpoint("latest"), device.type)
+    np.testing.assert_allclose(policy.scores(observations(device)).cpu(), optimal, atol=0.15)
+    by_deal = policy.search.value(torch.arange(1, GOAL, dtype=torch.uint8, device=device)[:, None])
+    np.testing.assert_allclose(by_deal.cpu().flatten(), optimal.max(1)[3:], atol=0.15)
+
+
+class Untold(Race):
+    dealt = Searchable.dealt
+
+
+class Mistold(Race):
+    def dealt(self):
+        return self.card % 3
+
+
+class Bust(Race):
+    def step(self, action):
+        reward, ended = self.simulate(action)
+        return reward, ended or self.deal(self.randint(0, 2))[1]
+
+    def deal(self, index):
+        self.card = index + 1
+        return 0.0, index == 2
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (Untold, "by_deal needs Untold.dealt"),
+        (Mistold, "gives 1 after deal 0"),
+        (Bust, "no deal may end the game, but .* deal 2 of Bust does"),
+    ],
+)
+def test_a_value_for_each_deal_needs_positions_that_tell_their_deal(env, message):
+    with pytest.raises(RaydqnError, match=message):
+        audit_searchable(env(), by_deal=True)
 
 
 class Forgetful(Race):
@@ -287,6 +365,23 @@ def test_lines_has_the_outputs_and_gradients_of_its_plain_form(device):
     torch.testing.assert_close(*found)
     with torch.no_grad():
         torch.testing.assert_close(network(flags), plain)
+
+
+@pytest.mark.parametrize("rows", [150, 256])
+def test_the_kernel_of_a_step_of_lines_is_its_plain_form_both_ways(device, rows):
+    from raydqn.learner.lines.fused import residual
+
+    torch.manual_seed(0)
+    dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
+    shapes = (2, 224, rows), (2, 224, rows), (128, 224), (128, 224)
+    x, slope, up, down = (torch.randn(shape, device=device).div(8).to(dtype) for shape in shapes)
+    hidden = (x.mT @ up.T).relu()
+    inner = (slope.mT @ down.T) * (hidden > 0)
+    wanted = x + down.T @ hidden.mT, hidden, slope + up.T @ inner.mT, inner
+    found = x, torch.empty_like(hidden), slope, torch.empty_like(inner)
+    residual(x, x, up, down, found[1])
+    residual(slope, slope, down, up, found[3], hidden)
+    torch.testing.assert_close(found, wanted, atol=8 * torch.finfo(dtype).eps + 1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [(20, 50), (50, 20)])

@@ -112,9 +112,9 @@ def searched(env, positions, depth, device, samples=4):
     config = AfterstateConfig(samples=samples, gamma=GAMMA)
     search = Search(env, lambda stored: leaf(stored.float()), config)
     stored = torch.arange(positions, dtype=torch.uint8, device=device)[:, None]
-    values = search.action_values(search.recall(stored)[0], depth, width=2)
+    values = search.action_values(search.recall(stored), depth, width=2)
     search.padded = depth < 4
-    assert search.action_values(search.recall(stored)[0], depth, width=2).equal(values)
+    assert search.action_values(search.recall(stored), depth, width=2).equal(values)
     return values.cpu().numpy()
 
 

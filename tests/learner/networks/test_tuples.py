@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from raydqn import Categories, NTuples, RaydqnError, Values, square_symmetries
-from raydqn.learner.config import NetworkConfig
+from raydqn.learner import optimizer
+from raydqn.learner.config import LearningConfig, NetworkConfig
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.weights import Weights
 
@@ -60,3 +61,21 @@ def test_the_runner_has_autograd_s_outputs_and_gradients(device, outputs, symmet
 def test_tables_that_cannot_work_are_refused(arguments, message):
     with pytest.raises(RaydqnError, match=message):
         NTuples(*arguments)
+
+
+def test_adam_passes_over_the_entries_that_were_never_read_with_the_same_result(
+    device, monkeypatch
+):
+    tables = []
+    for large in (1, 2**22):
+        monkeypatch.setattr(optimizer, "_LARGE", large)
+        network = NTuples(BOARD, 1, [range(5)])
+        weights = Weights({"scores": network}, NetworkConfig(), device)
+        adam = optimizer.Adam(weights, LearningConfig(), 3)
+        adam.plan(0, 0.0)
+        for update, entry in enumerate((3, 200, 3)):
+            network.table.grad[entry] = update - 1.5
+            adam.step(update)
+        tables.append(network.table.detach())
+        assert (adam.square == 0).any() == (large == 1)
+    assert tables[0].equal(tables[1]) and tables[0].count_nonzero() == 2

@@ -148,6 +148,9 @@ class Drop7(Restartable, Searchable):
     def deal(self, index: int) -> None:
         self.disc = index + 1
 
+    def dealt(self) -> int:
+        return self.disc - 1
+
     def observe_afterstate(self, out: Any) -> None:
         write_afterstate(out, self.board, self.phase)
 

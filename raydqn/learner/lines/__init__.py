@@ -1,11 +1,13 @@
 """A network for square boards, which works along columns and along rows in turn."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from raydqn.base.errors import RaydqnError
+from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.spaces import Flags, Observation
 from raydqn.learner.config import NetworkConfig
 
@@ -56,23 +58,46 @@ class _Residual(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, up: Tensor, down: Tensor, parts: int) -> Tensor:
         lines = x.view(parts, up.shape[1], -1)
-        hidden, no_bias = x.new_empty((parts, lines.shape[2], len(up))), x.new_zeros(len(up))
-        for line, out in zip(lines, hidden, strict=True):
-            torch._addmm_activation(no_bias, line.T, up.T, out=out)
-        if any(context.needs_input_grad):
+        learns = any(context.needs_input_grad)
+        hidden = x.new_empty((parts, lines.shape[2], len(up)))
+        if learns:
             context.save_for_backward(lines, hidden, up, down)
-            lines = lines.clone()
-        return lines.baddbmm_(down.T.expand(parts, -1, -1), hidden.mT).view(x.shape)
+        if fused := _fused(lines, up):
+            out = torch.empty_like(lines) if learns else lines
+            fused(lines, out, up, down, hidden if learns else None)
+            return out.view(x.shape)
+        no_bias = x.new_zeros(len(up))
+        for line, part in zip(lines, hidden, strict=True):
+            torch._addmm_activation(no_bias, line.T, up.T, out=part)
+        out = lines.clone() if learns else lines
+        return out.baddbmm_(down.T.expand(parts, -1, -1), hidden.mT).view(x.shape)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         lines, hidden, up, down = context.saved_tensors
         parts, outer = len(lines), gradient.contiguous().view(lines.shape)
-        inner = torch.bmm(outer.mT, down.T.expand(parts, -1, -1))
-        inner = torch.ops.aten.threshold_backward(inner, hidden, 0)
-        by_up, by_down = _summed(inner.mT, lines.mT), _summed(hidden.mT, outer.mT)
-        outer.baddbmm_(up.T.expand(parts, -1, -1), inner.mT)
-        return outer.view(gradient.shape), by_up, by_down, None
+        by_down = _summed(hidden.mT, outer.mT)
+        if fused := _fused(lines, up):
+            fused(outer, outer, down, up, inner := torch.empty_like(hidden), hidden)
+        else:
+            inner = torch.bmm(outer.mT, down.T.expand(parts, -1, -1))
+            inner = torch.ops.aten.threshold_backward(inner, hidden, 0)
+            outer.baddbmm_(up.T.expand(parts, -1, -1), inner.mT)
+        return outer.view(gradient.shape), _summed(inner.mT, lines.mT), by_down, None
+
+
+def _fused(lines: Tensor, up: Tensor) -> Callable[..., None] | None:
+    """The kernel for this step, if there is one. Its tiles are sized for Hopper."""
+    width, line = up.shape
+    if not (lines.is_cuda and lines.dtype == torch.bfloat16) or current_pack.get():
+        return None
+    if torch.cuda.get_device_capability(lines.device)[0] != 9:
+        return None
+    if not 64 <= line <= 256 or line % 16 or width % 64:
+        return None
+    from raydqn.learner.lines.fused import residual  # Triton is slow to import
+
+    return residual
 
 
 def _summed(left: Tensor, right: Tensor) -> Tensor:
