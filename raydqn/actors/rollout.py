@@ -16,6 +16,7 @@ from raydqn.kernels.batch import Batch, CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import LateReader, captured, transfer
 from raydqn.kernels.episodes import Seeds
+from raydqn.kernels.large import LargeBatch
 from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.random import derive
 from raydqn.kernels.records import LARGE_ROW, Records, copy_array, copy_rows
@@ -69,8 +70,8 @@ class Rollout:
         self._short_games, self._progress = config.short_games, 0.0
         self._totals_reader = LateReader(envs.episodes.totals.sum(0))
         # On a CPU, launches cost less than compiling the environment once more.
-        is_compiled = isinstance(envs, CompiledBatch)
-        self.one_launch = envs.obs.is_cuda and is_compiled and not envs.spaces.action.is_wide
+        by_lanes = isinstance(envs, CompiledBatch) and not isinstance(envs, LargeBatch)
+        self.one_launch = envs.obs.is_cuda and by_lanes and not envs.spaces.action.is_wide
         self._copies_apart = envs.obs.is_cuda and envs.obs[0].nbytes >= LARGE_ROW
         start = derive(identity.key, -1) % config.seed_count + identity.index * envs.game_count
         self._seeds = Seeds(

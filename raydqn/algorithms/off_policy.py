@@ -65,11 +65,11 @@ class NStepRollout(Rollout):
                 if warps.thread() == 0:
                     record.reward += record.discount * self.records[row].reward
                     record.discount *= self.records[row].discount
-            warps.copy(record.next_obs, self.records[row].next_obs)
+            copy_array(record.next_obs, self.records[row].next_obs)
             if self.packer is not None:
                 self.packer.packed[step * lanes + lane].ahead = row // lanes - step + 1
             if self.envs.spaces.mask_bytes:
-                warps.copy(record.next_mask, self.records[row].next_mask)
+                copy_array(record.next_mask, self.records[row].next_mask)
 
 
 class PrioritizedLearner(GradientLearner):

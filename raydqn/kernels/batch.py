@@ -113,6 +113,8 @@ class Batch:
 class CompiledBatch(Batch):
     """An `Environment`, compiled. A lane that has played its last episode stands still."""
 
+    _may_draft = True  # in a thread's own memory, which the rest of a warp could not write
+
     def __init__(self, env: Environment, lanes: int, device: torch.device | str) -> None:
         super().__init__(spaces_of(env), lanes, device, tuple(env.tracked))
         if has_agents(env) and not self.serves_agents:
@@ -129,8 +131,10 @@ class CompiledBatch(Batch):
         self._tracked = tuple(env.tracked.values())
         self._clears = needs_clearing(env.observe)
         observation = self.spaces.observation
-        self._drafts = is_drafted(observation, self.device)
-        self._parts = MixedWriter(observation, self.obs) if isinstance(observation, Mixed) else None
+        self._drafts = self._may_draft and is_drafted(observation, self.device)
+        self._parts = None
+        if isinstance(observation, Mixed):
+            self._parts = MixedWriter(observation, self.obs, self._may_draft)
         self._masks_apart = self.spaces.mask_bytes > 0
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
@@ -161,6 +165,9 @@ class CompiledBatch(Batch):
         if not self.episodes.remain(lane):
             return
         self.advance(lane, action)
+        self.replace_if_ended(lane)
+
+    def replace_if_ended(self, lane: int) -> None:
         if self.terminated[lane] or self.truncated[lane]:
             self.finish(lane)
             if self.episodes.remain(lane):

@@ -21,9 +21,9 @@ def is_drafted(space: Observation, device: torch.device) -> bool:
 
 
 class MixedWriter:
-    def __init__(self, space: Mixed, rows: torch.Tensor) -> None:
+    def __init__(self, space: Mixed, rows: torch.Tensor, may_draft: bool) -> None:
         self.records = Records(space.record, rows.view(torch.uint8))
-        self.parts = tuple(_Part(piece, rows.device) for piece in space.pieces)
+        self.parts = tuple(_Part(piece, rows.device, may_draft) for piece in space.pieces)
 
     def write(self, game: Any, lane: int) -> None:
         """This runs inside a kernel."""
@@ -36,9 +36,10 @@ class MixedWriter:
 class _Part:
     """Nothing later can look into a packed row, so what a part holds is checked here."""
 
-    def __init__(self, piece: Piece, device: torch.device) -> None:
+    def __init__(self, piece: Piece, device: torch.device, may_draft: bool) -> None:
         space = piece.space
-        self.name, self.field, self.is_drafted = piece.name, piece.field, is_drafted(space, device)
+        self.name, self.field = piece.name, piece.field
+        self.is_drafted = may_draft and is_drafted(space, device)
         self.has_floats = np.dtype(space.dtype).kind == "f"
         self.counts = np.array(space.counts) if isinstance(space, Categories) else None
         wrong = "a NaN or an infinity" if self.has_floats else "a code outside its category"
@@ -55,7 +56,8 @@ class _Part:
         if self.is_drafted:
             getattr(record, self.field)[:] = written
         if self.has_floats:
-            need(math.isfinite(sum(written)), self.problem)
+            for number in written:
+                need(math.isfinite(number), self.problem)
         if self.counts is not None:
             for index in range(len(written)):
                 need(0 <= written[index] < self.counts[index], self.problem)

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from raydqn.kernels import warps
 from raydqn.kernels.compiler import Table
 
 Fields = Mapping[str, Any]  # name -> dtype, or (dtype, length)
 WORD = 8  # bytes; every record is a whole number of words
-LARGE_ROW = (
-    192  # bytes; a GPU copies such rows faster in a launch of their own than one to a thread
-)
+LARGE_ROW = 192  # bytes; a GPU copies such rows faster in a launch of their own
 
 
 def schema(fields: Fields, after: np.dtype[Any] | None = None) -> np.dtype[Any]:
@@ -79,8 +78,13 @@ def torch_dtype(dtype: Any) -> torch.dtype:
 
 
 def copy_array(target: Any, source: Any) -> None:
+    """In a kernel. Where a warp shares it, each thread sees only its own part of the copy."""
     count = min(len(target), len(source))
-    target[:count] = source[:count]
+    if warps.size() == 1:
+        target[:count] = source[:count]
+    else:
+        for index in warps.share(count):
+            target[index] = source[index]
 
 
 def copy_rows(target: torch.Tensor, source: torch.Tensor) -> None:

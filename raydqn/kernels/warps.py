@@ -23,6 +23,12 @@ def by_warps(when: Callable[[Any], bool]) -> Callable[[F], F]:
     return mark
 
 
+def sharing_loops(function: F) -> F:
+    """Marks a kernel that is written for one thread. `compiler/sharing` may give it a warp."""
+    function.shares_loops = True  # type: ignore[attr-defined]
+    return function
+
+
 # The compiler replaces these three.
 
 
@@ -43,15 +49,6 @@ def read(value: Any, source: int) -> Any:
 def share(count: int) -> range:
     """This thread's part of `range(count)`. Neighbouring threads get neighbouring items."""
     return range(thread(), count, size())
-
-
-def copy(target: Any, source: Any) -> None:
-    """Each thread sees only its own share of the copy."""
-    if size() == 1:
-        target[:] = source
-    else:
-        for index in share(len(target)):
-            target[index] = source[index]
 
 
 def rounds() -> range:

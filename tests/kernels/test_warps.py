@@ -5,6 +5,7 @@ import torch
 
 from raydqn.kernels import warps
 from raydqn.kernels.compiler import cuda, kernel, launch
+from raydqn.kernels.records import copy_array
 from raydqn.learner.distributions import Choice
 
 ROWS, COLUMNS = 37, 203
@@ -24,7 +25,7 @@ class Rows:
     @warps.by_warps(when=lambda _: True)
     def work(self, row):
         choice = Choice(self.scores, self.masks, row, 0, COLUMNS)
-        warps.copy(self.copy[row], self.scores[row])
+        copy_array(self.copy[row], self.scores[row])
         self.results[row, 0] = choice.best()
         self.results[row, 1] = partition = choice.log_partition() if row else 0.0
         self.results[row, 2] = choice.uniform(0.999)

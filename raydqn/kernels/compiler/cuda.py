@@ -260,6 +260,11 @@ class _Printer:
                 return f"{self._name(target)} = {self._compute(item)};"
             case ir.Load(target, stored, pointer, index):
                 return f"{self._name(target)} = {self._element(stored, pointer, index)};"
+            case ir.Store(ir.BIT, pointer, index, value):
+                passed = (self._code(pointer, POINTER), self._code(index), self._code(value, BOOL))
+                return f"store_bit({', '.join(passed)});"
+            case ir.Rejoin():
+                return "__syncwarp();"
             case ir.Store(stored, pointer, index, value):
                 code = self._code(value, ir.STORED[stored][1])
                 return f"{self._element(stored, pointer, index)} = {code};"

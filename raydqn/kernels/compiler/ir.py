@@ -29,6 +29,7 @@ STORED = {
     **{"bool": (1, BOOL), "int64": (8, INT), "pointer": (8, POINTER)},
     **{"float32": (4, SINGLE), "float64": (8, FLOAT)},
 }
+BIT = "bit"  # only a GPU can store one, and it leaves the others to any other thread
 
 
 class Var:
@@ -145,8 +146,27 @@ class Move:
     pairs: list[tuple[Var, Operand]] = field(default_factory=list)
 
 
+class Counting(NamedTuple):
+    """`counter` moves by `step` at the end of each turn, and lies in `least..most` within one."""
+
+    counter: Var
+    step: int
+    least: int
+    most: int
+
+    @property
+    def turns(self) -> int:
+        """At most."""
+        return max((self.most - self.least) // abs(self.step) + 1, 0)
+
+
+@dataclass(eq=False, slots=True)
 class Label:
-    __slots__ = ()
+    counting: Counting | None = None  # if it heads such a loop
+
+
+class Rejoin:
+    """The threads of a warp wait for each other, and then see what each has stored."""
 
 
 @dataclass(eq=False, slots=True)
@@ -235,7 +255,7 @@ class Detach:
 
 Instruction: TypeAlias = (
     Compute | Load | Store | Atomic | Move | Label | Jump | JumpUnless | Check | Position | Call
-    | Return | Reserve | Allocate | Detach | Barrier
+    | Return | Reserve | Allocate | Detach | Barrier | Rejoin
 )  # fmt: skip
 
 

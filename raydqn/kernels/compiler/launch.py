@@ -74,18 +74,15 @@ class Launcher:
     def __init__(self, function: Callable[..., None], owner: Any, rest: tuple[Any, ...]) -> None:
         # Lowering is imported here, since some processes launch no kernel.
         from raydqn.kernels.compiler.lowering.entry import lower
+        from raydqn.kernels.compiler.sharing import shared
 
         method = owner is not None
         self._names = list(inspect.signature(function).parameters)[1 + method :]
-
-        def lower_in(program: Program) -> ir.Kernel:
-            values = [_lift(program, x, name) for name, x in zip(self._names, rest, strict=True)]
-            return lower(program, function, [program.lift(owner, "self")] * method, values)
-
-        lowered = lower_in(program := Program())  # this finds the device
-        wants_warps = getattr(function, "wants_warps", None)
-        if wants_warps and program.device != torch.device("cpu") and wants_warps(owner):
-            lowered = lower_in(program := Program(WARP))
+        program = _program_for(function, owner, rest)
+        values = [_lift(program, x, name) for name, x in zip(self._names, rest, strict=True)]
+        lowered = lower(program, function, [program.lift(owner, "self")] * method, values)
+        if program.shares_loops:
+            lowered = shared(lowered)
         by_variable = {variable: parameter for parameter, variable in program.parameters.items()}
         self._parameters = parameters = [by_variable[variable] for variable in lowered.parameters]
 
@@ -195,6 +192,21 @@ def _recorded(take: Callable[[Program, ir.Kernel], Iterable[str]]) -> Iterator[s
         yield found
     finally:
         _recordings.pop()
+
+
+def _program_for(function: Any, owner: Any, rest: tuple[Any, ...]) -> Program:
+    """A kernel's tensors say where it runs, or if it takes none, those of its object."""
+    by_warps = hasattr(function, "wants_warps") and function.wants_warps(owner)
+    shares_loops = hasattr(function, "shares_loops")
+    if not (by_warps or shares_loops):
+        return Program()
+    if (_device_types(rest) or _device_types(vars(owner).values())) == {"cpu"}:
+        return Program()
+    return Program(WARP if by_warps else 1, shares_loops)
+
+
+def _device_types(items: Iterable[Any]) -> set[str]:
+    return {layout_of(item)[-1].type for item in items if isinstance(item, torch.Tensor | Table)}
 
 
 def _lift(program: Program, item: Any, name: str) -> Value:

@@ -49,8 +49,9 @@ class GuestHooks(Protocol):
 class Program:
     """Lowering passes over the source until nothing that it guessed has changed."""
 
-    def __init__(self, warp: int = 1) -> None:
+    def __init__(self, warp: int = 1, shares_loops: bool = False) -> None:
         self.warp = warp  # threads for each index
+        self.shares_loops = shares_loops  # whether its code is to suit `sharing`
         self.parameters = {Parameter("fault"): _parameter(ir.POINTER)}
         self.device: torch.device | None = None
         self.most_items = DEFAULT_MAX_ITEMS

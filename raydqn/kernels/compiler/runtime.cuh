@@ -53,3 +53,10 @@ template <class T> INLINED T atomic_max(T* a, T v) {
 }
 template <class T> INLINED T atomic_exchange(T* a, T v) { return atomicExch(a, v); }
 INLINED int64 atomic_exchange(int64* a, int64 v) { return atomicExch((uint64*)a, uint64(v)); }
+
+INLINED void store_bit(pointer start, int64 index, bool on) {
+  uint64 place = 8 * (uint64(start) & 3) + index;
+  uint32 *word = (uint32*)(start - (uint64(start) & 3)) + (place >> 5), bit = 1u << (place & 31);
+  if (on) atomicOr(word, bit);
+  else if (*word & bit) atomicAnd(word, ~bit);
+}

@@ -294,7 +294,8 @@ def _by_words(cx: Context, views: list[View], narrowly: Callable[[], None]) -> N
     def attempt(width: int, *others: int) -> None:
         stored = views[0].stored if width == size else f"int{8 * width}"
         zero = 0.0 if stored.startswith("float") else False if stored == "bool" else 0
-        batches, rest = divmod(total // width, _WORDS_AT_ONCE)
+        at_once = 1 if cx.program.shares_loops else _WORDS_AT_ONCE
+        batches, rest = divmod(total // width, at_once)
 
         def move(first: Operand, count: int) -> None:
             places = [cx.add(first, word) for word in range(count)]
@@ -304,8 +305,8 @@ def _by_words(cx: Context, views: list[View], narrowly: Callable[[], None]) -> N
 
         def move_all() -> None:
             if batches:
-                flow.count(cx, batches, lambda n: move(cx.mul(n, _WORDS_AT_ONCE), _WORDS_AT_ONCE))
-            move(batches * _WORDS_AT_ONCE, rest)
+                flow.count(cx, batches, lambda n: move(cx.mul(n, at_once), at_once))
+            move(batches * at_once, rest)
 
         if width == size:
             return move_all()

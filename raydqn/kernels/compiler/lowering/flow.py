@@ -267,8 +267,9 @@ def count(
     """`for index in range(start, stop, step)`. A `stop` that is a function is asked every turn."""
     end = stop() if callable(stop) else stop
     least, most = (low(start), high(end) - 1) if step > 0 else (low(end) + 1, high(start))
-    turns = max((most - least) // abs(step) + 1, 0)
     done, index = Target(), cx.variable(start)
+    counting = ir.Counting(index, step, least, most)
+    turns = counting.turns
 
     is_short = cx.strict and step == 1 and is_known(start) and turns <= _MOST_IDLE_TURNS
 
@@ -276,6 +277,7 @@ def count(
         body(cx.assume(index, least, max(least, most)))
 
     def turn() -> None:
+        cx.loops[-1].head.counting = None if is_short else counting
         end = stop() if callable(stop) else stop
         goes_on = cx.op("lt", *((index, end) if step > 0 else (end, index)))
         if is_short and not is_known(end):

@@ -42,6 +42,7 @@ _PACKAGE, _LIBRARY = "raydqn.", containers.__name__.rpartition(".")[0]
 _DEEPEST = 200  # calls within calls
 _DEEPEST_RECURSION = 12
 _LARGEST_INLINED = 5000  # instructions; were all inlined, code could grow as a power of its source
+_LARGEST_SEEN = 200  # inlined for `sharing`, which needs the ranges of a helper's indices
 
 
 class _Outlined(NamedTuple):
@@ -231,7 +232,8 @@ def _call_outlined(cx: Context, function: Any, frame: CallFrame, bound: dict[str
     key = (function, tuple(bound), form, frame.strict, frame.single, len(hidden), cx.any_order)
     if key not in program.functions and key not in program.inlined:
         _check_depth(frame)
-        if outlined := outline(cx, frame, tuple(bound), form):
+        outlined = outline(cx, frame, tuple(bound), form)
+        if outlined and not (program.shares_loops and outlined.function.size <= _LARGEST_SEEN):
             program.functions[key] = outlined
         else:
             program.inlined.add(key)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels import intrinsics, warps
+from raydqn.kernels import intrinsics, spaces, warps
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import is_known
 from raydqn.kernels.compiler.ir import BOOL, INT
@@ -16,6 +16,7 @@ from raydqn.kernels.compiler.library import iterables, primitives, scalars
 from raydqn.kernels.compiler.lowering import (
     arrays,
     calls,
+    functions,
     indexing,
     numbers,
     objects,
@@ -31,6 +32,7 @@ from raydqn.kernels.compiler.values import (
     Scalar,
     Static,
     Tuple,
+    Union,
     Unsupported,
     Value,
     View,
@@ -275,6 +277,21 @@ def _read(cx: Context, value: Value, source: Value) -> Value:
         return value
     thread = numbers.integer(cx, source, "a thread")
     return replace(value, operand=cx.op("shuffle", value.operand, thread, of=value.operand.type))
+
+
+@native(spaces.set_flag, unions=True)
+def _set_flag(cx: Context, flags: Value, index: Value, on: Value) -> Value:
+    """Threads that share a loop may each set a flag of the same byte."""
+    is_row = type(flags) is View and (flags.stored, flags.strides) == ("uint8", (1,))
+    are_plain = not isinstance(index, Union) and not isinstance(on, Union)
+    if not (cx.program.shares_loops and is_row and are_plain and flags.pointer.is_parameter):  # type: ignore[attr-defined]
+        return functions.invoke(cx, spaces.set_flag, [flags, index, on], {})
+    assert isinstance(flags, View)
+    arrays.check_writable(cx, flags)
+    bit = indexing.position(cx, index, cx.mul(flags.shape[0], 8))
+    start = cx.op("offset", flags.pointer, flags.offset)
+    cx.emit(ir.Store(ir.BIT, start, bit, operators.truth(cx, on)))
+    return NONE
 
 
 @native(intrinsics.attributes)
