@@ -13,6 +13,8 @@ def side_by_side(stacks: Sequence[Stack]) -> Stack:
     """All read the features. Each layer's units are those of the first stack, and so on."""
     outlines = {(s.scale, s.shift, *(layer.activation for layer in s.layers)) for s in stacks}
     layers = [layer for stack in stacks for layer in stack.layers]
+    if any(stack.convolutions for stack in stacks):
+        raise Unfit("one of its branches has large images")
     if len(outlines) > 1 or any(x.norm or x.skip or x.bias is None for x in layers):
         raise Unfit("its branches differ in their layers, or have norms or skips")
     joined = []

@@ -1,5 +1,6 @@
 """A network as a list of layers, which is all that the fast runners know about it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -11,6 +12,7 @@ ActivationName = Literal["none", "relu", "leaky_relu", "tanh", "swish", "mish", 
 LEAK = 0.01  # the slope of leaky_relu below zero
 # The slope of these follows from their output, so a backward pass need not keep their input.
 SLOPE_FROM_OUTPUT = ("none", "relu", "leaky_relu", "tanh", "elu")
+CHANNEL_RUN = 8  # a convolution's channels are padded to a multiple of this, which loads as one
 
 
 class Unfit(Exception):
@@ -71,6 +73,48 @@ def product(weight: Tensor, bias: Tensor | None = None) -> Layer:
 
 
 @dataclass(frozen=True)
+class Image:
+    """Where an image's elements lie in a row of numbers."""
+
+    shape: tuple[int, int, int]  # channels, height and width
+    pitches: tuple[int, int, int]  # from one element to the next along each of these
+    start: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def places(self) -> Tensor:
+        axes = torch.meshgrid(*map(torch.arange, self.shape), indexing="ij")
+        return (torch.stack(axes, 3) * torch.tensor(self.pitches)).sum(3) + self.start
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """One whose image is too large to spread it into a matrix. `inputs` hold that image."""
+
+    inputs: int
+    image: Image
+    weight: Tensor
+    bias: Tensor | None
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+    activation: ActivationName = "none"
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.weight.shape[2], self.weight.shape[3]
+
+    @property
+    def result(self) -> Image:
+        """Pixel by pixel, each with its padded channels."""
+        axes = zip(self.image.shape[1:], self.padding, self.size, self.stride, strict=True)
+        height, width = ((side + 2 * pad - size) // stride + 1 for side, pad, size, stride in axes)
+        channels = -(-len(self.weight) // CHANNEL_RUN) * CHANNEL_RUN
+        return Image((channels, height, width), (1, width * channels, channels))
+
+
+@dataclass(frozen=True)
 class Stack:
     """`scale * features + shift` goes through the layers. The last has no norm or activation."""
 
@@ -79,6 +123,11 @@ class Stack:
     shift: float = 0.0
     dueling: bool = False  # the last layer's units are advantages, and then the state's value
     ending: Callable[[Tensor], Tensor] | None = None  # anything else that follows that layer
+    convolutions: tuple[Convolution, ...] = ()  # that come before the layers
+
+    @property
+    def features(self) -> int:
+        return (self.convolutions or self.layers)[0].inputs
 
     @property
     def outputs(self) -> int:

@@ -16,6 +16,8 @@ from raydqn.learner.runners.branches import side_by_side
 from raydqn.learner.runners.layers import (
     LEAK,
     ActivationName,
+    Convolution,
+    Image,
     Layer,
     Norm,
     Spread,
@@ -71,6 +73,7 @@ def trace(
 
 def _outline(stack: Stack) -> list[Any]:
     layers = [(id(x.weight), x.skip, x.activation, x.norm is None) for x in stack.layers]
+    layers += [(id(x.weight), 0, x.activation, True) for x in stack.convolutions]
     return [stack.scale, stack.shift, stack.dueling, stack.ending is None, *layers]
 
 
@@ -150,7 +153,11 @@ class _Chain:
         elif name != "float" and (name, kwargs.get("training")) != ("dropout", False):
             self._note(name, *args, **kwargs)
         self.latest = result
-        if name in ("linear", "conv2d"):
+        if name == "conv2d" and not self.stack.layers:
+            image = self.stack.convolutions[-1].result
+            starts = image.size * torch.arange(_ROWS).view(-1, 1, 1, 1)
+            self.order = starts + image.places()[: result.shape[1]]
+        elif name in ("linear", "conv2d"):
             self.order = _counted(result)
 
     def add(self, skipped: "_Chain", result: Tensor) -> None:
@@ -195,6 +202,9 @@ class _Chain:
         bias, by_bias = _joined(biases)
         return self._multiply(product(weight, bias).spread_as(Spread(by_weight, by_bias)))
 
+    def _is_at_start(self) -> bool:
+        return not (self.stack.layers or self.stack.convolutions)
+
     def _in_order(self) -> bool:
         width = self.stack.layers[-1].units
         return self.order.shape == (_ROWS, width) and self.order.equal(_counted(self.order))
@@ -211,7 +221,7 @@ class _Chain:
             notes[name](*args, **kwargs)
         elif name in _ACTIVATIONS and not args and kwargs.items() <= _USUAL_SETTINGS.items():
             self._amend("activation", _ACTIVATIONS[name])
-        elif not self.stack.layers and not kwargs and [type(a) for a in args] in ([int], [float]):
+        elif self._is_at_start() and not kwargs and [type(a) for a in args] in ([int], [float]):
             self._rescale(name, args[0])
         else:
             raise Unfit(f"it uses {name}")
@@ -258,11 +268,31 @@ class _Chain:
         patches = functional.unfold(sources[None] + 1.0, shape, dilation, padding, stride)
         patches = patches[0].T.long() - 1  # for each position, what each tap reads; -1 is padding
         channels, positions = len(weight), len(patches)
-        if channels * positions * width > _MOST_SPREAD:
-            raise Unfit("its images are large")
+        is_large = channels * positions * width > _MOST_SPREAD
+        if not self.stack.layers and (is_large or self.stack.convolutions):
+            if _pair(dilation) != (1, 1):
+                raise Unfit("its images are large, and its convolution is dilated")
+            image = self._image(sources)
+            layer = Convolution(width, image, weight, bias, _pair(stride), _pair(padding))
+            self.stack = replace(self.stack, convolutions=(*self.stack.convolutions, layer))
+            return
+        if is_large:
+            raise Unfit("its images are large only after its first layers")
         channel = torch.arange(channels).repeat_interleave(positions)
         places = Spread(_counted(weight).flatten(1)[channel], channel)
         self._append_spread(product(weight, bias), places, patches.repeat(channels, 1), width)
+
+    def _image(self, sources: Tensor) -> Image:
+        """Of a large convolution. A later one reads all of the one before, as it lies."""
+        if self.stack.convolutions:
+            image = self.stack.convolutions[-1].result
+        else:
+            steps = (sources.diff(dim=axis).flatten() for axis in range(3))
+            pitches: Any = tuple(int(step[0]) if len(step) else 1 for step in steps)
+            image = Image(tuple(sources.shape), pitches, int(sources[0, 0, 0]))  # type: ignore[arg-type]
+        if not sources.equal(image.places()[: len(sources)]):
+            raise Unfit("it rearranges a large image")
+        return image
 
     def _append_spread(self, layer: Layer, places: Spread, sources: Tensor, width: int) -> None:
         """Unit `u` multiplies input `sources[u, i]` by weight `places.weight[u, i]`."""
@@ -286,7 +316,12 @@ class _Chain:
     def _amend(self, part: str, value: Any) -> None:
         """Give the last layer one of `_PARTS`, or start a layer for it if it is too late."""
         if not self.stack.layers:
-            raise Unfit("an activation does not follow a linear layer")
+            *earlier, last = self.stack.convolutions or [None]
+            if last is None or part != "activation" or last.activation != "none":
+                raise Unfit("an activation does not follow a linear layer")
+            convolutions: Any = (*earlier, replace(last, activation=value))
+            self.stack = replace(self.stack, convolutions=convolutions)
+            return
         layers = self.stack.layers
         if _parts_of(layers[-1]).keys() & _PARTS[_PARTS.index(part) :]:
             layers += (Layer(layers[-1].units, layers[-1].units),)
@@ -299,7 +334,8 @@ class _Chain:
 
     def _sources(self) -> tuple[Tensor, int]:
         """Which of how many units each element of a row is. Every row must be arranged alike."""
-        width = self.stack.layers[-1].units if self.stack.layers else self._features
+        widths = [self._features, *(layer.result.size for layer in self.stack.convolutions)]
+        width = self.stack.layers[-1].units if self.stack.layers else widths[-1]
         if len(self.order) == _ROWS:
             within = self.order.flatten(1) - width * torch.arange(_ROWS)[:, None]
             if (within == within[0]).all() and 0 <= within.min() <= within.max() < width:
@@ -311,6 +347,11 @@ def _dense(weight: Tensor, bias: Tensor | None = None) -> Layer:
     if not isinstance(weight, nn.Parameter) or not isinstance(bias, nn.Parameter | None):
         raise Unfit("it computes its weights")
     return product(weight, bias)
+
+
+def _pair(setting: Any) -> tuple[int, int]:
+    numbers = [setting] if isinstance(setting, int) else setting
+    return numbers[0], numbers[-1]
 
 
 def _parts_of(layer: Layer) -> dict[str, Any]:

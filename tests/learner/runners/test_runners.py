@@ -1,6 +1,7 @@
 """Each runner against autograd. Without a GPU, Triton's interpreter runs the kernels in float32."""
 
 import importlib
+import math
 import random
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
 from raydqn.learner.networks.parts import PartsNet
 from raydqn.learner.networks.views import ViewNet
-from raydqn.learner.runners import layerwise, sparse
+from raydqn.learner.runners import layerwise, sparse, tracing
 from raydqn.learner.runners.modules import Autograd, Compiled
 from raydqn.learner.runners.tiled.runner import Tiled
 from raydqn.learner.runners.views import or_each_view
@@ -268,6 +269,41 @@ def test_one_output_and_its_slopes_take_one_launch(
 def test_generated_convolutions_match_autograd(device, seed):
     rows, space, network = image_case(seed)
     compare(generated(device, seed), rows * (100 if device == GPU else 1), space, network, device)
+
+
+class Strided(nn.Module):
+    def __init__(self, shape, order, *layers):
+        super().__init__()
+        self.shape, self.order = shape, order
+        self.layers = nn.Sequential(*layers, nn.Flatten())
+        features = self(torch.zeros(1, math.prod(shape))).shape[1]
+        self.layers.extend([nn.Linear(features, 40), nn.ReLU(), nn.Linear(40, 3)])
+
+    def forward(self, x):
+        return self.layers((x / 2 + 0.75).view(-1, *self.shape).permute(0, *self.order))
+
+
+def strided_case(name):
+    if name == "bytes":
+        layers = (nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 16, 2, 2), nn.ReLU())
+        return Values((12, 12, 4), 0, 9, "uint8"), Strided((12, 12, 4), (3, 1, 2), *layers)
+    if name == "planes":
+        layers = (
+            nn.Conv2d(3, 5, (3, 2), (2, 1), 1),
+            nn.GELU(),
+            nn.Conv2d(5, 70, 3, (1, 3), (0, 2)),
+        )
+        return Values((3, 5, 4), 0, 9), Strided((3, 5, 4), (1, 2, 3), *layers, nn.SiLU())
+    layers = (nn.Conv2d(8, 9, 3, 2, 1, bias=False), nn.Tanh())
+    space = Flags(96) if name == "flags" else Values(96, 0, range(5, 101))
+    return space, Strided((4, 3, 8), (3, 1, 2), *layers)
+
+
+@pytest.mark.parametrize("name", ["bytes", "planes", "flags", "ranges"])
+def test_convolutions_on_large_images_match_autograd(device, name, monkeypatch):
+    monkeypatch.setattr(tracing, "_MOST_SPREAD", 0)
+    torch.manual_seed(0)
+    compare(generated(device, 1), 3001 if device == GPU else 5, *strided_case(name), device)
 
 
 @pytest.mark.parametrize("block", BLOCKS)

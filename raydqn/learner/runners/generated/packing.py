@@ -29,41 +29,45 @@ class Offsets:
 
 
 class Packed:
-    """`flat` holds the parameters of `stack`. `widths` pad its features and each of its layers."""
+    """`flat` holds the parameters of `stack`. `widths` pad each layer, and first the inputs.
+
+    More can be added until it is sealed.
+    """
 
     def __init__(
         self,
         stack: Stack,
         widths: list[int],
+        features: int,  # padded
         flat: Tensor,
-        narrow: torch.dtype,
         scales: Tensor | None = None,  # of the observations, if `flat` holds them too
     ) -> None:
         self.flat = flat
         self._parts: list[Tensor] = []
-        features = stack.layers[0].inputs
-        self.scales = self._add(scales, torch.arange(2 * features).view(2, -1), (2, widths[0]))
+        self.scales = self.add(scales, torch.arange(2 * stack.features).view(2, -1), (2, features))
         self.offsets = []
         for layer, inputs, units in zip(stack.layers, widths[:-1], widths[1:], strict=True):
             places, norm, counted = layer.places(), layer.norm, torch.arange(layer.units)
             self.offsets.append(
                 Offsets(
-                    matrix=self._add(layer.weight, places.weight, (units, inputs)),
-                    bias=self._add(layer.bias, places.bias, (units,)),
-                    gain=self._add(norm.gain if norm else None, counted, (units,)),
-                    shift=self._add(norm.shift if norm else None, counted, (units,)),
+                    matrix=self.add(layer.weight, places.weight, (units, inputs)),
+                    bias=self.add(layer.bias, places.bias, (units,)),
+                    gain=self.add(norm.gain if norm else None, counted, (units,)),
+                    shift=self.add(norm.shift if norm else None, counted, (units,)),
                     direct=ABSENT
                     if layer.spread or layer.weight is None
                     else self._start(layer.weight),
                 )
             )
+
+    def seal(self, narrow: torch.dtype) -> None:
         self._parts.append(torch.full((-self._size() % _BLOCK,), ABSENT, dtype=torch.int32))
-        self.places = torch.cat(self._parts).to(flat.device)
+        self.places = torch.cat(self._parts).to(self.flat.device)
         self._parts.clear()
         self.exact = torch.empty_like(self.places, dtype=torch.float32)
         self.rounded = torch.empty_like(self.places, dtype=narrow)
 
-    def _add(self, parameter: Tensor | None, places: Tensor, shape: tuple[int, ...]) -> int:
+    def add(self, parameter: Tensor | None, places: Tensor, shape: tuple[int, ...]) -> int:
         if parameter is None:
             return ABSENT
         offset, padded = self._size(), torch.full(shape, ABSENT, dtype=torch.int32)

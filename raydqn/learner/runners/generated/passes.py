@@ -18,10 +18,10 @@ def padded_widths(stack: Stack) -> list[int]:
     """
     *hidden, head = (layer.units for layer in stack.layers)
     sizes = (stack.layers[0].inputs, *(max(units, CHUNK) for units in hidden), head)
-    return list(map(_padded, sizes))
+    return list(map(padded, sizes))
 
 
-def _padded(units: int) -> int:
+def padded(units: int) -> int:
     """A power of two, or beyond what can be held whole, a number of chunks."""
     if units > WIDEST_HELD:
         return -(-units // CHUNK) * CHUNK
@@ -46,7 +46,7 @@ def reading(step: Step) -> Step:
 
 def forward_steps(stack: Stack, offsets: list[Offsets], source: Source) -> list[Step]:
     widths = padded_widths(stack)
-    first = Step(stack.layers[0].inputs, widths[0], source=source)
+    first = Step(stack.features, padded(stack.features), source=source)
     steps = [replace(first, off=stack.shift, on=stack.shift + stack.scale)]
     steps += map(_layer_step, stack.layers, widths[1:], offsets)
     dueling = stack.dueling and steps[-1].width <= WIDEST_HELD  # the runner mixes a wider head
@@ -65,7 +65,8 @@ def keeping(steps: list[Step], work: Work, layers: int) -> list[Step]:
     """The forward pass that leaves in `work` what a backward pass needs of the first `layers`."""
     kept = list(steps)
     # Decoding flags again would cost more than keeping them, unless they are very many.
-    if steps[0].source == "values" or steps[0].width <= 2 * steps[1].width:
+    is_kept = steps[0].source == "values" or steps[0].width <= 2 * steps[1].width
+    if is_kept and steps[0].source != "work":
         kept[0] = replace(steps[0], write=work.take(steps[0].width))
     for index, step in enumerate(steps[1 : 1 + layers], 1):
         memo = work.take(step.width) if step.needs_memo else ABSENT
@@ -79,11 +80,13 @@ def upstream_of(head: Step) -> Step:
 
 
 def backward_steps(kept: list[Step], work: Work) -> list[Step]:
-    """The gradient by each layer's sums, from the last layer to the first."""
+    """The gradient by each layer's sums, last layer first. A stem counts as a layer."""
     steps = [replace(upstream_of(kept[-1]), write=work.take(kept[-1].width))]
     skips = {index - step.skip: step.skip for index, step in enumerate(kept) if step.skip}
-    for index in range(len(kept) - 2, 0, -1):
+    for index in range(len(kept) - 2, -1 if kept[0].source == "work" else 0, -1):
         step = replace(kept[index], matrix=kept[index + 1].matrix, skip=skips.get(index, 0))
+        if not index:
+            step = replace(step, source=None, read=ABSENT, write=step.read)
         memo = step.write if step.memo == ABSENT else step.memo
         steps.append(replace(step, backward=True, memo=memo, write=work.take(step.width)))
     return steps

@@ -1,5 +1,6 @@
 """Chooses among the ways to make a pass. All its kernels are built before any of them runs."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,9 @@ import triton
 from raydqn.learner.runners.generated import passes, schedule
 from raydqn.learner.runners.generated.launch import Card, Launch
 from raydqn.learner.runners.generated.packing import Offsets
+from raydqn.learner.runners.generated.stem import Stem
 from raydqn.learner.runners.generated.steps import Memory, Step
+from raydqn.learner.runners.layers import Unfit
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,10 @@ class Planner:
         card, height = self.card, self.memory.height
         if launch := self._if_it_fits(schedule.persistent_launch(steps, card, height, branches)):
             return [launch]
-        launches = schedule.streaming_launches(steps, work, card, height)
-        return [launch.built(self.memory, card) for launch in launches]
+        return self._built(schedule.streaming_launches(steps, work, card, height))
+
+    def _built(self, launches: Iterable[Launch]) -> list[Launch]:
+        return [launch.built(self.memory, self.card) for launch in launches]
 
     def _resident(self, steps: list[Step], offsets: list[Offsets]) -> Launch | None:
         return self._if_it_fits(schedule.resident_launch(steps, offsets, self.memory.height))
@@ -87,3 +92,29 @@ class Planner:
         with suppress(triton.OutOfResources):
             return launch and launch.built(self.memory, self.card, frugal=True)
         return None
+
+
+@dataclass(frozen=True)
+class StemPlanner(Planner):
+    """For a network with convolutions, whose last one takes the place of the first step."""
+
+    stem: Stem
+
+    def acting(self, branches: int) -> Plan:
+        work = passes.Work()
+        launches, source = self.stem.forward(work, self.memory, learns=False)
+        rest = self._chain([source, *self.steps[1:]], work, branches)
+        return Plan([*self._built(launches), *rest], [], work.columns)
+
+    def learning(self, branches: int) -> Plan:
+        work = passes.Work()
+        launches, source = self.stem.forward(work, self.memory, learns=True)
+        kept = passes.keeping([source, *self.steps[1:]], work, layers=len(self.steps) - 2)
+        errors = passes.backward_steps(kept, work)
+        below = self.stem.backward(launches, errors[-1], work, self.card, self.memory.height)
+        forward = [*self._built(launches), *self._chain(kept, work)]
+        backward = [*self._chain(errors, work), self._products(kept, errors[-2::-1])]
+        return Plan(forward, [*backward, *self._built(below)], work.columns)
+
+    def input_gradient(self, branches: int) -> Plan:
+        raise Unfit("it wants the gradient by a large image")

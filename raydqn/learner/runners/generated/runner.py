@@ -1,5 +1,6 @@
 """The runner that plans, builds and launches the generated kernels."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,10 @@ from raydqn.learner.runners.generated import passes
 from raydqn.learner.runners.generated.check import check
 from raydqn.learner.runners.generated.launch import Card
 from raydqn.learner.runners.generated.packing import Packed
-from raydqn.learner.runners.generated.plans import Plan, Planner
+from raydqn.learner.runners.generated.plans import Plan, Planner, StemPlanner
 from raydqn.learner.runners.generated.schedule import TALLEST_TILE
-from raydqn.learner.runners.generated.steps import Memory, Purpose, Source
+from raydqn.learner.runners.generated.stem import Stem
+from raydqn.learner.runners.generated.steps import Memory, Purpose, Source, Step
 from raydqn.learner.runners.generated.wide_duel import WideDuel
 from raydqn.learner.runners.layers import Unfit
 
@@ -43,13 +45,17 @@ class Generated:
             raise Unfit("a layer is very large")
         if any(layer.norm and layer.units > _WIDEST_NORM for layer in stack.layers):
             raise Unfit("a normalised layer is very wide")
-        widths = passes.padded_widths(stack)
-        self._widest = max(widths)
+        widths, features = passes.padded_widths(stack), passes.padded(stack.features)
         self._encoder = Encoder(job.observation, job.network).to(job.device)
-        self._packed = Packed(stack, widths, job.values, job.dtype, self._running_scales())
-        self._tables = self._scaling(widths[0])
+        self._packed = Packed(stack, widths, features, job.values, self._running_scales())
         source: Source = "values" if isinstance(self._encoder.flat, Values) else "flags"
         self._steps = passes.forward_steps(stack, self._packed.offsets, source)
+        self._stem = None
+        if stack.convolutions:
+            self._stem = Stem(stack.convolutions, self._packed, self._steps[0], self._direct())
+        self._widest = max(*widths, self._stem.widest if self._stem else 0)
+        self._packed.seal(job.dtype)
+        self._tables = self._scaling(features)
         is_wide = stack.dueling and not self._steps[-1].dueling
         self._end = WideDuel(stack.outputs).through if is_wide else partial(through, stack.ending)
         self._plans: dict[Any, Plan] = {}
@@ -59,6 +65,17 @@ class Generated:
 
     def _running_scales(self) -> Tensor | None:
         return getattr(self.job.network, "observation_scales", None)
+
+    def _direct(self) -> Step | None:
+        """The first step with the scale of the stored values in it, if all have the same one."""
+        first = self._steps[0]
+        if first.source != "values" or self._running_scales() is not None:
+            return None
+        scales = self._encoder.scales.cpu()
+        if not (scales == scales[:, :1]).all():
+            return None
+        (scale, shift), gain = scales[:, 0].tolist(), first.on - first.off
+        return replace(first, off=first.off + gain * shift, on=first.off + gain * (shift + scale))
 
     def _scaling(self, width: int) -> Tensor:
         if self._running_scales() is not None:  # they change, and so are packed with the weights
@@ -121,7 +138,7 @@ class Generated:
 
     def _checked_plan(self, stored: Tensor, purpose: Purpose) -> Plan:
         # Triton builds a kernel anew for each alignment of its arguments.
-        layout = (stored.stride(), stored.storage_offset() * stored.itemsize % 16 == 0)
+        layout = (stored.stride(), stored.storage_offset() * stored.itemsize % 16)
         if (key := (len(stored), purpose, layout)) not in self._plans:
             plan = self.plan(stored, purpose)
             kernels = (layout, len(stored) % 16 == 0, *(x.plan for x in plan.forward), purpose)
@@ -134,7 +151,8 @@ class Generated:
         return self._plans[key]
 
     def plan(self, stored: Tensor, purpose: Purpose) -> Plan:
-        planner = Planner(self._steps, self._packed.offsets, self.card, self.memory(stored, 0))
+        given = (self._steps, self._packed.offsets, self.card, self.memory(stored, 0))
+        planner = StemPlanner(*given, self._stem) if self._stem else Planner(*given)
         if purpose == "inputs":
             return planner.input_gradient(self.job.branches)
         if purpose == "weights":

@@ -94,13 +94,18 @@ def streaming_launches(steps: list[Step], work: Work, card: Card, height: int) -
             rows = min(max(8192 // last.chunk, 1), 32)
             yield Launch(chain.norm, chain.Chain((last,), rows), height // rows, 8, 3, sharers=1)
             continue
-        if len(part) == 1:  # it only decodes, and long runs of memory are the fastest to read
-            last = replace(last, chunk=min(triton.next_power_of_2(last.width), WIDEST_HELD))
-            yield Launch(chain.chain, chain.Chain((last,), 16), height // 16, 4, 1)
+        if len(part) == 1:
+            yield decoding_launch(last, height)
             continue
         rows, warps = _tile(part, card, height)
         splits = last.chunks if few_rows and len(part) == 2 else 1
         yield Launch(chain.chain, chain.Chain(tuple(part), rows), height // rows, warps, 3, splits)
+
+
+def decoding_launch(source: Step, height: int) -> Launch:
+    """Long runs of memory are the fastest to read."""
+    source = replace(source, chunk=min(triton.next_power_of_2(source.width), WIDEST_HELD))
+    return Launch(chain.chain, chain.Chain((source,), 16), height // 16, 4, 1, source.chunks)
 
 
 def _tile(part: list[Step], card: Card, height: int) -> tuple[int, int]:

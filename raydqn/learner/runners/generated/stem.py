@@ -1,0 +1,134 @@
+"""The launches of the convolutions that come before a network's chain of layers."""
+
+import math
+from dataclasses import replace
+
+import torch
+import triton
+from torch import Tensor
+
+from raydqn.learner.runners.generated import schedule
+from raydqn.learner.runners.generated.convolve import Convolving, convolution_sums, convolve
+from raydqn.learner.runners.generated.launch import Card, Launch
+from raydqn.learner.runners.generated.packing import Packed
+from raydqn.learner.runners.generated.passes import CHUNK, Work, padded, reading
+from raydqn.learner.runners.generated.steps import ABSENT, Memory, Step
+from raydqn.learner.runners.generated.windows import Window, backward_window, forward_window
+from raydqn.learner.runners.layers import CHANNEL_RUN, Convolution
+
+_WIDEST_TILE, _WIDEST_LOAD = 128, 16  # units, and bytes
+TUNE = {
+    "rows": 128,
+    "warps": 4,
+    "stages": 3,
+    "sum_rows": 64,
+    "sum_taps": 128,
+    "sum_warps": 4,
+    "sum_stages": 4,
+    "programs": 2,
+    "least": 64,
+    "decode": False,
+}
+
+
+class Stem:
+    """`source` decodes the features. If they all have one scale, `direct` reads them as stored."""
+
+    def __init__(
+        self, layers: tuple[Convolution, ...], packed: Packed, source: Step, direct: Step | None
+    ) -> None:
+        self._source, self._direct = source, direct
+        self._forward = [_planned(packed, x, *forward_window(x), x.bias) for x in layers]
+        self._backward = [
+            _reversed(_planned(packed, layer, *backward_window(layer), None), layer, before)
+            for before, layer in zip(layers, layers[1:], strict=False)
+        ]
+
+    @property
+    def widest(self) -> int:
+        return max(self._source.width, *(plan.result_width for plan in self._forward))
+
+    def forward(self, work: Work, memory: Memory, learns: bool) -> tuple[list[Launch], Step]:
+        """With the source from which the chain goes on."""
+        launches, stored = [], memory.stored
+        if self._direct and not TUNE["decode"]:
+            source = self._direct
+            most = math.gcd(
+                stored.stride(0), stored.storage_offset(), _WIDEST_LOAD // stored.itemsize
+            )
+        else:
+            decoding = replace(self._source, write=work.take(self._source.width))
+            launches.append(schedule.decoding_launch(decoding, memory.height))
+            source, most = reading(decoding), CHANNEL_RUN
+        for plan in self._forward:
+            width = plan.result_width
+            memo = work.take(width) if learns and plan.step.needs_memo else ABSENT
+            step = replace(plan.step, write=work.take(width), memo=memo)
+            plan = replace(plan, source=source, window=plan.window.aligned(most), step=step)
+            launches.append(_convolving(plan, memory.height))
+            source, most = _result_of(plan), CHANNEL_RUN
+        return launches, source
+
+    def backward(
+        self, forward: list[Launch], errors: Step, work: Work, card: Card, height: int
+    ) -> list[Launch]:
+        """`errors` has written the gradient by the last convolution's sums."""
+        plans, launches = [x.plan for x in forward if x.kernel is convolve], []
+        for index in reversed(range(len(plans))):
+            launches.append(_summing(plans[index], errors.write, card, height))
+            if index:
+                plan, below = self._backward[index - 1], plans[index - 1].step
+                memo = below.write if below.memo == ABSENT else below.memo
+                step = replace(plan.step, memo=memo, write=work.take(plan.result_width))
+                plan = replace(plan, source=reading(errors), step=step)
+                launches.append(_convolving(plan, height))
+                errors = replace(step, width=plan.result_width)
+        return launches
+
+
+def _planned(
+    packed: Packed, layer: Convolution, window: Window, places: Tensor, bias: Tensor | None
+) -> Convolving:
+    units, inner = len(places), triton.cdiv(window.taps, CHUNK) * CHUNK
+    chunk = min(max(triton.next_power_of_2(units), 16), _WIDEST_TILE)
+    width = triton.cdiv(units, chunk) * chunk
+    step = Step(units, width, chunk, activation=layer.activation)
+    matrix = packed.add(layer.weight, places, (width, inner))
+    step = replace(step, matrix=matrix, bias=packed.add(bias, torch.arange(units), (width,)))
+    return Convolving(Step(0, 0), window, step, inner, layer.result, padded(layer.result.size))
+
+
+def _reversed(plan: Convolving, layer: Convolution, before: Convolution) -> Convolving:
+    return replace(
+        plan,
+        window=plan.window.aligned(CHANNEL_RUN),
+        step=replace(plan.step, backward=True, activation=before.activation),
+        result=before.result,
+        result_width=padded(before.result.size),
+        spacing=layer.stride,
+        margin=layer.padding,
+    )
+
+
+def _result_of(plan: Convolving) -> Step:
+    step, size = plan.step, plan.result.size
+    source = reading(replace(step, units=size, width=plan.result_width))
+    return replace(source, activation=step.activation, memo=step.memo)
+
+
+def _convolving(plan: Convolving, height: int) -> Launch:
+    plan = replace(plan, rows=TUNE["rows"])
+    tiles = height * plan.window.positions // plan.rows
+    return Launch(convolve, plan, tiles, TUNE["warps"], TUNE["stages"], plan.step.chunks)
+
+
+def _summing(plan: Convolving, errors: int, card: Card, height: int) -> Launch:
+    # A tile of 32 units could meet the fault that `padded_widths` avoids.
+    chunk = TUNE["least"] if plan.step.chunk == 32 else min(plan.step.chunk, CHUNK)
+    step = replace(plan.step, read=errors, chunk=chunk)
+    taps = min(TUNE["sum_taps"], triton.next_power_of_2(plan.inner))
+    plan = replace(plan, step=step, rows=TUNE["sum_rows"], taps=taps)
+    tiles = triton.cdiv(plan.inner, taps) * step.chunks
+    most = height * plan.window.positions // plan.rows
+    splits = min(max(int(TUNE["programs"] * card.multiprocessors // tiles), 1), most)
+    return Launch(convolution_sums, plan, tiles, TUNE["sum_warps"], TUNE["sum_stages"], splits)
