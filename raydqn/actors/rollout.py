@@ -21,7 +21,7 @@ from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.kernels.random import derive
 from raydqn.kernels.records import LARGE_ROW, Records, copy_array, copy_rows
 from raydqn.kernels.spaces import Observation
-from raydqn.kernels.warps import by_warps
+from raydqn.kernels.warps import WARP, by_warps
 from raydqn.learner.config import LearningConfig
 from raydqn.learner.weights import Weights
 
@@ -73,6 +73,7 @@ class Rollout:
         by_lanes = isinstance(envs, CompiledBatch) and not isinstance(envs, LargeBatch)
         self.one_launch = envs.obs.is_cuda and by_lanes and not envs.spaces.action.is_wide
         self._copies_apart = envs.obs.is_cuda and envs.obs[0].nbytes >= LARGE_ROW
+        self._steps_into_records = self._copies_apart and isinstance(envs, LargeBatch)
         start = derive(identity.key, -1) % config.seed_count + identity.index * envs.game_count
         self._seeds = Seeds(
             config.first_seed, config.seed_count, start, identity.actors * envs.game_count
@@ -137,9 +138,12 @@ class Rollout:
                 self._turn(self.envs.lanes, step, scores)
             else:
                 self._act(self.envs.lanes, step, scores)
-                self.envs.step(self._actions)
+                if self._steps_into_records:
+                    self.envs.step_into(self._actions, self.records.next_obs[rows])  # type: ignore[attr-defined]
+                else:
+                    self.envs.step(self._actions)
                 self._record(self.envs.lanes, step)
-            if self._copies_apart:
+            if self._copies_apart and not self._steps_into_records:
                 copy_rows(self.records.next_obs[rows], self.envs.next_obs)
 
     @kernel
@@ -166,6 +170,7 @@ class Rollout:
         self.records[row].action = action
         self._actions[lane] = self.envs.spaces.action.scaled(action)
 
+    @by_warps(when=lambda self: self.envs.spaces.mask_bytes >= WARP)
     def record(self, lane: int, step: int) -> None:
         envs, row = self.envs, step * len(self._actions) + lane
         record = self.records[row]

@@ -7,6 +7,7 @@ from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.environment import Environment
 from raydqn.kernels.episodes import Seeds
+from raydqn.kernels.records import copy_rows
 from raydqn.kernels.spaces import Spaces
 from raydqn.kernels.warps import sharing_loops
 
@@ -33,13 +34,20 @@ class LargeBatch(CompiledBatch):
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
         super().reset(seeds, episodes)
-        self._show_due(self.lanes, False)
+        self._show_due(self.lanes)
 
     def step(self, actions: torch.Tensor) -> None:
+        self.step_into(actions, self.next_obs)
+
+    def step_into(self, actions: torch.Tensor, next_obs: torch.Tensor) -> None:
+        """`step`, with what the actions led to in these rows, which spares their owner a copy."""
         self._advance(self.lanes, actions)
-        self._show_due(self.lanes, True)
+        self._show_due(self.lanes)
+        copy_rows(next_obs, self.obs)
+        if self._masks_apart:
+            copy_rows(self.next_mask, self.mask)
         self._restart(self.lanes)
-        self._show_due(self.lanes, False)
+        self._show_due(self.lanes)
 
     @kernel
     def _advance(self, lane: int, actions: torch.Tensor) -> None:
@@ -53,12 +61,10 @@ class LargeBatch(CompiledBatch):
 
     @kernel
     @sharing_loops
-    def _show_due(self, lane: int, is_outcome: int) -> None:
+    def _show_due(self, lane: int) -> None:
         if self._due[lane]:
             self._due[lane] = False
             self.write_view(lane, self.games[lane])
-            if is_outcome:
-                self.keep_outcome(lane)
 
     # The methods below run inside kernels.
 

@@ -136,7 +136,7 @@ def shared_loops(game, monkeypatch):
 
     monkeypatch.setattr(rewrite, "_LEAST_GAIN", 0)
     with launch.recorded_cuda_sources() as sources:
-        LargeBatch(game(), LANES, "meta")._show_due(LANES, True)
+        LargeBatch(game(), LANES, "meta")._show_due(LANES)
     (source,) = sources
     return source.count("threadIdx.x % 32"), source
 
