@@ -1,6 +1,5 @@
 """The rollout role: plays a batch of environments, and packs what happened into frames."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -80,7 +79,7 @@ class Rollout:
         )
 
     def _prepare_network(self, inputs: Observation) -> None:
-        self.scores: Callable[[Tensor], Tensor] = self.weights.runner("scores", inputs)
+        self.scores: Any = self.weights.runner("scores", inputs)
 
     def prepare(self) -> None:
         """Compile, and capture a whole rollout as one CUDA graph."""
@@ -126,9 +125,12 @@ class Rollout:
     def restart(self, seeds: Seeds) -> None:
         self.envs.reset(seeds)
 
+    def scores_at(self, step: int) -> Tensor:
+        return self.scores(self.envs.obs)
+
     def play(self) -> None:
         for step in range(self.steps):
-            scores = self.scores(self.envs.obs)
+            scores = self.scores_at(step)
             rows = slice(step * self.envs.lanes, (step + 1) * self.envs.lanes)
             if self._copies_apart:
                 copy_rows(self.records.obs[rows], self.envs.obs)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from raydqn.kernels import warps
 from raydqn.kernels.batch import is_legal
 from raydqn.kernels.intrinsics import float32
+from raydqn.learner.runners import summaries
 
 # An output is squeezed between these logs of a deviation, in unit scale, and 0 gives the third.
 LEAST_LOG_DEVIATION, MOST_LOG_DEVIATION, FIRST_LOG_DEVIATION = -5.0, 1.0, -0.5
@@ -108,6 +109,57 @@ class Choice(NamedTuple):
             of_log_prob = (option == chosen) - chance
             out[self.first + option] = by_log_prob * of_log_prob + by_entropy * of_entropy
         return entropy
+
+
+class Summary(NamedTuple):
+    """A `Choice`, from a runner's summary of its scores. It knows only what was asked for."""
+
+    fields: Any  # of one row
+
+    def parts(self, field: int) -> Choice:
+        return Choice(self.fields, None, field, 0, len(self.fields[0]))
+
+    @float32
+    def shift(self) -> float:
+        total = 0.0
+        for part in warps.share(len(self.fields[0])):
+            total += float(self.fields[summaries.SHIFT, part])
+        return float(warps.total(total))
+
+    @float32
+    def score(self, option: int) -> Any:
+        """Of the best option, the drawn one or the given one."""
+        known, field = self.fields[:, option // summaries.PART], summaries.GIVEN_SCORE
+        if option == known[summaries.BEST]:
+            field = summaries.BEST_SCORE
+        elif option == known[summaries.DRAWN]:
+            field = summaries.DRAWN_SCORE
+        return known[field] + self.shift()
+
+    def best(self) -> int:
+        return int(self.fields[summaries.BEST, self.parts(summaries.BEST_SCORE).best()])
+
+    def uniform(self, _: float) -> int:
+        return int(self.fields[summaries.DRAWN, self.parts(summaries.DRAWN_KEY).best()])
+
+    def sample(self, _: float, draw: float) -> int:
+        return self.uniform(draw)
+
+    @float32
+    def log_partition(self) -> float:
+        return self.parts(summaries.LOG_MASS).log_partition() + self.shift()
+
+    @float32
+    def gradient(
+        self, partition: float, _: int, by_log_prob: float, by_entropy: float, out: Any
+    ) -> float:
+        parts, unshifted, mean = self.parts(summaries.LOG_MASS), partition - self.shift(), 0.0
+        for part in parts.options():
+            mean += float(parts.chance(part, unshifted) * self.fields[summaries.MEAN, part])
+        entropy = unshifted - warps.total(mean)
+        out[summaries.BY_GIVEN], out[summaries.BY_ENTROPY] = by_log_prob, by_entropy
+        out[summaries.PARTITION], out[summaries.ENTROPY] = unshifted, entropy
+        return float(entropy)
 
 
 class Gaussian(NamedTuple):

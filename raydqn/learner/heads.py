@@ -16,7 +16,8 @@ from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import normal32, uniform, uniform32
 from raydqn.kernels.warps import by_warps
-from raydqn.learner.distributions import Choice, Gaussian, gaussian
+from raydqn.learner.distributions import Choice, Gaussian, Summary, gaussian
+from raydqn.learner.runners.summaries import FEWEST_SCORES, Question
 
 
 class Head:
@@ -47,13 +48,20 @@ class Head:
         """The same, as a batch takes them, and by its packed masks."""
         actions[row] = self.space.scaled(self.mode(scores, masks, row))
 
+    def question(self, masks: Tensor | None, **wanted: Any) -> Question | None:
+        """For a runner's `answer`. The methods below take what that gives as their scores."""
+        has_many = self.space.is_single and self.space.options >= FEWEST_SCORES
+        return Question(masks, **wanted) if has_many else None
+
     def __reduce__(self) -> Any:
         """Compiled code cannot be copied or sent."""
         return type(self), (self.space,)
 
     # The methods below run inside kernels.
 
-    def choice(self, scores: Any, masks: Any, row: int, index: int) -> Choice:
+    def choice(self, scores: Any, masks: Any, row: int, index: int) -> Choice | Summary:
+        if scores is not None and scores.ndim == 3:
+            return Summary(scores[row])
         first, stop = self.space.span(index)
         return Choice(scores, masks, row, first, stop)
 
@@ -95,7 +103,7 @@ class Distribution(NamedTuple):
     row: int
     partitions: Any
 
-    def choice(self, index: int) -> Choice:
+    def choice(self, index: int) -> Choice | Summary:
         return self.head.choice(self.scores, self.masks, self.row, index)
 
     @float32
@@ -176,7 +184,7 @@ class QHead(Head):
         total = 0.0
         for index in range(self.space.choices):
             code = max(self.space.code(action, index), 0)
-            total += float(scores[row, self.space.span(index)[0] + code])
+            total += float(self.choice(scores, None, row, index).score(code))
         return total / self.space.choices
 
     @float32

@@ -21,6 +21,8 @@ from raydqn.learner.config import NetworkConfig
 from raydqn.learner.heads import QHead
 from raydqn.learner.networks.build import build_network
 from raydqn.learner.optimizer import Adam
+from raydqn.learner.runners.choice import FirstThatWorks
+from raydqn.learner.runners.summaries import BEST, BY_GIVEN, Question
 from raydqn.learner.weights import Weights
 
 _RECENT, _USUAL = 0.3, 0.01  # how fast the two averages of the TD error's swings move
@@ -29,6 +31,15 @@ _RECENT, _USUAL = 0.3, 0.01  # how fast the two averages of the TD error's swing
 def dqn_weights(network: NetworkConfig, spaces: Spaces, device: torch.device) -> Weights:
     scores = build_network(network, spaces.observation, spaces.actions)
     return Weights({"scores": scores}, network, device, copies=2)
+
+
+def next_scores(
+    online: FirstThatWorks, target: FirstThatWorks, next_obs: Tensor, question: Question | None
+) -> tuple[Tensor, Tensor]:
+    """The target network is asked only about the online one's best actions."""
+    next_q, _ = online.answer(next_obs, question)
+    question = Question(None, given=next_q[:, BEST]) if next_q.ndim == 3 else None
+    return next_q, target.answer(next_obs, question)[0]
 
 
 @float32
@@ -67,20 +78,29 @@ class DQN(PrioritizedLearner):
             self._ceiling.follow()
         importance = self.importance_weights()
         for update, (batch, feedback) in enumerate(self.minibatches):
-            next_q, next_target_q, (q, backward) = self._side_by_side(
-                partial(self.online, batch.next_obs),
-                partial(self.target, batch.next_obs),
-                partial(self.online.differentiate, batch.obs),
-            )
             masks = masks_of(batch, self.spaces) if self.config.both_masks else None
-            ahead = masks_of(batch, self.spaces, "next_"), next_q, next_target_q
-            self._loss(len(batch), batch, importance[update], masks, q, *ahead, feedback)
+            next_masks = masks_of(batch, self.spaces, "next_")
+            *ahead, (q, backward) = self._passes(batch, masks, next_masks)
+            self._loss(
+                len(batch), batch, importance[update], masks, q, next_masks, *ahead, feedback
+            )
             backward(self._q_gradient)
             self.optimizer.step(update)
         if self.config.volatility_damping:
             mean_error = self.feedback.error.mean(0, keepdim=True)
             self.optimizer.average(mean_error)
             self._damp(1, mean_error)
+
+    def _passes(self, batch: Records, masks: Any, next_masks: Any) -> list[Any]:
+        """The online and the target network's scores of `next_obs`, and the pass over `obs`."""
+        question = self.head.question(masks, given=batch.action)
+        learn = partial(self.online.answer, batch.obs, question, learns=True)
+        if question is None:
+            ahead = (partial(each, batch.next_obs) for each in (self.online, self.target))
+            return self._side_by_side(*ahead, learn)
+        ask = partial(next_scores, self.online, self.target, batch.next_obs, Question(next_masks))
+        both, _, learned = self._side_by_side(ask, lambda: None, learn)
+        return [*both, learned]
 
     @kernel
     @by_warps(when=lambda self: self.spaces.action.is_wide)
@@ -114,9 +134,13 @@ class DQN(PrioritizedLearner):
         weight = importance[row] * (self.config.pessimism if error > 0 else 1)
         if warps.thread():
             return
-        head.put(self._q_gradient[row], self._last_action[row], 0.0)  # the rest is zero already
-        self._last_action[row] = action
-        head.put(self._q_gradient[row], action, weight * min(max(error, -delta), delta) / len(q))
+        out, slope = self._q_gradient[row], weight * min(max(error, -delta), delta) / len(q)
+        if q.ndim == 3:
+            out[BY_GIVEN] = slope
+        else:
+            head.put(out, self._last_action[row], 0.0)  # the rest is zero already
+            self._last_action[row] = action
+            head.put(out, action, slope)
         feedback[row].ticket = batch[row].ticket
         feedback[row].error = abs(error)
 

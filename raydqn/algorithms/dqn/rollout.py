@@ -10,7 +10,7 @@ from raydqn.actors.config import RolloutConfig
 from raydqn.actors.records import masks_of
 from raydqn.actors.rollout import Identity
 from raydqn.algorithms.dqn.config import DQNConfig
-from raydqn.algorithms.dqn.learner import dqn_weights, td_target
+from raydqn.algorithms.dqn.learner import dqn_weights, next_scores, td_target
 from raydqn.algorithms.off_policy import NStepRollout
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
@@ -56,14 +56,22 @@ class DQNRollout(NStepRollout):
         elif opening := self.dqn.ladder_opening:
             torch.pow(self._ladder, min(progress / opening, 1.0), out=self.epsilon)
 
+    def scores_at(self, step: int) -> Tensor:
+        if type(self).explore is not DQNRollout.explore:  # it may read any of the scores
+            return super().scores_at(step)
+        question = self.head.question(self.envs.mask, key=self._key, salt=step)
+        return self.scores.answer(self.envs.obs, question)[0]
+
     def play(self) -> None:
         super().play()
         if self.dqn.first_priority == "td":
             for start in range(0, len(self.records), self.envs.lanes):
                 part = self.records.part(start, start + self.envs.lanes)
                 masks = masks_of(part, self.envs.spaces, "next_")
-                next_q, next_target_q = self.scores(part.next_obs), self.target(part.next_obs)
-                self._initial_priority(len(part), start, part, masks, next_q, next_target_q)
+                ahead = next_scores(
+                    self.scores, self.target, part.next_obs, self.head.question(masks)
+                )
+                self._initial_priority(len(part), start, part, masks, *ahead)
 
     def choose(self, lane: int, row: int, scores: Any, key: int) -> Any:
         action = self.explore(lane, scores, key)

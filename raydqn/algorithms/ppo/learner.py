@@ -140,7 +140,7 @@ class PPO(GradientLearner):
         self._side_by_side(self._differentiate_policy, self._differentiate_value)
 
     def _differentiate_policy(self) -> None:
-        scores, backward = self.policy.differentiate(self.minibatch.obs)
+        scores, backward = self._scores_of(self.minibatch, learns=True)
         self._policy_loss(len(scores), masks_of(self.minibatch, self.spaces), scores)
         backward(self._score_gradient)
 
@@ -163,7 +163,12 @@ class PPO(GradientLearner):
     def _judge_batch(self) -> tuple[Tensor, Tensor, Tensor]:
         """The scores and the values of `obs`, and the values of `next_obs`."""
         batch = self.batch
-        return self.policy(batch.obs), self.value(batch.obs), self.value(batch.next_obs)
+        return self._scores_of(batch)[0], self.value(batch.obs), self.value(batch.next_obs)
+
+    def _scores_of(self, records: Records, learns: bool = False) -> tuple[Tensor, Any]:
+        masks = masks_of(records, self.spaces)
+        question = self.head.question(masks, given=records.action, softmax=True)
+        return self.policy.answer(records.obs, question, learns)
 
     def _moments_of(self, advantages: Tensor) -> tuple[Tensor, Tensor]:
         """The deviation and the mean, without those of agents that have left."""

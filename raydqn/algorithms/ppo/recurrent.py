@@ -20,7 +20,6 @@ from raydqn.learner.memory.sequences import Sequences
 class RecurrentRollout(PPORollout):
     def _prepare_network(self, inputs: Observation) -> None:
         self.sequences = Sequences(self.weights, inputs)
-        self.scores = self._recall
         lanes, device = self.envs.lanes, self.envs.device
         self.state = torch.zeros((lanes, self.sequences.cell.size), device=device)
         self._starts = torch.ones(lanes, dtype=torch.bool, device=device)
@@ -37,8 +36,8 @@ class RecurrentRollout(PPORollout):
         self._shares.copy_(self._sent)
         super().play()
 
-    def _recall(self, observations: Tensor) -> Tensor:
-        return self.sequences(observations, self.state, self._starts, last=self.state)[0]
+    def scores_at(self, step: int) -> Tensor:
+        return self.sequences(self.envs.obs, self.state, self._starts, last=self.state)[0]
 
     def complete(self, lane: int, row: int) -> None:
         self.records[row].last = self._starts[lane] = self._last[row]

@@ -41,6 +41,10 @@ class PPORollout(Rollout):
         if self.head.space.values:
             self._noise.plan(self.learning.narrowing(progress))
 
+    def scores_at(self, step: int) -> Tensor:
+        question = self.head.question(self.envs.mask, softmax=True, key=self._key, salt=step)
+        return self.scores.answer(self.envs.obs, question)[0]
+
     @float32
     def choose(self, lane: int, row: int, scores: Any, key: int) -> Any:
         policy = self.head.at(scores, self.envs.mask, lane)

@@ -15,6 +15,7 @@ from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.layerwise import Layerwise
 from raydqn.learner.runners.lookups import Lookups
 from raydqn.learner.runners.modules import Autograd, Compiled
+from raydqn.learner.runners.summaries import Question
 from raydqn.learner.runners.tiled.runner import Tiled
 from raydqn.learner.runners.views import or_each_view
 
@@ -77,6 +78,18 @@ class FirstThatWorks:
             return self.differentiate(stored, by_inputs)[1](gradient)
 
         return outputs, backward_or_next
+
+    def answer(
+        self, stored: Tensor, question: Question | None, learns: bool = False
+    ) -> tuple[Tensor, Any]:
+        """A summary of the outputs if the runner has one, or else all. Then their backward pass."""
+        if question and (answer := getattr(self._runner, "answer", None)):
+            try:
+                if found := answer(stored, question, learns):
+                    return found
+            except Exception as error:
+                self._pass_on(error)
+        return self.differentiate(stored) if learns else (self(stored), None)
 
     def _build(self) -> Runner:
         while True:

@@ -26,7 +26,13 @@ _FLOOR = 1e-4  # an error in a tiny gradient counts against this share of the wh
 Pass = Callable[[Tensor, Tensor], tuple[Tensor, Backward]]
 
 
-def check(job: Job, run: Pass, like: Tensor, purpose: Purpose) -> None:
+def check(
+    job: Job,
+    run: Pass,
+    like: Tensor,
+    purpose: Purpose,
+    ending: Callable[[Tensor], Tensor] = torch.clone,
+) -> None:
     """Raise unless `run` matches autograd on some rows of a batch that is laid out as `like`.
 
     In a pack, all members run the same kernels, so the first one stands for all.
@@ -45,7 +51,7 @@ def check(job: Job, run: Pass, like: Tensor, purpose: Purpose) -> None:
         on_cpu = {id(p): nn.Parameter(p.detach().cpu()) for p in parameters.values()}
         twin = copy.deepcopy(job.network, dict(on_cpu))  # takes those in place of copies
         sample.requires_grad_(purpose == "inputs")
-        wanted = twin.cpu()(Encoder(job.observation, twin)(sample))
+        wanted = ending(twin.cpu()(Encoder(job.observation, twin)(sample)))
         _compare("outputs", outputs[rows], wanted.detach(), 0)
         if purpose == "outputs":
             return

@@ -51,6 +51,16 @@ def tanh(x):
 
 
 @triton.jit
+def log2(x):
+    if _HAS_PTX:
+        return tl.inline_asm_elementwise(
+            "lg2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1
+        )
+    else:
+        return tl.log2(x)
+
+
+@triton.jit
 def _sigmoid(x):
     return 0.5 + 0.5 * tanh(0.5 * x)
 

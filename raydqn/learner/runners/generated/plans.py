@@ -10,8 +10,9 @@ from raydqn.learner.runners.generated import passes, schedule
 from raydqn.learner.runners.generated.launch import Card, Launch
 from raydqn.learner.runners.generated.packing import Offsets
 from raydqn.learner.runners.generated.stem import Stem
-from raydqn.learner.runners.generated.steps import Memory, Step
+from raydqn.learner.runners.generated.steps import ABSENT, Memory, Step
 from raydqn.learner.runners.layers import Unfit
+from raydqn.learner.runners.summaries import PART
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Plan:
     forward: list[Launch]
     backward: list[Launch]
     columns: int  # of `Memory.work`
+    head: tuple[Step, Step] | None = None  # the last layer's source and step, if left to a summary
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,27 @@ class Planner:
     offsets: list[Offsets]
     card: Card
     memory: Memory
+    stem: Stem | None = None  # its last convolution takes the place of the first step
+    summarizes: bool = False
 
     def acting(self, branches: int) -> Plan:
         work = passes.Work()
-        return Plan(self._chain(self.steps, work, branches), [], work.columns)
+        stem, steps = self._after_stem(work, learns=False)
+        if self.summarizes:
+            steps[-2] = replace(steps[-2], write=work.take(steps[-2].width))
+        forward = [*stem, *self._chain(self._chained(steps), work, branches)]
+        return Plan(forward, [], work.columns, self._head(steps))
 
     def learning(self, branches: int) -> Plan:
         """The more of the backward pass that stays on the chip, the better."""
+        if self.stem or self.summarizes:
+            return self._through_memory()
         return self._all_resident(branches) or self._resident_after_one() or self._through_memory()
 
     def input_gradient(self, branches: int) -> Plan:
         """With no backward launch, the forward one leaves the slopes of the one output."""
+        if self.stem:
+            raise Unfit("it wants the gradient by a large image")
         launch = schedule.slopes_launch(self.steps, self.card, self.memory.height, branches)
         if both_ways := self._if_it_fits(launch):
             return Plan([both_ways], [], 0)
@@ -66,10 +78,29 @@ class Planner:
 
     def _through_memory(self) -> Plan:
         work = passes.Work()
-        kept = passes.keeping(self.steps, work, layers=len(self.steps) - 2)
-        errors = passes.backward_steps(kept, work)
-        backward = [*self._chain(errors, work), self._products(kept, errors[::-1])]
-        return Plan(self._chain(kept, work), backward, work.columns)
+        stem, steps = self._after_stem(work, learns=True)
+        kept = passes.keeping(steps, work, layers=len(steps) - 2)
+        first, *errors = passes.backward_steps(kept, work)
+        backward = self._chain([passes.reading(first) if self.summarizes else first, *errors], work)
+        backward.append(self._products(kept, [first, *errors][len(kept) - 2 :: -1]))
+        if self.stem:
+            height = self.memory.height
+            backward += self._built(self.stem.backward(stem, errors[-1], work, self.card, height))
+        forward = [*stem, *self._chain(self._chained(kept), work)]
+        return Plan(forward, backward, work.columns, self._head(kept, first.write))
+
+    def _after_stem(self, work: passes.Work, learns: bool) -> tuple[list[Launch], list[Step]]:
+        if not self.stem:
+            return [], list(self.steps)
+        launches, source = self.stem.forward(work, self.memory, learns)
+        return self._built(launches), [source, *self.steps[1:]]
+
+    def _chained(self, steps: list[Step]) -> list[Step]:
+        return steps[:-1] if self.summarizes else steps
+
+    def _head(self, steps: list[Step], errors: int = ABSENT) -> tuple[Step, Step] | None:
+        hidden = replace(passes.reading(steps[-2]), chunk=passes.CHUNK)
+        return (hidden, replace(steps[-1], chunk=PART, write=errors)) if self.summarizes else None
 
     def _chain(self, steps: list[Step], work: passes.Work, branches: int = 1) -> list[Launch]:
         card, height = self.card, self.memory.height
@@ -92,29 +123,3 @@ class Planner:
         with suppress(triton.OutOfResources):
             return launch and launch.built(self.memory, self.card, frugal=True)
         return None
-
-
-@dataclass(frozen=True)
-class StemPlanner(Planner):
-    """For a network with convolutions, whose last one takes the place of the first step."""
-
-    stem: Stem
-
-    def acting(self, branches: int) -> Plan:
-        work = passes.Work()
-        launches, source = self.stem.forward(work, self.memory, learns=False)
-        rest = self._chain([source, *self.steps[1:]], work, branches)
-        return Plan([*self._built(launches), *rest], [], work.columns)
-
-    def learning(self, branches: int) -> Plan:
-        work = passes.Work()
-        launches, source = self.stem.forward(work, self.memory, learns=True)
-        kept = passes.keeping([source, *self.steps[1:]], work, layers=len(self.steps) - 2)
-        errors = passes.backward_steps(kept, work)
-        below = self.stem.backward(launches, errors[-1], work, self.card, self.memory.height)
-        forward = [*self._built(launches), *self._chain(kept, work)]
-        backward = [*self._chain(errors, work), self._products(kept, errors[-2::-1])]
-        return Plan(forward, [*backward, *self._built(below)], work.columns)
-
-    def input_gradient(self, branches: int) -> Plan:
-        raise Unfit("it wants the gradient by a large image")

@@ -16,12 +16,14 @@ from raydqn.learner.runners.generated import passes
 from raydqn.learner.runners.generated.check import check
 from raydqn.learner.runners.generated.launch import Card
 from raydqn.learner.runners.generated.packing import Packed
-from raydqn.learner.runners.generated.plans import Plan, Planner, StemPlanner
+from raydqn.learner.runners.generated.plans import Plan, Planner
 from raydqn.learner.runners.generated.schedule import TALLEST_TILE
 from raydqn.learner.runners.generated.stem import Stem
 from raydqn.learner.runners.generated.steps import Memory, Purpose, Source, Step
+from raydqn.learner.runners.generated.summarized import MOST_ROWS, summarized, trial, trial_ending
 from raydqn.learner.runners.generated.wide_duel import WideDuel
 from raydqn.learner.runners.layers import Unfit
+from raydqn.learner.runners.summaries import Question
 
 _LARGEST_MATRIX = 2**24  # beyond this, a library's products are all that counts
 _WIDEST_NORM = 4096
@@ -89,6 +91,18 @@ class Generated:
     def __call__(self, stored: Tensor) -> Tensor:
         return in_chunks(self._infer, max(_MOST_NUMBERS // self._widest, 1), stored)
 
+    def answer(
+        self, stored: Tensor, question: Question, learns: bool
+    ) -> tuple[Tensor, Backward] | None:
+        """A summary of the scores, if they come straight from a plain layer."""
+        stack, head = self.job.stack, self._steps[-1]
+        is_plain = len(stack.layers) > 1 and not (stack.ending or head.skip or current_pack.get())
+        most = min(MOST_ROWS, (2**31 if learns else _MOST_NUMBERS) // self._widest)
+        if not (is_plain and 0 < _height(stored) < most):
+            return None
+        plan = self._checked_plan(stored, "weights" if learns else "outputs", question)
+        return summarized(plan, question, self._forward(plan, stored, self.job.gradient))
+
     def _infer(self, stored: Tensor) -> Tensor:
         return self._run(self._checked_plan(stored, "outputs"), stored, self.job.gradient)[0]
 
@@ -100,10 +114,14 @@ class Generated:
             return self._run(self._checked_plan(stored, "inputs"), stored, into)
         return self._run(self._checked_plan(stored, "weights"), stored, self.job.gradient)
 
-    def _run(self, plan: Plan, stored: Tensor, into: Tensor) -> tuple[Tensor, Backward]:
-        memory = self.memory(stored, plan.columns)._replace(gradient=into)
+    def _forward(self, plan: Plan, stored: Tensor, into: Tensor) -> Memory:
+        memory = self.memory(stored, plan.columns, has_ends=not plan.head)._replace(gradient=into)
         for launch in plan.forward:
             launch(memory)
+        return memory
+
+    def _run(self, plan: Plan, stored: Tensor, into: Tensor) -> tuple[Tensor, Backward]:
+        memory = self._forward(plan, stored, into)
 
         def backward(gradient: Tensor) -> Tensor:
             gradient = gradient.contiguous()
@@ -114,7 +132,7 @@ class Generated:
         head = memory.ends[:, : self._steps[-1].units - self._steps[-1].dueling]
         return self._end(head, backward if plan.backward else KnownSlopes(into))
 
-    def memory(self, stored: Tensor, columns: int) -> Memory:
+    def memory(self, stored: Tensor, columns: int, has_ends: bool = True) -> Memory:
         packed, height = self._packed, _height(stored)
         if isinstance(self.job.observation, Categories):
             stored = self._encoder.as_flags(stored)
@@ -131,28 +149,44 @@ class Generated:
             work=packed.rounded.new_empty(height * columns),
             height=height,
             scales=packed.exact.new_empty(height * len(self._steps)),
-            ends=packed.exact.new_empty((len(stored), self._steps[-1].stored_outputs)),
+            ends=packed.exact.new_empty(
+                (len(stored) if has_ends else 1, self._steps[-1].stored_outputs)
+            ),
             gradient=self.job.gradient,
             places=packed.places,
         )
 
-    def _checked_plan(self, stored: Tensor, purpose: Purpose) -> Plan:
+    def _checked_plan(
+        self, stored: Tensor, purpose: Purpose, question: Question | None = None
+    ) -> Plan:
         # Triton builds a kernel anew for each alignment of its arguments.
-        layout = (stored.stride(), stored.storage_offset() * stored.itemsize % 16)
+        layout: Any = (stored.stride(), stored.storage_offset() * stored.itemsize % 16)
+        layout += (question and (question.softmax, *(x is None for x in question)),)
         if (key := (len(stored), purpose, layout)) not in self._plans:
-            plan = self.plan(stored, purpose)
+            plan = self.plan(stored, purpose, summarizes=question is not None)
             kernels = (layout, len(stored) % 16 == 0, *(x.plan for x in plan.forward), purpose)
             if len(stored) and kernels not in self._checked:
-                check(self.job, partial(self._run, plan), stored, purpose)
+                self._check(plan, stored, purpose, question)
                 self._checked.add(kernels)
             if len(self._plans) == _MOST_PLANS:
                 self._plans.clear()
             self._plans[key] = plan
         return self._plans[key]
 
-    def plan(self, stored: Tensor, purpose: Purpose) -> Plan:
-        given = (self._steps, self._packed.offsets, self.card, self.memory(stored, 0))
-        planner = StemPlanner(*given, self._stem) if self._stem else Planner(*given)
+    def _check(self, plan: Plan, like: Tensor, purpose: Purpose, question: Question | None) -> None:
+        if question is None:
+            return check(self.job, partial(self._run, plan), like, purpose)
+
+        def run(stored: Tensor, into: Tensor) -> tuple[Tensor, Backward]:
+            return trial(question, plan, self._forward(plan, stored, into))
+
+        return check(self.job, run, like, purpose, partial(trial_ending, question))
+
+    def plan(self, stored: Tensor, purpose: Purpose, summarizes: bool = False) -> Plan:
+        *steps, head = self._steps
+        steps.append(replace(head, dueling=self.job.stack.dueling) if summarizes else head)
+        memory = self.memory(stored, 0, has_ends=False)
+        planner = Planner(steps, self._packed.offsets, self.card, memory, self._stem, summarizes)
         if purpose == "inputs":
             return planner.input_gradient(self.job.branches)
         if purpose == "weights":
