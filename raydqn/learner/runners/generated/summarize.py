@@ -61,7 +61,7 @@ def summarize(
 
     drawn = tl.full(rows.shape, -1, tl.int32)
     if key is not None:
-        keys = _uniform(tl.load(key), salt, rows, columns)
+        keys = _uniform(tl.load(key), salt, rows, columns, scores)
         if PLAN.softmax:  # the Gumbel-max trick
             keys = allowed - _LN_2 * log2(tl.maximum(-log2(keys), 2**-24))
         else:
@@ -155,11 +155,12 @@ def _score_of(option, scores, columns):
 
 
 @triton.jit
-def _uniform(key, salt, rows, columns):
+def _uniform(key, salt, rows, columns, scores):
     """Between 0 and 1, from a hash that is quick enough for every score."""
     seed = _mixed(_mixed(key.to(tl.uint32) + salt.to(tl.uint32)) + rows.to(tl.uint32))
     seed = _mixed(seed ^ (key >> 32).to(tl.uint32))
-    bits = _mixed(seed + columns.to(tl.uint32) * 0x1E3779B9)
+    # Without the scores in it, Triton would spread the draws over the threads in another way.
+    bits = _mixed(seed + columns.to(tl.uint32) * 0x1E3779B9 + scores.to(tl.uint32, bitcast=True))
     return (bits >> 9 | 0x3F800000).to(tl.float32, bitcast=True) - (1 - 2**-24)
 
 
