@@ -261,8 +261,8 @@ class _Printer:
             case ir.Load(target, stored, pointer, index):
                 return f"{self._name(target)} = {self._element(stored, pointer, index)};"
             case ir.Store(ir.BIT, pointer, index, value):
-                passed = (self._code(pointer, POINTER), self._code(index), self._code(value, BOOL))
-                return f"store_bit({', '.join(passed)});"
+                place = f"{self._code(pointer, POINTER)}, {self._code(index)}"
+                return f"store_bit({place}, {self._code(value, BOOL)});"
             case ir.Rejoin():
                 return "__syncwarp();"
             case ir.Store(stored, pointer, index, value):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import torch
 import triton
@@ -41,7 +42,7 @@ class Stem:
         self._forward = [_planned(packed, x, *forward_window(x), x.bias) for x in layers]
         self._backward = [
             _reversed(_planned(packed, layer, *backward_window(layer), None), layer, before)
-            for before, layer in zip(layers, layers[1:], strict=False)
+            for before, layer in pairwise(layers)
         ]
 
     @property

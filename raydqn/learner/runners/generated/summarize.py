@@ -1,5 +1,5 @@
 # mypy: disable-error-code="no-untyped-def, assignment"
-"""The kernels of a wide last layer whose scores stay on the chip. A program has one part of them."""
+"""The kernels of a wide last layer whose scores stay on the chip. A program makes one part."""
 
 import math
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
-"""A convolution as a matrix product, whose rows are the patches of an image and never lie in memory.
+"""A convolution as a matrix product, whose rows are an image's patches and never lie in memory.
 
-The gradient by its inputs is such a product too. Its patches are of the gradient by the outputs, and
-each of its rows holds all the pixels that one stride passes over.
+The gradient by its inputs is such a product too. Its patches are of the gradient by the outputs,
+and each of its rows holds all the pixels that one stride passes over.
 """
 
 import math
@@ -17,7 +17,7 @@ Pair = tuple[int, int]  # down and across
 
 @dataclass(frozen=True)
 class Window:
-    """Each of `grid` positions has a patch, whose elements are its *taps*, in their memory's order."""
+    """Each position of `grid` has a patch. Its elements, the *taps*, are in the image's order."""
 
     image: Image
     size: Pair
