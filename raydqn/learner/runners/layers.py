@@ -126,6 +126,11 @@ class Stack:
     convolutions: tuple[Convolution, ...] = ()  # that come before the layers
 
     @property
+    def has_plain_matrices(self) -> bool:
+        """Whether every product's matrix is a parameter as it stands."""
+        return not self.convolutions and not any(layer.spread for layer in self.layers)
+
+    @property
     def features(self) -> int:
         return (self.convolutions or self.layers)[0].inputs
 

@@ -201,7 +201,7 @@ class _Dense:
 class Layerwise:
     def __init__(self, job: Job) -> None:
         stack = job.stack
-        if stack.convolutions or any(layer.spread for layer in stack.layers):
+        if not stack.has_plain_matrices:
             raise Unfit("it has a convolution or several heads")
         self.encoder = Encoder(job.observation, job.network).to(job.device)
         self._stack, self._dtype, self._device = stack, job.dtype, job.device

@@ -23,7 +23,7 @@ class Tiled:
             raise Unfit("it is on a GPU")
         self._job, self._stack = job, job.stack
         first, *rest = layers = job.stack.layers
-        if any(layer.spread for layer in layers):
+        if not job.stack.has_plain_matrices:
             raise Unfit("it has a convolution or several heads")
         if any(
             layer.weight is not None and layer.weight.numel() > _LARGEST_MATRIX for layer in layers
