@@ -76,7 +76,6 @@ class _Copier:
     """Moves slots between `whole` records and packed ones, in the widest units that both allow."""
 
     def __init__(self, segments: Segments, whole: Records) -> None:
-        self.whole = whole
         self.lanes, self.steps, self.count = segments.lanes, segments.steps, segments.count
         self.stacked = segments.stacked
         self.lead = (self.stacked - 1) * self.lanes  # the slots from before the frame
@@ -86,6 +85,10 @@ class _Copier:
         self.units = segments.slot.itemsize // size  # in a slot
         # For each slot. On a GPU, neighbouring threads must copy neighbouring units.
         self.threads = self.units if whole.block.is_cuda else 1
+        self.use(whole)
+
+    def use(self, whole: Records) -> None:
+        self.whole = whole
         self.obs, self.next_obs = self.in_units(whole.obs), self.in_units(whole.next_obs)
 
     def in_units(self, field: Tensor) -> Any:

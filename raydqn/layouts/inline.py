@@ -58,6 +58,10 @@ class InlineLayout:
         # Other runners would share cuBLAS's workspace with the learner's graph.
         ahead = self._in_flight > 1 and all(r.weights.fused for r in self.rollouts)
         one_card = algorithm.device("replay") == algorithm.device("rollout") == self.trainer.device
+        self._lends = False  # whether a frame is used before its rollout plays again
+        if one_card and self.replay is not None and self.trainer.learner.batch is not None:
+            self.replay.draw_into(self.trainer.learner.batch)
+            self._lends = self._in_flight == 1 and not self.replay.gathers_frames
         self._stream = torch.cuda.Stream() if ahead and one_card else None
 
     def train(self, elapsed: float, seconds: float) -> Report:
@@ -85,7 +89,7 @@ class InlineLayout:
         trainer, stream = self.trainer, self._stream
         if stream is None:
             rollout.receive(trainer.learner.acting_values(), replay.version, trainer.progress)
-            return replay.receive(rollout.collect())
+            return replay.receive(rollout.collect(), in_place=self._lends)
         main = torch.cuda.current_stream()
         main.wait_stream(stream)  # the last rollout is still reading its weights
         rollout.receive(trainer.learner.acting_values(), replay.version, trainer.progress)

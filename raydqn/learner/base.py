@@ -113,7 +113,8 @@ class GradientLearner(Learner):
 
     def run_burst(self, batch: Records | None) -> None:
         assert batch is not None and self._captured is not None
-        transfer(self.batch.block, batch.block)
+        if batch.block.data_ptr() != self.batch.block.data_ptr():
+            transfer(self.batch.block, batch.block)
         if self.scales:
             self.scales.plan(self.optimizer.progress)
         self._captured()

@@ -31,6 +31,8 @@ class Arrival:
 class Replay:
     """Subclasses store records and draw batches. Layouts ask `has_room` and `can_sample` first."""
 
+    gathers_frames = False  # whether it reads a frame again after the next one has been played
+
     def __init__(
         self, dtype: np.dtype[Any], frame_count: int, spaces: Spaces, device: torch.device
     ) -> None:
@@ -52,11 +54,16 @@ class Replay:
         except BadFrame as reason:
             self.drop(reason)
 
-    def receive(self, frame: Frame) -> Arrival:
-        """The first half of `insert`: start to copy and to inspect, without waiting for a GPU."""
-        header, sent = unpack(frame, self.dtype, self.frame_count)
-        records = Records(self.dtype, torch.empty_like(sent.block, device=self.device))
-        transfer(records.block, sent.block)
+    def receive(self, frame: Frame, in_place: bool = False) -> Arrival:
+        """The first half of `insert`: start to copy and to inspect, without waiting for a GPU.
+
+        A frame is read `in_place` if it is on this device, and stays as it is for long enough.
+        """
+        header, records = unpack(frame, self.dtype, self.frame_count)
+        if not in_place:
+            sent = records.block
+            records = Records(self.dtype, torch.empty_like(sent, device=self.device))
+            transfer(records.block, sent)
         return Arrival(header, records, self._inspector.start(records))
 
     def borrow(self, frame: Frame, poisoned: bool) -> Arrival:
@@ -121,6 +128,9 @@ class Replay:
 
     def draw(self) -> Records:
         raise NotImplementedError
+
+    def draw_into(self, batch: Records) -> None:
+        """From now on, if it can, which spares a learner in this process a copy."""
 
     def update(self, frame: Frame) -> None:
         """Take the learner's feedback on a batch."""

@@ -104,6 +104,11 @@ class PrioritizedReplay(Replay):
             self._stale.zero_()
         return self.batch
 
+    def draw_into(self, batch: Records) -> None:
+        self.batch = batch
+        if self._unpack:
+            self._unpack.use(batch)
+
     def take_member_totals(self) -> dict[str, float]:
         stale = self._stale.sum().item()
         self._stale.zero_()

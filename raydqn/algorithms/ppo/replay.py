@@ -34,6 +34,7 @@ class FreshRollouts(Replay):
             self._unpack = Unpacker(segments, Records.zeros(transition, len(self._rows), device))
             self._unpack(Records.zeros(sent, len(self._rows), device), self._rows)  # compiles
         self._rollouts = rollouts
+        self.gathers_frames = rollouts > 1
         self._max_lag = max_lag
         self._queue: deque[tuple[int, torch.Tensor]] = deque()
 
