@@ -16,7 +16,9 @@ WORD = 8  # bytes; every record is a whole number of words
 LARGE_ROW = 192  # bytes; a GPU copies such rows faster in a launch of their own
 
 
-def schema(fields: Fields, after: np.dtype[Any] | None = None) -> np.dtype[Any]:
+def schema(
+    fields: Fields, after: np.dtype[Any] | None = None, multiple: int = WORD
+) -> np.dtype[Any]:
     """A record type with its widest fields first, so that each is aligned with no padding.
 
     With `after`, the record begins with that one, so copying words converts between the two.
@@ -29,7 +31,7 @@ def schema(fields: Fields, after: np.dtype[Any] | None = None) -> np.dtype[Any]:
             start = _round_up(end, dtype.alignment)
             placed[name], end = (dtype, start), start + dtype.itemsize
     formats, offsets = zip(*placed.values(), strict=True)
-    size = _round_up(end, WORD)
+    size = _round_up(end, multiple)
     return np.dtype(
         {"names": list(placed), "formats": formats, "offsets": offsets, "itemsize": size}
     )

@@ -10,12 +10,14 @@ from raydqn.kernels.records import torch_dtype
 from raydqn.kernels.spaces import Categories, Flags, Mixed, Observation, Values, flat
 
 _FAR = 2**12  # widths of a range; beyond this, float32 has too few digits left for what varies
+FEATURE_RUN = 16  # rows of features that are encoded ahead are padded to a multiple of this
 
 
 class Encoder(nn.Module):
     """Scales values, makes categories one-hot and unpacks flags.
 
     It scales as `network` has learned to, if that follows its observations, and else by the range.
+    Rows of bf16 are features already, which `encode_ahead` has written.
     """
 
     fixed_scales: Tensor
@@ -58,9 +60,19 @@ class Encoder(nn.Module):
         return values if self.origin is None else (values.double() - self.origin).float()
 
     def forward(self, stored: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        if stored.dtype == torch.bfloat16:
+            return stored[:, : self.observation.features].to(dtype)
         if isinstance(self.observation, Flags):
             return self._unpack(stored, dtype).flatten(1)[:, : self.observation.count]
         return self.raw(self.joined(stored), dtype)
+
+    def encode_ahead(self, stored: Tensor, out: Tensor) -> None:
+        """For values that several passes will read. `out` is bf16, and its padding stays zero."""
+        self._scaled(self.joined(stored), out[:, : self.observation.features])
+
+    def _scaled(self, values: Tensor, out: Tensor | None = None) -> Tensor:
+        scale, shift = self.scales
+        return torch.addcmul(shift, self.from_origin(values.flatten(1)).float(), scale, out=out)
 
     def joined(self, stored: Tensor) -> Tensor:
         """A dictionary's parts end to end, and not yet scaled. Any other observation as it is."""
@@ -99,9 +111,7 @@ class Encoder(nn.Module):
     def raw(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """From observations as users see them, in which flags are not packed."""
         if isinstance(self.flat, Values):
-            scale, shift = self.scales
-            values = self.from_origin(observations.flatten(1)).float()
-            return torch.addcmul(shift, values, scale).to(dtype)
+            return self._scaled(observations).to(dtype)
         if isinstance(self.observation, Flags):
             return observations.to(dtype)
         shape = (observations.shape[0], self.observation.features)

@@ -165,7 +165,7 @@ def relative_error(got, wanted):
     return ((got - wanted).norm() / wanted.norm().clamp(min=1e-6)).item()
 
 
-def compare(build, rows, space, network, device, precision="bf16"):
+def compare(build, rows, space, network, device, precision="bf16", ahead=False):
     weights = Weights({"net": network}, NetworkConfig(precision=precision, fused=False), device)
     job = weights.runner("net", space).job
     runner, plain = build(job), Autograd(replace(job, dtype=torch.float32))
@@ -173,6 +173,11 @@ def compare(build, rows, space, network, device, precision="bf16"):
     weights.changed()
     stored = observations(space, rows, device)
     upstream = torch.randn_like(plain(stored)) + 0.5
+    if ahead:
+        features = stored.new_zeros((rows, space.features // 16 * 16 + 32), dtype=torch.bfloat16)
+        plain.encoder.encode_ahead(stored, features)
+        assert relative_error(plain(features), plain(stored)) < 0.02
+        stored = features[:, :-16]
 
     results = []
     for each in (runner, plain):
@@ -323,6 +328,14 @@ def test_residual_blocks_match_autograd(device, block):
 def test_a_residual_convolution_matches_autograd(device):
     torch.manual_seed(0)
     compare(generated(device, 1), 7000 if device == GPU else 40, Flags(24), ResidualBoard(), device)
+
+
+@pytest.mark.parametrize("hidden", [(24, 20), (300, 70)])
+def test_features_that_were_encoded_ahead_give_the_same(device, hidden):
+    torch.manual_seed(0)
+    rows, space = 9001 if device == GPU else 20, Values(131, 0, range(9, 140))
+    for build in (generated(device, 1), layerwise.Layerwise):
+        compare(build, rows, space, MLP(NetworkConfig(hidden), 131, 3), device, ahead=True)
 
 
 def test_a_wide_dueling_head_matches_autograd(device):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from raydqn.kernels.lockstep.pack import first_member
 from raydqn.kernels.spaces import Categories, Mixed, Observation, Values
-from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.networks.encoder import Encoder, example_features
 from raydqn.learner.runners.base import Backward, Job
 from raydqn.learner.runners.generated.steps import Purpose
 
@@ -40,7 +40,11 @@ def check(
     draws = torch.Generator().manual_seed(0)
     rows = slice(0, None, len(like) // _ROWS | 1)
     with first_member():
-        sample = _random(job.observation, len(like[rows]), draws).to(like.dtype)
+        if like.dtype == torch.bfloat16:
+            sample = torch.zeros(like[rows].shape, dtype=like.dtype)
+            sample[:, : job.observation.features] = example_features(job.observation, len(sample))
+        else:
+            sample = _random(job.observation, len(like[rows]), draws).to(like.dtype)
     stored = _zeros_laid_out_as(like)
     stored[rows] = sample
     gradient = like.new_zeros(like.shape) if purpose == "inputs" else torch.zeros_like(job.gradient)

@@ -79,11 +79,11 @@ def upstream_of(head: Step) -> Step:
     return Step(head.units, head.width, source="upstream", dueling=head.dueling)
 
 
-def backward_steps(kept: list[Step], work: Work) -> list[Step]:
+def backward_steps(kept: list[Step], work: Work, has_stem: bool = False) -> list[Step]:
     """The gradient by each layer's sums, last layer first. A stem counts as a layer."""
     steps = [replace(upstream_of(kept[-1]), write=work.take(kept[-1].width))]
     skips = {index - step.skip: step.skip for index, step in enumerate(kept) if step.skip}
-    for index in range(len(kept) - 2, -1 if kept[0].source == "work" else 0, -1):
+    for index in range(len(kept) - 2, -1 if has_stem else 0, -1):
         step = replace(kept[index], matrix=kept[index + 1].matrix, skip=skips.get(index, 0))
         if not index:
             step = replace(step, source=None, read=ABSENT, write=step.read)

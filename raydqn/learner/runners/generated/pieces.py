@@ -11,6 +11,7 @@ from raydqn.learner.runners import layers
 from raydqn.learner.runners.generated import steps
 
 ABSENT = tl.constexpr(steps.ABSENT)
+_STORED = tl.constexpr(steps.STORED)
 _LEAK = tl.constexpr(layers.LEAK)
 _HAS_PTX = tl.constexpr(not triton.knobs.runtime.interpret)  # the tests' CPU mode has none
 
@@ -176,7 +177,10 @@ def vector(at, OFFSET: tl.constexpr, STEP: tl.constexpr, columns):
 def fetch(at, STEP: tl.constexpr, rows, start):
     """The part of a source that holds a chunk's columns, as it lies in memory."""
     columns = start + tl.arange(0, STEP.chunk)[None, :]
-    if STEP.source == "work":
+    if STEP.read == _STORED:
+        inside = (rows < at.count) & (columns < (STEP.units + 7) // 8 * 8)  # in whole loads
+        return tl.load(at.stored + rows.to(tl.int64) * at.stride + columns, inside, 0.0)
+    elif STEP.source == "work":
         return load_work(at, STEP.read, STEP, rows, columns)
     elif STEP.source == "upstream":
         outputs: tl.constexpr = STEP.units - STEP.dueling

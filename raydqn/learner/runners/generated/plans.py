@@ -80,7 +80,7 @@ class Planner:
         work = passes.Work()
         stem, steps = self._after_stem(work, learns=True)
         kept = passes.keeping(steps, work, layers=len(steps) - 2)
-        first, *errors = passes.backward_steps(kept, work)
+        first, *errors = passes.backward_steps(kept, work, bool(self.stem))
         backward = self._chain([passes.reading(first) if self.summarizes else first, *errors], work)
         backward.append(self._products(kept, [first, *errors][len(kept) - 2 :: -1]))
         if self.stem:
@@ -92,7 +92,7 @@ class Planner:
     def _after_stem(self, work: passes.Work, learns: bool) -> tuple[list[Launch], list[Step]]:
         if not self.stem:
             return [], list(self.steps)
-        launches, source = self.stem.forward(work, self.memory, learns)
+        launches, source = self.stem.forward(self.steps[0], work, self.memory, learns)
         return self._built(launches), [source, *self.steps[1:]]
 
     def _chained(self, steps: list[Step]) -> list[Step]:

@@ -19,7 +19,7 @@ from raydqn.learner.runners.generated.packing import Packed
 from raydqn.learner.runners.generated.plans import Plan, Planner
 from raydqn.learner.runners.generated.schedule import TALLEST_TILE
 from raydqn.learner.runners.generated.stem import Stem
-from raydqn.learner.runners.generated.steps import Memory, Purpose, Source, Step
+from raydqn.learner.runners.generated.steps import STORED, Memory, Purpose, Source, Step
 from raydqn.learner.runners.generated.summarized import MOST_ROWS, summarized, trial, trial_ending
 from raydqn.learner.runners.generated.wide_duel import WideDuel
 from raydqn.learner.runners.layers import Unfit
@@ -54,8 +54,8 @@ class Generated:
         self._steps = passes.forward_steps(stack, self._packed.offsets, source)
         self._stem = None
         if stack.convolutions:
-            self._stem = Stem(stack.convolutions, self._packed, self._steps[0], self._direct())
-        self._widest = max(*widths, self._stem.widest if self._stem else 0)
+            self._stem = Stem(stack.convolutions, self._packed, self._direct())
+        self._widest = max(features, *widths, self._stem.widest if self._stem else 0)
         self._packed.seal(job.dtype)
         self._tables = self._scaling(features)
         is_wide = stack.dueling and not self._steps[-1].dueling
@@ -134,7 +134,12 @@ class Generated:
 
     def memory(self, stored: Tensor, columns: int, has_ends: bool = True) -> Memory:
         packed, height = self._packed, _height(stored)
-        if isinstance(self.job.observation, Categories):
+        if stored.dtype == torch.bfloat16:
+            scale, shift = self.job.stack.scale, self.job.stack.shift
+            stored = (stored if (scale, shift) == (1, 0) else scale * stored + shift).to(
+                self.job.dtype
+            )
+        elif isinstance(self.job.observation, Categories):
             stored = self._encoder.as_flags(stored)
         elif isinstance(self._encoder.flat, Values):
             stored = self._encoder.from_origin(self._encoder.joined(stored))
@@ -160,7 +165,11 @@ class Generated:
         self, stored: Tensor, purpose: Purpose, question: Question | None = None
     ) -> Plan:
         # Triton builds a kernel anew for each alignment of its arguments.
-        layout: Any = (stored.stride(), stored.storage_offset() * stored.itemsize % 16)
+        layout: Any = (
+            stored.dtype,
+            stored.stride(),
+            stored.storage_offset() * stored.itemsize % 16,
+        )
         layout += (question and (question.softmax, *(x is None for x in question)),)
         if (key := (len(stored), purpose, layout)) not in self._plans:
             plan = self.plan(stored, purpose, summarizes=question is not None)
@@ -185,6 +194,8 @@ class Generated:
     def plan(self, stored: Tensor, purpose: Purpose, summarizes: bool = False) -> Plan:
         *steps, head = self._steps
         steps.append(replace(head, dueling=self.job.stack.dueling) if summarizes else head)
+        if stored.dtype == torch.bfloat16:
+            steps[0] = Step(steps[0].units, steps[0].width, source="work", read=STORED)
         memory = self.memory(stored, 0, has_ends=False)
         planner = Planner(steps, self._packed.offsets, self.card, memory, self._stem, summarizes)
         if purpose == "inputs":

@@ -33,12 +33,12 @@ TUNE = {
 
 
 class Stem:
-    """`source` decodes the features. If they all have one scale, `direct` reads them as stored."""
+    """If all values have one scale, `direct` is a first step that has it, and needs no tables."""
 
     def __init__(
-        self, layers: tuple[Convolution, ...], packed: Packed, source: Step, direct: Step | None
+        self, layers: tuple[Convolution, ...], packed: Packed, direct: Step | None
     ) -> None:
-        self._source, self._direct = source, direct
+        self._direct = direct
         self._forward = [_planned(packed, x, *forward_window(x), x.bias) for x in layers]
         self._backward = [
             _reversed(_planned(packed, layer, *backward_window(layer), None), layer, before)
@@ -47,18 +47,20 @@ class Stem:
 
     @property
     def widest(self) -> int:
-        return max(self._source.width, *(plan.result_width for plan in self._forward))
+        return max(plan.result_width for plan in self._forward)
 
-    def forward(self, work: Work, memory: Memory, learns: bool) -> tuple[list[Launch], Step]:
+    def forward(
+        self, source: Step, work: Work, memory: Memory, learns: bool
+    ) -> tuple[list[Launch], Step]:
         """With the source from which the chain goes on."""
         launches, stored = [], memory.stored
-        if self._direct and not TUNE["decode"]:
+        if self._direct and source.source == "values" and not TUNE["decode"]:
             source = self._direct
             most = math.gcd(
                 stored.stride(0), stored.storage_offset(), _WIDEST_LOAD // stored.itemsize
             )
         else:
-            decoding = replace(self._source, write=work.take(self._source.width))
+            decoding = replace(source, write=work.take(source.width))
             launches.append(schedule.decoding_launch(decoding, memory.height))
             source, most = reading(decoding), CHANNEL_RUN
         for plan in self._forward:

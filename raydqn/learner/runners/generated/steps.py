@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from raydqn.learner.runners.layers import SLOPE_FROM_OUTPUT
 
 ABSENT = -1  # for an offset
+STORED = -2  # in place of an offset into `work`: features that were encoded ahead
 
 Purpose = Literal["outputs", "weights", "inputs"]  # of a pass: those, or a gradient by these
 Source = Literal["values", "flags", "upstream", "work"]
