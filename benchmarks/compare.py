@@ -134,7 +134,7 @@ SHAPES = {
     "ppo-continuous": Shape("ppo", (64, 64), task="Pendulum"),
     "sac": Shape("sac", (256, 256), task="Pendulum"),
     "sac-small": Shape("sac", (128, 128), task="Pendulum"),
-    "dqn-floats": LargeShape("dqn", (256, 256), task="Floats", burst=4, capacity=2**17),
+    "dqn-floats": LargeShape("dqn", (256, 256), task="Floats", burst=8, capacity=2**17),
     "ppo-floats": LargeShape("ppo", (128, 128), task="Floats", envs=1024),
     "dqn-levels": LargeShape("dqn", (256, 256), task="Levels"),
     "ppo-levels": LargeShape("ppo", (128, 128), task="Levels"),
@@ -142,7 +142,7 @@ SHAPES = {
     "ppo-alarms": LargeShape("ppo", (128, 128), task="Alarms"),
     "dqn-actions": LargeShape("dqn", (256, 256), task="Aim"),
     "ppo-actions": LargeShape("ppo", (128, 128), task="Aim", envs=2048),
-    "dqn-screen": LargeShape("dqn", (512,), task="Screen", envs=1024, burst=4, capacity=2**15),
+    "dqn-screen": LargeShape("dqn", (512,), task="Screen", envs=1024, burst=8, capacity=2**15),
     "ppo-screen": LargeShape("ppo", (512,), task="Screen", envs=256, rate=3e-4),
 }
 

@@ -7,7 +7,7 @@ import torch
 
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.environment import Environment, spaces_of
+from raydqn.kernels.environment import Environment
 from raydqn.kernels.intrinsics import MOST_THREADS, barrier
 from raydqn.kernels.large import LargeBatch, is_large
 from raydqn.kernels.named import Named
@@ -29,7 +29,7 @@ _MOST_FETCHES = 8  # by one thread
 def batch_of(env: Environment, games: int, device: torch.device | str) -> CompiledBatch:
     if has_agents(env):
         return AgentBatch(env, games, device)
-    return (LargeBatch if is_large(spaces_of(env), device) else CompiledBatch)(env, games, device)
+    return (LargeBatch if is_large(env, device) else CompiledBatch)(env, games, device)
 
 
 class AgentBatch(CompiledBatch):

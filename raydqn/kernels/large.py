@@ -5,21 +5,26 @@ import torch
 
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
-from raydqn.kernels.environment import Environment
+from raydqn.kernels.environment import Environment, needs_clearing, spaces_of
 from raydqn.kernels.episodes import Seeds
-from raydqn.kernels.records import copy_rows
-from raydqn.kernels.spaces import Spaces
+from raydqn.kernels.records import LARGE_ROW, copy_rows
 from raydqn.kernels.warps import sharing_loops
 
-_LARGE_BYTES, _MANY_FEATURES, _MANY_MASKED = 512, 1024, 128
+_MANY_FEATURES, _MANY_MASKED = 1024, 128
 
 
-def is_large(spaces: Spaces, device: torch.device | str) -> bool:
-    space = spaces.observation
-    return torch.device(device).type == "cuda" and (
-        space.size * np.dtype(space.dtype).itemsize >= _LARGE_BYTES
-        or space.features >= _MANY_FEATURES
-        or 8 * spaces.mask_bytes >= _MANY_MASKED
+def is_large(env: Environment, device: torch.device | str) -> bool:
+    """The built-in problems, which need no clearing, were written to suit one thread."""
+    spaces = spaces_of(env)
+    space, on_gpu = spaces.observation, torch.device(device).type == "cuda"
+    return (
+        on_gpu
+        and needs_clearing(env.observe)
+        and (
+            space.size * np.dtype(space.dtype).itemsize >= LARGE_ROW
+            or space.features >= _MANY_FEATURES
+            or 8 * spaces.mask_bytes >= _MANY_MASKED
+        )
     )
 
 

@@ -139,11 +139,9 @@ class Summary(NamedTuple):
     def best(self) -> int:
         return int(self.fields[summaries.BEST, self.parts(summaries.BEST_SCORE).best()])
 
-    def uniform(self, _: float) -> int:
+    def sample(self, partition: float, draw: float) -> int:
+        """The runner has made the draw."""
         return int(self.fields[summaries.DRAWN, self.parts(summaries.DRAWN_KEY).best()])
-
-    def sample(self, _: float, draw: float) -> int:
-        return self.uniform(draw)
 
     @float32
     def log_partition(self) -> float:

@@ -60,9 +60,9 @@ class Head:
     # The methods below run inside kernels.
 
     def choice(self, scores: Any, masks: Any, row: int, index: int) -> Choice | Summary:
-        if scores is not None and scores.ndim == 3:
-            return Summary(scores[row])
         first, stop = self.space.span(index)
+        if scores.ndim == 3:
+            return Summary(scores[row])
         return Choice(scores, masks, row, first, stop)
 
     def value(self, scores: Any, row: int, index: int) -> Gaussian:
@@ -199,11 +199,14 @@ class QHead(Head):
         """Each choice is a uniform legal one with chance `epsilon`, and otherwise the best."""
         action = self.blank()
         for index in range(self.space.choices):
-            choice = self.choice(scores, masks, row, index)
-            action[index] = choice.best()
+            action[index] = self.choice(scores, masks, row, index).best()
             if uniform32(key, 2 * index) < epsilon:
-                action[index] = choice.uniform(uniform(key, 2 * index + 1))
+                action[index] = self.random_option(masks, row, index, key)
         return self.finished(action)
+
+    def random_option(self, masks: Any, row: int, index: int, key: int) -> int:
+        first, stop = self.space.span(index)
+        return Choice(None, masks, row, first, stop).uniform(uniform(key, 2 * index + 1))
 
 
 def best_action(scores: Any, masks: Any, row: int) -> int:

@@ -12,6 +12,7 @@ from raydqn.kernels.compiler import kernel
 from raydqn.kernels.device import captured
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.random import derive, uniform
+from raydqn.learner.distributions import Choice
 from raydqn.learner.game_log import GameLog, Games
 from raydqn.learner.heads import Head
 from raydqn.learner.play import Evaluator, Player
@@ -34,7 +35,7 @@ class RandomMoves:
         envs, space, action = self.envs, self._head.space, self._head.blank()
         key = derive(envs.episodes.seed(lane), -1 - envs.turns.moves[lane])
         for index in range(space.choices):
-            choice = self._head.choice(None, envs.mask, lane, index)
+            choice = Choice(None, envs.mask, lane, *space.span(index))
             action[index] = choice.uniform(uniform(key, index))
         for index in range(space.choices, space.size):
             action[index] = 2 * uniform(key, index) - 1

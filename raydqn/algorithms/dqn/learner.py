@@ -93,12 +93,14 @@ class DQN(PrioritizedLearner):
 
     def _passes(self, batch: Records, masks: Any, next_masks: Any) -> list[Any]:
         """The online and the target network's scores of `next_obs`, and the pass over `obs`."""
-        question = self.head.question(masks, given=batch.action)
+        question = self.head.question(masks, given=batch.action, best=self.config.action_gap > 0)
         learn = partial(self.online.answer, batch.obs, question, learns=True)
         if question is None:
             ahead = (partial(each, batch.next_obs) for each in (self.online, self.target))
             return self._side_by_side(*ahead, learn)
-        ask = partial(next_scores, self.online, self.target, batch.next_obs, Question(next_masks))
+        ask = partial(
+            next_scores, self.online, self.target, batch.next_obs, Question(next_masks, best=True)
+        )
         both, _, learned = self._side_by_side(ask, lambda: None, learn)
         return [*both, learned]
 

@@ -15,6 +15,7 @@ from raydqn.algorithms.off_policy import NStepRollout
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
+from raydqn.kernels.random import derive
 from raydqn.kernels.records import Records, copy_array
 from raydqn.kernels.warps import by_warps
 from raydqn.learner.config import NetworkConfig
@@ -57,10 +58,20 @@ class DQNRollout(NStepRollout):
             torch.pow(self._ladder, min(progress / opening, 1.0), out=self.epsilon)
 
     def scores_at(self, step: int) -> Tensor:
-        if type(self).explore is not DQNRollout.explore:  # it may read any of the scores
+        question = self.head.question(self.envs.mask, best=True)
+        if question is None or type(self).explore is not DQNRollout.explore:  # may read any score
             return super().scores_at(step)
-        question = self.head.question(self.envs.mask, key=self._key, salt=step)
+        if self.dqn.first_priority == "td":
+            self._foresee(self.envs.lanes, step)
+            question = question._replace(given=self._actions)
         return self.scores.answer(self.envs.obs, question)[0]
+
+    @kernel
+    @by_warps(when=lambda _: True)
+    def _foresee(self, lane: int, step: int) -> None:
+        """What the lane will play if it explores, so that the summary has that Q-value."""
+        key = derive(int(self._key[0]), step * len(self._actions) + lane)
+        self._actions[lane] = self.head.random_option(self.envs.mask, lane, 0, key)
 
     def play(self) -> None:
         super().play()
@@ -69,7 +80,7 @@ class DQNRollout(NStepRollout):
                 part = self.records.part(start, start + self.envs.lanes)
                 masks = masks_of(part, self.envs.spaces, "next_")
                 ahead = next_scores(
-                    self.scores, self.target, part.next_obs, self.head.question(masks)
+                    self.scores, self.target, part.next_obs, self.head.question(masks, best=True)
                 )
                 self._initial_priority(len(part), start, part, masks, *ahead)
 

@@ -8,18 +8,18 @@ acted. With no lag the two are the same, and this is ordinary PPO (Schulman et a
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from raydqn.actors.records import is_absent, masks_of
 from raydqn.algorithms.ppo.config import PPOConfig
+from raydqn.algorithms.ppo.inputs import sample_inputs
 from raydqn.algorithms.ppo.records import ppo_transition, state_share
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.random import derive, shuffled
-from raydqn.kernels.records import WORD, Records, copy_array, copy_rows, schema
-from raydqn.kernels.spaces import Observation, Spaces, Values, flat
+from raydqn.kernels.records import WORD, Records, copy_array, schema
+from raydqn.kernels.spaces import Spaces
 from raydqn.kernels.warps import by_warps
 from raydqn.learner.base import GradientLearner
 from raydqn.learner.config import NetworkConfig
@@ -27,7 +27,7 @@ from raydqn.learner.distributions import FIRST_LOG_DEVIATION
 from raydqn.learner.heads import Head
 from raydqn.learner.memory.cell import Recurrent
 from raydqn.learner.networks.build import build_network
-from raydqn.learner.networks.encoder import FEATURE_RUN, Encoder
+from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
 from raydqn.learner.networks.parts import PartsNet
 from raydqn.learner.optimizer import Adam, anneal
@@ -37,8 +37,7 @@ from raydqn.learner.widening import Widening
 
 MAX_LAG_WEIGHT = 2.0
 MAX_RATIO = 10.0  # a narrow Gaussian's can overflow, and the clip has no bound on that side
-_KEPT = ("obs", "mask", "action", "absent")  # from a transition, in its sample
-_FEW_VALUES = 64
+_KEPT = ("mask", "action", "absent")  # from a transition, in its sample
 _FIGURES = ("kl", "clip_fraction", "entropy")
 
 
@@ -66,13 +65,6 @@ def _initialize(tower: nn.Module, last_gain: float) -> None:
         nn.init.zeros_(layer.bias)
         if layer is tower.layers[0] and tower.config.hidden and tower.config.follow_observations:
             nn.init.normal_(layer.bias, std=0.3)  # or every unit would bend at the centre
-
-
-def _is_long(observation: Observation) -> bool:
-    """Whether its features in bf16 are less to read, in every epoch, than it is."""
-    values = flat(observation)
-    is_wider = isinstance(values, Values) and np.dtype(values.dtype).itemsize > 2
-    return is_wider and values.size > _FEW_VALUES
 
 
 class PPO(GradientLearner):
@@ -104,14 +96,9 @@ class PPO(GradientLearner):
         self.scales = RunningScales(self.weights, spaces, self.batch)
         kept = {name: self.batch.dtype[name] for name in _KEPT if hasattr(self.batch, name)}
         estimates = dict.fromkeys(("log_prob", "advantage", "target"), "float32")
-        self._encodes_ahead = (
-            self.weights.bf16 and not network.memory and _is_long(spaces.observation)
-        )
-        multiple = 2 * FEATURE_RUN if self._encodes_ahead else WORD
-        if self._encodes_ahead:  # as words, which puts them first in the record
-            runs = -(-spaces.observation.features // FEATURE_RUN)
-            kept["obs"] = np.dtype(("int64", runs * multiple // WORD))
-        self.samples = Records.zeros(schema({**kept, **estimates}, None, multiple), count, device)
+        self._inputs = sample_inputs(self._encoder, network, self.weights.bf16)
+        fields = {"obs": self._inputs.field, **kept, **estimates}
+        self.samples = Records.zeros(schema(fields, None, self._inputs.multiple), count, device)
         self.minibatch = Records.zeros(self.samples.dtype, size, device)
         self._words = self.samples.dtype.itemsize // WORD
         self._prepare_networks()
@@ -128,8 +115,8 @@ class PPO(GradientLearner):
 
     def _prepare_networks(self) -> None:
         device, size = self.weights.device, len(self.minibatch)
-        self.policy = self.weights.runner("scores", self.spaces.observation)
-        self.value = self.weights.runner("value", self.spaces.observation)
+        self.policy = self.weights.runner("scores", self._inputs.space)
+        self.value = self.weights.runner("value", self._inputs.space)
         self._side_by_side = self.weights.branches(2)
         self._score_gradient = torch.zeros((size, self.head.outputs), device=device)
         self._value_gradient = torch.zeros((size, 1), device=device)
@@ -156,12 +143,14 @@ class PPO(GradientLearner):
         self._side_by_side(self._differentiate_policy, self._differentiate_value)
 
     def _differentiate_policy(self) -> None:
-        scores, backward = self._scores_of(self.minibatch, self._inputs(self.minibatch), True)
+        scores, backward = self._scores_of(
+            self.minibatch, self._inputs.read(self.minibatch.obs), True
+        )
         self._policy_loss(len(scores), masks_of(self.minibatch, self.spaces), scores)
         backward(self._score_gradient)
 
     def _differentiate_value(self) -> None:
-        values, backward = self.value.differentiate(self._inputs(self.minibatch))
+        values, backward = self.value.differentiate(self._inputs.read(self.minibatch.obs))
         self._value_loss(len(values), values)
         backward(self._value_gradient)
 
@@ -170,10 +159,7 @@ class PPO(GradientLearner):
         batch = self.batch
         if self.weights.has_statistics:
             self.weights.update_statistics(self._encoder(batch.obs[: len(self.minibatch)]))
-        if self._encodes_ahead:
-            self._encoder.encode_ahead(batch.obs, self._inputs(self.samples))
-        else:
-            copy_rows(self.samples.obs, batch.obs)
+        self._inputs.write(batch.obs, self.samples.obs)
         scores, values, next_values = self._judge_batch()
         self._gae(self.rollouts * self.lanes, values, next_values)
         torch.stack(self._moments_of(self._advantages), out=self._moments)
@@ -181,12 +167,11 @@ class PPO(GradientLearner):
 
     def _judge_batch(self) -> tuple[Tensor, Tensor, Tensor]:
         """The scores and the values of `obs`, and the values of `next_obs`."""
-        batch = self.batch
-        obs = self._inputs(self.samples) if self._encodes_ahead else batch.obs
-        return self._scores_of(batch, obs)[0], self.value(obs), self.value(batch.next_obs)
-
-    def _inputs(self, samples: Records) -> Tensor:
-        return samples.obs.view(torch.bfloat16) if self._encodes_ahead else samples.obs
+        obs, next_obs = (
+            self._inputs.read(self.samples.obs),
+            self._inputs.of_stored(self.batch.next_obs),
+        )
+        return self._scores_of(self.batch, obs)[0], self.value(obs), self.value(next_obs)
 
     def _scores_of(self, records: Records, obs: Tensor, learns: bool = False) -> tuple[Tensor, Any]:
         masks = masks_of(records, self.spaces)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-PART = 128
+PART = 64
 FEWEST_SCORES = 256  # a chain holds fewer whole, and mixes a dueling head as it goes
 # Options are held as floats, and are -1 where there is none. Only legal options count.
 (
@@ -28,10 +28,11 @@ BY_GIVEN, BY_ENTROPY, PARTITION, ENTROPY = range(SLOPES := 4)
 
 
 class Question(NamedTuple):
-    """What the caller wants to know of one choice's scores, beside the best."""
+    """What the caller wants to know of one choice's scores."""
 
     masks: Tensor | None
     given: Tensor | None = None  # an option for each row, or for each part, whose score is wanted
+    best: bool = False
     softmax: bool = False
-    key: Tensor | None = None  # draws an option: by the softmax if there is one, or else uniformly
+    key: Tensor | None = None  # with which to draw an option from the softmax
     salt: int = 0  # with which one key gives other draws

@@ -30,7 +30,7 @@ class Case:
         self.masks[1:3, :32] = 0  # whole parts are illegal
         self.masks[:, 33] |= 1
         self.given = torch.full((rows,), 8 * 33, dtype=torch.int16, device=device)
-        self.found = torch.zeros((rows, 6), device=device)
+        self.found = torch.zeros((rows, 4), device=device)
         self.slopes = torch.zeros((rows, OPTIONS), device=device)
         self.tolerance = 0.05 if self.weights.bf16 else 2e-4
 
@@ -42,11 +42,15 @@ class Case:
     @by_warps(when=lambda _: True)
     def read_q(self, row, summary):
         best = self.head.mode(summary, self.masks, row)
-        drawn = self.head.explore(summary, self.masks, row, 1.0, row)
-        for place, action in enumerate((best, drawn, int(self.given[row]))):
+        for place, action in enumerate((best, int(self.given[row]))):
             self.found[row, place] = action
-            self.found[row, 3 + place] = self.head.q(summary, row, action)
+            self.found[row, 2 + place] = self.head.q(summary, row, action)
         self.slopes[row, BY_GIVEN] = 0.5
+
+    @kernel
+    @by_warps(when=lambda _: True)
+    def read_given(self, row, summary):
+        self.found[row, 3] = self.head.q(summary, row, self.given[row])
 
     @kernel
     @by_warps(when=lambda _: True)
@@ -71,28 +75,27 @@ def rows_on(device):
 @pytest.mark.parametrize("dueling", [False, True])
 def test_q_values_and_their_gradient(device, dueling):
     case = Case(device, dueling, rows_on(device), (24, 320) if device.type == "cuda" else (24,))
-    key = torch.tensor([5], device=device)
     summary, backward = case.runner.answer(
-        case.stored, Question(case.masks, case.given, key=key), True
+        case.stored, Question(case.masks, case.given, best=True), True
     )
     case.read_q(len(summary), summary)
-    q, legal, actions = case.network(case.stored), case.legal(), case.found[:, :3].long()
+    q, legal, actions = case.network(case.stored), case.legal(), case.found[:, :2].long()
     assert legal.gather(1, actions).all()
-    assert relative_error(case.found[:, 3:], q.gather(1, actions)) < case.tolerance
-    assert relative_error(case.found[:, 3], q.where(legal, -torch.inf).amax(1)) < case.tolerance
-    case.compare_gradients(backward, 0.5 * q.gather(1, actions[:, 2:]))
+    assert relative_error(case.found[:, 2:], q.gather(1, actions)) < case.tolerance
+    assert relative_error(case.found[:, 2], q.where(legal, -torch.inf).amax(1)) < case.tolerance
+    case.compare_gradients(backward, 0.5 * q.gather(1, actions[:, 1:]))
 
-    best = case.found[:, 3].clone()  # as a target network is asked, without the mask
+    best = case.found[:, 2].clone()  # as a target network is asked, without the mask
     summary, _ = case.runner.answer(case.stored, Question(None, summary[:, BEST]), False)
     case.given.copy_(actions[:, 0])
-    case.read_q(len(summary), summary.nan_to_num().clamp(-9, OPTIONS - 1))
-    assert relative_error(case.found[:, 5], best) < 1e-4
+    case.read_given(len(summary), summary)
+    assert relative_error(case.found[:, 3], best) < 1e-4
 
 
 @pytest.mark.parametrize("dueling", [False, True])
 def test_a_softmax_and_its_gradient(device, dueling):
     case = Case(device, dueling, rows_on(device))
-    question = Question(case.masks, case.given, True, torch.tensor([5], device=device))
+    question = Question(case.masks, case.given, softmax=True, key=torch.tensor([5], device=device))
     summary, backward = case.runner.answer(case.stored, question, True)
     case.read_softmax(len(summary), summary)
     logs = case.network(case.stored).where(case.legal(), -1e9).log_softmax(1)
@@ -101,14 +104,15 @@ def test_a_softmax_and_its_gradient(device, dueling):
     case.compare_gradients(backward, 0.5 * wanted[:, 0] - 2 * wanted[:, 1])
 
 
-@pytest.mark.parametrize("softmax", [False, True])
-def test_draws_have_the_right_chances(device, softmax):
+def test_draws_have_the_right_chances(device):
     case = Case(device, False, 200_000 if device.type == "cuda" else 384)
     case.stored[:], case.masks[:] = case.stored[0].clone(), 0
     case.masks[:, [2, 20, 33]] = 3
-    question = Question(case.masks, case.given, softmax, torch.tensor([5], device=device), salt=3)
+    question = Question(
+        case.masks, case.given, False, True, torch.tensor([5], device=device), salt=3
+    )
     summary, _ = case.runner.answer(case.stored, question, False)
-    (case.read_softmax if softmax else case.read_q)(len(summary), summary)
-    shares = case.found[:, 0 if softmax else 1].long().bincount(minlength=OPTIONS) / len(summary)
-    logits = (case.network(case.stored[:1]) * softmax).where(case.legal()[:1], -torch.inf)
+    case.read_softmax(len(summary), summary)
+    shares = case.found[:, 0].long().bincount(minlength=OPTIONS) / len(summary)
+    logits = case.network(case.stored[:1]).where(case.legal()[:1], -torch.inf)
     assert (shares - logits.softmax(1)).abs().max() < 1.5 / len(summary) ** 0.5 + 0.005

@@ -34,6 +34,7 @@ class Convolving:
     margin: Pair = (0, 0)  # by which the first position lies outside the result
     rows: int = 128  # in a tile
     taps: int = 64  # in a tile
+    swap: bool = False
 
 
 @triton.jit
@@ -74,6 +75,8 @@ def convolution_sums(at, PLAN: tl.constexpr, STAGES: tl.constexpr):
     taps = tile // step.chunks * PLAN.taps + tl.arange(0, PLAN.taps)
     units = tile % step.chunks * step.chunk + tl.arange(0, step.chunk)
     by_matrix = tl.full((PLAN.taps, step.chunk), 0, tl.float32)
+    if PLAN.swap:
+        by_matrix = tl.trans(by_matrix)
     by_bias = tl.full((PLAN.rows, step.chunk), 0, tl.float32)
     first, stop = tl.program_id(1) * PLAN.rows, at.height * PLAN.window.positions
     tl.assume(first < stop)
@@ -81,8 +84,13 @@ def convolution_sums(at, PLAN: tl.constexpr, STAGES: tl.constexpr):
         rows = row + tl.arange(0, PLAN.rows)[:, None]
         places, inside = _in_result(PLAN, rows, units[None, :])
         errors = tl.load(_start(at, step.read) + places, inside, 0.0)
-        by_matrix = tl.dot(tl.trans(_patches(at, PLAN, rows, taps[None, :])), errors, by_matrix)
+        if PLAN.swap:
+            by_matrix = tl.dot(tl.trans(errors), _patches(at, PLAN, rows, taps[None, :]), by_matrix)
+        else:
+            by_matrix = tl.dot(tl.trans(_patches(at, PLAN, rows, taps[None, :])), errors, by_matrix)
         by_bias += errors
+    if PLAN.swap:
+        by_matrix = tl.trans(by_matrix)
     real = units < step.units
     packed = step.matrix + units[None, :] * PLAN.inner + taps[:, None]
     inside = real[None, :] & (taps[:, None] < PLAN.window.taps)

@@ -192,9 +192,11 @@ def fetch(at, STEP: tl.constexpr, rows, start):
             inside = 8 * items < STEP.units
         else:
             items, inside = columns, columns < STEP.units
-        return tl.load(
-            at.stored + rows.to(tl.int64) * at.stride + items, inside & (rows < at.count), 0
-        )
+        pointers = at.stored + rows.to(tl.int64) * at.stride + items
+        if STEP.run > 1:
+            size: tl.constexpr = pointers.dtype.element_ty.primitive_bitwidth // 8
+            pointers = tl.multiple_of(pointers, (size, STEP.run * size))
+        return tl.load(pointers, inside & (rows < at.count), 0)
 
 
 @triton.jit

@@ -1,5 +1,6 @@
 """The runner that plans, builds and launches the generated kernels."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -170,7 +171,7 @@ class Generated:
             stored.stride(),
             stored.storage_offset() * stored.itemsize % 16,
         )
-        layout += (question and (question.softmax, *(x is None for x in question)),)
+        layout += (question and (question.best, question.softmax, *(x is None for x in question)),)
         if (key := (len(stored), purpose, layout)) not in self._plans:
             plan = self.plan(stored, purpose, summarizes=question is not None)
             kernels = (layout, len(stored) % 16 == 0, *(x.plan for x in plan.forward), purpose)
@@ -194,9 +195,13 @@ class Generated:
     def plan(self, stored: Tensor, purpose: Purpose, summarizes: bool = False) -> Plan:
         *steps, head = self._steps
         steps.append(replace(head, dueling=self.job.stack.dueling) if summarizes else head)
+        memory = self.memory(stored, 0, has_ends=False)
         if stored.dtype == torch.bfloat16:
             steps[0] = Step(steps[0].units, steps[0].width, source="work", read=STORED)
-        memory = self.memory(stored, 0, has_ends=False)
+        elif steps[0].source == "values" and steps[0].width > passes.CHUNK:
+            values = memory.stored
+            run = math.gcd(values.stride(0), values.storage_offset(), 16 // values.itemsize)
+            steps[0] = replace(steps[0], run=run)
         planner = Planner(steps, self._packed.offsets, self.card, memory, self._stem, summarizes)
         if purpose == "inputs":
             return planner.input_gradient(self.job.branches)

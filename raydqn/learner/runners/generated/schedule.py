@@ -19,6 +19,7 @@ from raydqn.learner.runners.generated.passes import (
 )
 from raydqn.learner.runners.generated.steps import ABSENT, Product, Step
 
+TUNE = {"branches": False, "direct": False, "more": 1}
 TALLEST_TILE = 128
 _THIN = 32  # a product with so few inputs is cheap to repeat, and one with so few units to hold
 _SMALL_MATRIX = 128 * 128  # not worth streaming
@@ -86,8 +87,12 @@ def _persistent_rows(steps: list[Step], card: Card, height: int) -> int:
     return 128 if one_at_a_time and height > 64 * card.multiprocessors else 64
 
 
-def streaming_launches(steps: list[Step], work: Work, card: Card, height: int) -> Iterator[Launch]:
-    few_rows = height < 32 * card.multiprocessors
+def streaming_launches(
+    steps: list[Step], work: Work, card: Card, height: int, branches: int
+) -> Iterator[Launch]:
+    few_rows = (
+        height * (branches if TUNE["branches"] else 1) * TUNE["more"] < 32 * card.multiprocessors
+    )
     for part in _Cutter(work, card, few_rows).cut(steps):
         last = part[-1]
         if part[0].norm:
@@ -128,7 +133,13 @@ class _Cutter:
 
     def cut(self, steps: list[Step]) -> list[list[Step]]:
         self._open(steps[0])
-        if steps[0].source != "flags" and steps[0].width > CHUNK:
+        is_direct = (
+            TUNE["direct"]
+            and steps[0].run > 1
+            and not self.few_rows
+            and steps[1].width <= WIDEST_HELD
+        )
+        if steps[0].source != "flags" and steps[0].width > CHUNK and not is_direct:
             self._break()  # once decoded, the rows are aligned and load sixteen bytes at a time
         steps = self._with_skips(steps)
         for index, step in enumerate(steps[1:], 1):

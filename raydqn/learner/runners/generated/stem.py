@@ -1,6 +1,5 @@
 """The launches of the convolutions that come before a network's chain of layers."""
 
-import math
 from dataclasses import replace
 from itertools import pairwise
 
@@ -17,16 +16,17 @@ from raydqn.learner.runners.generated.steps import ABSENT, Memory, Step
 from raydqn.learner.runners.generated.windows import Window, backward_window, forward_window
 from raydqn.learner.runners.layers import CHANNEL_RUN, Convolution
 
-_WIDEST_TILE, _WIDEST_LOAD = 128, 16  # units, and bytes
+_WIDEST_TILE = 128  # units
 TUNE = {
     "rows": 128,
     "warps": 4,
     "stages": 3,
-    "sum_rows": 64,
+    "swap": False,
+    "sum_rows": 128,
     "sum_taps": 128,
-    "sum_warps": 4,
-    "sum_stages": 4,
-    "programs": 2,
+    "sum_warps": 8,
+    "sum_stages": 3,
+    "programs": 1,
     "least": 64,
     "decode": False,
 }
@@ -53,12 +53,9 @@ class Stem:
         self, source: Step, work: Work, memory: Memory, learns: bool
     ) -> tuple[list[Launch], Step]:
         """With the source from which the chain goes on."""
-        launches, stored = [], memory.stored
+        launches = []
         if self._direct and source.source == "values" and not TUNE["decode"]:
-            source = self._direct
-            most = math.gcd(
-                stored.stride(0), stored.storage_offset(), _WIDEST_LOAD // stored.itemsize
-            )
+            source, most = self._direct, source.run
         else:
             decoding = replace(source, write=work.take(source.width))
             launches.append(schedule.decoding_launch(decoding, memory.height))
@@ -130,7 +127,7 @@ def _summing(plan: Convolving, errors: int, card: Card, height: int) -> Launch:
     chunk = TUNE["least"] if plan.step.chunk == 32 else min(plan.step.chunk, CHUNK)
     step = replace(plan.step, read=errors, chunk=chunk)
     taps = min(TUNE["sum_taps"], triton.next_power_of_2(plan.inner))
-    plan = replace(plan, step=step, rows=TUNE["sum_rows"], taps=taps)
+    plan = replace(plan, step=step, rows=TUNE["sum_rows"], taps=taps, swap=bool(TUNE["swap"]))
     tiles = triton.cdiv(plan.inner, taps) * step.chunks
     most = height * plan.window.positions // plan.rows
     splits = min(max(int(TUNE["programs"] * card.multiprocessors // tiles), 1), most)

@@ -43,6 +43,7 @@ class Step:
     # A chain's first step reads a source. The others start from the step before.
     source: Source | None = None
     read: int = ABSENT  # in `work`
+    run: int = 1  # so many stored values lie side by side and aligned
     off: float = 0.0  # what a flag, or a scaled value, of 0 becomes
     on: float = 1.0
     matrix: int = ABSENT  # without one, it takes the step before as it is

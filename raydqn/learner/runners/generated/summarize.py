@@ -27,8 +27,9 @@ _LOOSE = ["masks", "mask_stride", "given", "given_stride", "given_pitch", "salt"
 class Summarizing:
     hidden: Step  # reads the layer before
     head: Step  # its chunk is a part
+    best: bool
     softmax: bool
-    rows: int = 64  # in a tile
+    rows: int  # in a tile
 
 
 @triton.jit(do_not_specialize=_LOOSE[:-1])
@@ -38,37 +39,33 @@ def summarize(
     """Into `at.ends`."""
     head: tl.constexpr = PLAN.head
     rows, columns = _tile(PLAN)
-    scores = _scores(at, PLAN, rows, columns)
     legal = _legal(at, PLAN, masks, mask_stride, rows)
-    if head.dueling:
-        shares = tl.where(columns < head.units, dueling_shares(head, columns), 0.0)
-        _put(at, PLAN, rows, summaries.SHIFT, tl.sum(scores * shares, 1, keep_dims=True))
-    else:
-        _put(at, PLAN, rows, summaries.SHIFT, tl.zeros(rows.shape, tl.float32))
     if given is not None:
         option = _given(at, given + tl.program_id(0) * given_pitch, given_stride, rows)
+    scores = _scores(at, PLAN, rows, columns)
+    best, drawn = tl.full(rows.shape, -1, tl.int32), tl.full(rows.shape, -1, tl.int32)
+    shift = tl.full(rows.shape, 0, tl.float32)
+    if head.dueling:
+        shift = tl.sum(scores * dueling_shares(head, columns), 1, keep_dims=True)
+    if given is not None:
         _put(at, PLAN, rows, summaries.GIVEN_SCORE, _score_of(option, scores, columns))
-
-    allowed = tl.where(legal, tl.where(scores > _LOWEST, scores, _LOWEST), _NONE)  # also of a NaN
-    highest, best = _highest(allowed, columns)
-    _put(at, PLAN, rows, summaries.BEST, best)
-    _put(at, PLAN, rows, summaries.BEST_SCORE, highest)
+    if PLAN.best:
+        highest, best = _highest(PLAN, scores, legal)
+        _put(at, PLAN, rows, summaries.BEST_SCORE, highest)
     if PLAN.softmax:
-        weights = tl.exp(allowed - tl.where(highest > _NONE, highest, 0.0))
-        mass = tl.maximum(tl.sum(weights, 1, keep_dims=True), 1.0)  # it is 0 with nothing legal
-        _put(at, PLAN, rows, summaries.LOG_MASS, highest + tl.log(mass))
+        allowed = tl.where(legal, scores, _NONE)
+        highest = tl.max(allowed, 1, keep_dims=True)
+        weights = tl.exp2((allowed - tl.where(highest > _NONE, highest, 0.0)) * (1 / _LN_2))
+        mass = tl.maximum(tl.sum(weights, 1, keep_dims=True), 0.5)  # it is 0 with nothing legal
+        _put(at, PLAN, rows, summaries.LOG_MASS, highest + _LN_2 * log2(mass))
         _put(at, PLAN, rows, summaries.MEAN, tl.sum(weights * scores, 1, keep_dims=True) / mass)
-
-    drawn = tl.full(rows.shape, -1, tl.int32)
-    if key is not None:
-        keys = _uniform(tl.load(key), salt, rows, columns, scores)
-        if PLAN.softmax:  # the Gumbel-max trick
-            keys = allowed - _LN_2 * log2(tl.maximum(-log2(keys), 2**-24))
-        else:
-            keys = tl.where(allowed > _NONE, keys, _NONE)
-        highest, drawn = _highest(keys, columns)
+    if key is not None:  # the Gumbel-max trick
+        noise = log2(tl.maximum(-log2(_uniform(tl.load(key), salt, rows, columns, scores)), 2**-24))
+        highest, drawn = _highest(PLAN, scores - _LN_2 * noise, legal)
         _put(at, PLAN, rows, summaries.DRAWN_KEY, highest)
         _put(at, PLAN, rows, summaries.DRAWN_SCORE, _score_of(drawn, scores, columns))
+    _put(at, PLAN, rows, summaries.SHIFT, shift)
+    _put(at, PLAN, rows, summaries.BEST, best)
     _put(at, PLAN, rows, summaries.DRAWN, drawn)
 
 
@@ -81,13 +78,13 @@ def head_errors(at, masks, mask_stride, given, given_stride, stride, PLAN: tl.co
     by_given = tl.load(slopes + summaries.BY_GIVEN, real, 0.0)
     errors = tl.where(columns == _given(at, given, given_stride, rows), by_given, 0.0)
     if PLAN.softmax:
-        log_chances = _scores(at, PLAN, rows, columns) - tl.load(
-            slopes + summaries.PARTITION, real, 0
-        )
+        legal = _legal(at, PLAN, masks, mask_stride, rows)
+        partition = tl.load(slopes + summaries.PARTITION, real, 0.0)
         by_entropy = tl.load(slopes + summaries.BY_ENTROPY, real, 0.0)
         common = by_given + by_entropy * tl.load(slopes + summaries.ENTROPY, real, 0.0)
-        through = tl.exp(log_chances) * (common + by_entropy * log_chances)
-        errors -= tl.where(_legal(at, PLAN, masks, mask_stride, rows), through, 0.0)
+        log_chances = _scores(at, PLAN, rows, columns) - partition
+        through = tl.exp2(log_chances * (1 / _LN_2)) * (common + by_entropy * log_chances)
+        errors -= tl.where(legal, through, 0.0)
     elif head.dueling:  # a softmax is blind to the shift
         errors += by_given * dueling_shares(head, columns)
     store_work(at, head.write, head, rows, columns, errors.to(at.rounded.dtype.element_ty), True)
@@ -109,7 +106,7 @@ def _scores(at, PLAN: tl.constexpr, rows, columns):
         inner = first + tl.arange(0, hidden.chunk)
         x = load_work(at, hidden.read, hidden, rows, inner[None, :])
         places = head.matrix + columns * hidden.width + inner[:, None]
-        sums = tl.dot(x, tl.load(at.rounded + places, columns < head.width, 0.0), sums)
+        sums = tl.dot(x, tl.load(at.rounded + places), sums)
     if head.bias != ABSENT:
         sums += vector(at, head.bias, head, columns)
     return sums
@@ -142,11 +139,14 @@ def _given(at, given, stride, rows):
 
 
 @triton.jit
-def _highest(values, columns):
-    """With the first column that has it, or -1 if all are minus infinity."""
-    highest = tl.max(values, 1, keep_dims=True)
-    first = tl.min(tl.where(values == highest, columns, 2**30), 1, keep_dims=True)
-    return highest, tl.where(highest > _NONE, first, -1)
+def _highest(PLAN: tl.constexpr, values, legal):
+    """And its column, or -1 if none is legal. That rides in digits which bf16 has long lost."""
+    last: tl.constexpr = PLAN.head.chunk - 1
+    values = tl.maximum(values, _LOWEST).to(tl.int32, bitcast=True)  # a NaN is an option too
+    tagged = values & ~last | last - tl.arange(0, last + 1)[None, :]
+    highest = tl.max(tl.where(legal, tagged.to(tl.float32, bitcast=True), _NONE), 1, keep_dims=True)
+    column = tl.program_id(0) * (last + 1) + last - (highest.to(tl.int32, bitcast=True) & last)
+    return highest, tl.where(highest > _NONE, column, -1)
 
 
 @triton.jit

@@ -1,5 +1,6 @@
 """Runs a network's wide last layer into a summary of its scores."""
 
+from itertools import compress
 from typing import Any
 
 import torch
@@ -12,20 +13,25 @@ from raydqn.learner.runners.generated.steps import Memory
 from raydqn.learner.runners.generated.summarize import Summarizing, head_errors, summarize
 from raydqn.learner.runners.summaries import Question
 
+TUNE = {"rows": 64, "stages": 2}
 MOST_ROWS = 2**21  # that a grid's second axis has room for
 
 
 def summarized(plan: Plan, question: Question, memory: Memory) -> tuple[Tensor, Backward]:
     """`plan` has left the last hidden layer in `work`, and goes back from the last one's errors."""
     assert plan.head is not None
-    head, (masks, given, _, key, salt) = Summarizing(*plan.head, question.softmax), question
+    masks, given, best, softmax, key, salt = question
+    head = Summarizing(*plan.head, best, softmax, TUNE["rows"])
+    sizes = {"num_warps": TUNE["rows"] // 16, "num_stages": TUNE["stages"]}
     grid = (head.head.chunks, memory.height // head.rows)
     summary = memory.exact.new_empty((memory.count, summaries.FIELDS, head.head.chunks))
     asked: Any = (masks, _stride(masks, 0), given, _stride(given, 0))
-    summarize[grid](memory._replace(ends=summary), *asked, _stride(given, 1), key, salt, head)
+    summarize[grid](
+        memory._replace(ends=summary), *asked, _stride(given, 1), key, salt, head, **sizes
+    )
 
     def backward(slopes: Tensor) -> None:
-        head_errors[grid](memory._replace(ends=slopes), *asked, slopes.stride(0), head)
+        head_errors[grid](memory._replace(ends=slopes), *asked, slopes.stride(0), head, **sizes)
         for launch in plan.backward:
             launch(memory)
 
@@ -45,20 +51,27 @@ def trial(question: Question, plan: Plan, memory: Memory) -> tuple[Tensor, Backw
     )
     summary, backward = summarized(plan, question._replace(masks=masks, given=given), memory)
     shift = summary[:, summaries.SHIFT].sum(1)
-    highest, first = summary[:, summaries.BEST_SCORE].amax(1), summary[:, summaries.GIVEN_SCORE, 0]
     slopes = summary.new_zeros((len(summary), summaries.SLOPES))
     if question.softmax:
         slopes[:, summaries.PARTITION] = summary[:, summaries.LOG_MASS].logsumexp(1)
-        shift = -slopes[:, summaries.PARTITION]
+    partition = slopes[:, summaries.PARTITION] + shift * question.softmax
+    shift = shift - partition
+    first = summary[:, summaries.GIVEN_SCORE, 0] + shift
+    highest = summary[:, summaries.BEST_SCORE].amax(1) + shift
 
     def extended(gradient: Tensor) -> None:
         slopes[:, summaries.BY_GIVEN] = gradient[:, 0]
         backward(slopes)
 
-    return torch.stack((highest if given is None else first, highest), 1) + shift[:, None], extended
+    return _asked(question, first, highest, partition), extended
 
 
 def trial_ending(question: Question, scores: Tensor) -> Tensor:
-    scores = scores.log_softmax(1) if question.softmax else scores
-    highest = scores.detach().amax(1)
-    return torch.stack((highest if question.given is None else scores[:, 0], highest), 1)
+    partition = scores.logsumexp(1) if question.softmax else 0 * scores[:, 0]
+    first, highest = scores[:, 0] - partition, scores.amax(1) - partition
+    return _asked(question, first, highest.detach(), partition.detach())
+
+
+def _asked(question: Question, first: Tensor, highest: Tensor, partition: Tensor) -> Tensor:
+    wanted = (question.given is not None, question.best, question.softmax)
+    return torch.stack(list(compress((first, highest, partition), wanted)), 1)
