@@ -95,7 +95,7 @@ class LargeShape(Shape):
     size: int = 2000  # inputs or actions
     envs: int = 4096
     burst: int = 16
-    capacity: int = 2**20
+    capacity: int = 2**18
     rate: float = 1e-3
 
     def peer_task(self) -> list:
