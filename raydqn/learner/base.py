@@ -113,7 +113,7 @@ class GradientLearner(Learner):
 
     def run_burst(self, batch: Records | None) -> None:
         assert batch is not None and self._captured is not None
-        if batch.block.data_ptr() != self.batch.block.data_ptr():
+        if batch.block.untyped_storage() is not self.batch.block.untyped_storage():
             transfer(self.batch.block, batch.block)
         if self.scales:
             self.scales.plan(self.optimizer.progress)
@@ -123,7 +123,7 @@ class GradientLearner(Learner):
     def metrics(self) -> dict[str, float]:
         return {
             "learning_rate": self.optimizer.learning_rate * self.optimizer.damping.item(),
-            "grad_norm": self.optimizer.squared_norms.sum().item() ** 0.5,
+            "grad_norm": self.optimizer.norms.squared.sum().item() ** 0.5,
         }
 
     def tensors(self) -> dict[str, Tensor]:

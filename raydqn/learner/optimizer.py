@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.learner.config import LearningConfig
+from raydqn.learner.gradient_norms import GradientNorms
 from raydqn.learner.weights import ALIGNMENT, Weights
 
 BETA1, BETA2 = 0.9, 0.999
@@ -41,14 +41,9 @@ class Adam:
         self.burst = burst
         self.mean = torch.zeros_like(weights.gradient)
         self.square = torch.zeros_like(weights.gradient)
-        self.squared_norms = torch.zeros(len(groups), device=weights.device)
         self._rates = torch.tensor([group.rate for group in groups], device=weights.device)
         self._starts = tuple(weights.start_of(group.networks[0]) for group in groups)
-        self._measures = [
-            partial(torch.dot, part, part, out=self.squared_norms[index])
-            for index, part in enumerate(weights.gradient.tensor_split(self._starts[1:]))
-        ]
-        self._side_by_side = weights.branches(len(groups))
+        self.norms = GradientNorms(weights.gradient, self._starts)
         self.damping = torch.ones(1, device=weights.device)  # multiplies the learning rate
         self.learning_rate, self.progress = config.learning_rate, 0.0
         # Replaces a tensor by its mean over data-parallel learners.
@@ -78,7 +73,7 @@ class Adam:
     def step(self, update: int) -> None:
         """Apply and clear the gradient, as update number `update` of the burst."""
         self.average(self.weights.gradient)
-        self._side_by_side(*self._measures)
+        self.norms.measure()
         self._step(len(self._mean), update)
         self.weights.changed()
 
@@ -88,7 +83,7 @@ class Adam:
         if self._skips and not (self._gradient[run].any() or self._square[run].any()):
             return  # these have never had a gradient
         group = sum(run * self._width >= start for start in self._starts) - 1
-        norm, damping = math.sqrt(self.squared_norms[group]), self.damping[0] * self._rates[group]
+        norm, damping = math.sqrt(self.norms.squared[group]), self.damping[0] * self._rates[group]
         rate, correction, tau = self._plan[update]
         # All is read before anything is written. A GPU then waits for its memory only once, and a
         # CPU can use its vector instructions.
