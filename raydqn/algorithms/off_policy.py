@@ -12,6 +12,7 @@ from raydqn.algorithms.base import Algorithm
 from raydqn.kernels import warps
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.compiler import kernel
+from raydqn.kernels.device import cut_graph
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import LARGE_ROW, Records, copy_array
 from raydqn.kernels.spaces import Spaces
@@ -20,6 +21,9 @@ from raydqn.learner.config import OffPolicyConfig
 from raydqn.learner.optimizer import Adam, anneal
 from raydqn.learner.scales import RunningScales
 from raydqn.learner.weights import Weights
+
+# The host hands over an update some ten times as fast as a GPU makes it.
+_CUTS, _LONG_BURST = (1, 11), 32
 
 
 class NStepRollout(Rollout):
@@ -97,6 +101,11 @@ class PrioritizedLearner(GradientLearner):
         self._beta.fill_(anneal(config.beta, config.final_beta, progress))
         self.run_burst(batch)
         return self.feedback
+
+    def finish_update(self, update: int) -> None:
+        self.optimizer.step(update)
+        if update in _CUTS and self.optimizer.burst >= _LONG_BURST:
+            cut_graph()
 
     def importance_weights(self) -> Tensor:
         """A row for each minibatch. They undo the bias of priorities (Schaul et al. 2016)."""

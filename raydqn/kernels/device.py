@@ -4,6 +4,7 @@ import gc
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -16,6 +17,7 @@ from raydqn.kernels.lockstep.pack import first_member
 
 _PIECE_BYTES = 2**22
 _pinners = ThreadPoolExecutor(3)  # one core copies far more slowly than the link to a GPU
+_capturing: "ContextVar[_Graphs | None]" = ContextVar("capturing", default=None)
 
 
 def free_memory(device: torch.device) -> int:
@@ -122,23 +124,55 @@ def _copy(index: int, target: torch.Tensor, source: torch.Tensor) -> None:
 def captured(
     work: Callable[[], None], device: torch.device, capturable: bool = True
 ) -> Callable[[], None]:
-    """`work` as one CUDA graph. On either device it runs once now, so that all is compiled."""
+    """`work` as a CUDA graph. On either device it runs once now, so that all is compiled."""
     if device.type != "cuda" or not capturable:
         work()
         return work
-    graph, stream = torch.cuda.CUDAGraph(), _capture_stream(device)
+    graphs, stream = _Graphs(), _capture_stream(device)
     torch.cuda.synchronize(device)
     with torch.cuda.stream(stream):
         work()
         finish(device)
         gc.disable()  # freeing another graph would break the capture
-        graph.capture_begin(capture_error_mode="thread_local")
+        graphs.begin()
+        token = _capturing.set(graphs)
         try:
             work()
         finally:
-            graph.capture_end()
+            _capturing.reset(token)
+            graphs.end()
             gc.enable()
-    return graph.replay
+    return graphs.replay
+
+
+def cut_graph() -> None:
+    """Within `captured` work, and outside any `Branches`: the rest goes into another graph.
+
+    A GPU starts on a graph only once the host has handed over all of it, which can take a
+    millisecond. After a short first graph, it works meanwhile.
+    """
+    if graphs := _capturing.get():
+        graphs.end()
+        graphs.begin()
+
+
+class _Graphs:
+    """CUDA graphs that run one after another, and may pass tensors on."""
+
+    def __init__(self) -> None:
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def begin(self) -> None:
+        self._graphs.append(torch.cuda.CUDAGraph())
+        self._graphs[-1].capture_begin(pool=self._pool, capture_error_mode="thread_local")
+
+    def end(self) -> None:
+        self._graphs[-1].capture_end()
+
+    def replay(self) -> None:
+        for graph in self._graphs:
+            graph.replay()
 
 
 @cache

@@ -85,7 +85,7 @@ class DQN(PrioritizedLearner):
                 len(batch), batch, importance[update], masks, q, next_masks, *ahead, feedback
             )
             backward(self._q_gradient)
-            self.optimizer.step(update)
+            self.finish_update(update)
         if self.config.volatility_damping:
             mean_error = self.feedback.error.mean(0, keepdim=True)
             self.optimizer.average(mean_error)

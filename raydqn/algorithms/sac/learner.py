@@ -104,7 +104,7 @@ class SAC(PrioritizedLearner):
                 partial(self._differentiate_critics, update, taken, following, importance[update]),
                 partial(self._differentiate_policy, update, batch, proposed),
             )
-            self.optimizer.step(update)
+            self.finish_update(update)
         self.log_temperature.clamp_(max=math.log(self.config.temperature))
 
     def _encode(self, first: int, count: int) -> None:
