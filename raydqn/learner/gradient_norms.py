@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -18,11 +19,11 @@ class GradientNorms:
 
     def __init__(self, gradient: torch.Tensor, starts: Sequence[int]) -> None:
         self.squared = torch.zeros(len(starts), device=gradient.device)
-        self._gradient = gradient
+        self._gradient: Any = gradient
         self._parts = gradient.tensor_split(list(starts[1:]))
         self._bounds = (*starts, len(gradient))
         self._pieces = math.isqrt(len(gradient)) + 1  # in a part; both launches then take as long
-        self._sums = torch.zeros((len(starts), self._pieces), device=gradient.device)
+        self._sums: Any = torch.zeros((len(starts), self._pieces), device=gradient.device)
 
     def measure(self) -> None:
         if self._gradient.is_cuda:
