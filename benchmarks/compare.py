@@ -94,8 +94,8 @@ class LargeShape(Shape):
 
     size: int = 2000  # inputs or actions
     envs: int = 4096
-    burst: int = 16
-    capacity: int = 2**18
+    burst: int = 32
+    capacity: int = 2**19
     rate: float = 1e-3
 
     def peer_task(self) -> list:
@@ -140,7 +140,7 @@ SHAPES = {
     "ppo-levels": LargeShape("ppo", (128, 128), task="Levels"),
     "dqn-alarms": LargeShape("dqn", (256, 256), task="Alarms"),
     "ppo-alarms": LargeShape("ppo", (128, 128), task="Alarms"),
-    "dqn-actions": LargeShape("dqn", (256, 256), task="Aim"),
+    "dqn-actions": LargeShape("dqn", (256, 256), task="Aim", burst=64),
     "ppo-actions": LargeShape("ppo", (128, 128), task="Aim", envs=2048),
     "dqn-screen": LargeShape("dqn", (512,), task="Screen", envs=1024, burst=8, capacity=2**15),
     "ppo-screen": LargeShape("ppo", (512,), task="Screen", envs=256, rate=3e-4),

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from raydqn.kernels import warps
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.intrinsics import float32
 from raydqn.kernels.records import Records
@@ -115,15 +116,18 @@ class _Observations:
             network.observation_scales.copy_(self._scales)
 
     @kernel
+    @warps.by_warps(when=lambda self: self._scales.shape[1] >= warps.WARP)
     @float32
     def _preserve(self, unit: int, weight: Tensor, bias: Tensor, before: Tensor) -> None:
         """The unit computes the same of an observation as it did, as in PopArt."""
         change = 0.0
-        for i in range(len(before[0])):
+        for i in warps.share(len(before[0])):
             ratio = before[0, i] / self._scales[0, i]
             change += weight[unit, i] * (before[1, i] - ratio * self._scales[1, i])
             weight[unit, i] *= ratio
-        bias[unit] += change
+        change = warps.total(change)
+        if warps.thread() == 0:
+            bias[unit] += change
 
     @kernel
     def _move(self, i: int, figures: Tensor) -> None:
