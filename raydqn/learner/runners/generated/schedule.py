@@ -19,7 +19,7 @@ from raydqn.learner.runners.generated.passes import (
 )
 from raydqn.learner.runners.generated.steps import ABSENT, Product, Step
 
-TUNE = {"branches": False, "direct": False, "more": 1}
+TUNE = {"branches": False, "direct": False, "more": 1, "tall": None, "wide": False}
 TALLEST_TILE = 128
 _THIN = 32  # a product with so few inputs is cheap to repeat, and one with so few units to hold
 _SMALL_MATRIX = 128 * 128  # not worth streaming
@@ -117,6 +117,8 @@ def _tile(part: list[Step], card: Card, height: int) -> tuple[int, int]:
     """Rows and warps. Taller tiles read the weights less often, but fewer run side by side."""
     if height <= 64 * card.multiprocessors:
         return 64, 4
+    if TUNE["tall"]:
+        return TUNE["tall"]
     writes = any(step.write != ABSENT for step in part[:-1])
     if max(step.chunk for step in part) > 128 or (_weights(part) > _LARGE_MATRIX and not writes):
         return 128, 8
@@ -232,7 +234,7 @@ def products_launch(products: list[Product], card: Card, height: int) -> Launch:
     """All tiles cost about the same, so each gets an equal share of the programs."""
     large = sum(p.errors.width * p.inputs.width for p in products) > 2 * _LARGE_MATRIX
     decodes = products[0].inputs.source != "work"
-    wide_tiles = large and not decodes and height > 64 * card.multiprocessors
+    wide_tiles = TUNE["wide"] or (large and not decodes and height > 64 * card.multiprocessors)
 
     def tiled(step: Step, other: Step, most: int) -> Step:
         most = 256 if other.width <= _THIN and step.source == "work" else most
