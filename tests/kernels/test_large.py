@@ -50,6 +50,23 @@ class OneHot(Board):
             out[KINDS * cell + self.cells[cell]] = 1
 
 
+class Cursor(Board):
+    def observe(self, out):
+        place = 1
+        for half in range(2):
+            for cell in range(half, CELLS, 2):
+                out[place], out[place + 1] = self.cells[cell], cell
+                place += 2
+        out[place] = place
+
+
+class Joined(Board):
+    def observe(self, out):
+        thirds = self.cells / 3
+        thirds[5] += 1
+        out[:] = np.concatenate([thirds[::-1], thirds * thirds.max(), self.cells])
+
+
 class Bits(Board):
     observation = Flags(5 * CELLS + 1)
 
@@ -126,7 +143,7 @@ class Scratch(Board):
             out[cell] = seen[0]
 
 
-SHARED = [Planes, Arrays, OneHot, Bits, Parts]
+SHARED = [Planes, Arrays, OneHot, Cursor, Joined, Bits, Parts]
 DEPENDENT = [Overwriting, Overlapping, Counting, Running, Smoothing, Noisy, Stopping, Scratch]
 
 
@@ -146,14 +163,16 @@ class Blank(Board):
         pass
 
 
-@pytest.mark.parametrize("game", SHARED[:3] + DEPENDENT)
+@pytest.mark.parametrize("game", SHARED[:5] + DEPENDENT)
 def test_only_loops_with_independent_turns_are_shared(game, monkeypatch):
     own = shared_loops(game, monkeypatch)[0] - shared_loops(Blank, monkeypatch)[0]
     assert own > 0 if game in SHARED else own == 0
 
 
-def test_flags_that_a_warp_sets_compile_without_a_gpu(monkeypatch):
+def test_the_shared_forms_compile_without_a_gpu(monkeypatch):
     pytest.importorskip("cupy")
+    assert b"shfl.sync" in cuda.compile_for("compute_90", shared_loops(Cursor, monkeypatch)[1])
+    assert cuda.compile_for("compute_90", shared_loops(Joined, monkeypatch)[1])
     code = cuda.compile_for("compute_90", shared_loops(Bits, monkeypatch)[1])
     assert b".or.b32" in code and b"bar.warp.sync" in code
 

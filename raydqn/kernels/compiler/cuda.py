@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import cache
 from importlib import resources
+from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,7 +25,7 @@ _log = logging.getLogger("raydqn")
 PATIENCE_SECONDS = 45.0  # for each attempt to build a kernel
 # A card sets a kernel's stack aside for all threads that it could run, some 270,000 on an H100.
 # What is over this size therefore goes to a buffer, with room for the threads of one launch.
-_MOST_STACK_BYTES, _MOST_BUFFER_BYTES = 2**14, 2**30
+MOST_STACK_BYTES, _MOST_BUFFER_BYTES = 2**14, 2**30
 _OPTIONS = ("--fmad=false",)  # fused multiply-adds would round differently from the CPU
 _SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "quotient": "/", "rest": "%", "shift_right": ">>"},
@@ -176,9 +177,10 @@ def _source(kernel: ir.Kernel, declared: list[str], preamble: str) -> str:
     body = f"if (index < count) {entry.name}(index{passed});"
     if buffered:
         declared = [*declared, "pointer room"]
+        owner = f"thread - thread % {kernel.warp}" if kernel.common else "thread"
         body = (
             "int64 threads = int64(gridDim.x) * blockDim.x;\n"
-            f"  room += (blockIdx.y * threads + thread) * {buffered_bytes(kernel)};\n"
+            f"  room += (blockIdx.y * threads + {owner}) * {buffered_bytes(kernel)};\n"
             f"  for (; index < count; index += threads / {kernel.warp})"
             f" {entry.name}(room, index{passed});"
         )
@@ -192,9 +194,12 @@ def _source(kernel: ir.Kernel, declared: list[str], preamble: str) -> str:
 
 def _buffered(kernel: ir.Kernel) -> dict[ir.Reserve, int]:
     """The largest objects, until the stack is small enough, each with its place in the buffer."""
+    if kernel.common:
+        starts = accumulate((item.size for item in kernel.common), initial=0)
+        return dict(zip(kernel.common, starts, strict=False))
     code = [item for function in kernel.functions for item in function.code]
     reserves = sorted((i for i in code if type(i) is ir.Reserve), key=lambda i: -i.size)
-    places, start, excess = {}, 0, sum(item.size for item in reserves) - _MOST_STACK_BYTES
+    places, start, excess = {}, 0, sum(item.size for item in reserves) - MOST_STACK_BYTES
     for item in reserves:
         if start < excess:
             places[item], start = start, start + item.size
@@ -202,7 +207,9 @@ def _buffered(kernel: ir.Kernel) -> dict[ir.Reserve, int]:
 
 
 def buffered_bytes(kernel: ir.Kernel) -> int:
-    return sum(item.size for item in _buffered(kernel))
+    """For each thread."""
+    total = sum(item.size for item in _buffered(kernel))
+    return -(-total // kernel.warp) if kernel.common else total
 
 
 @cache

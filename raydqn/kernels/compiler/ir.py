@@ -278,6 +278,7 @@ class Kernel:
     functions: list[Function]
     parameters: list[Var]  # the first points to the word in which faults are reported
     warp: int = 1  # threads for each index
+    common: list[Reserve] = field(default_factory=list)  # of which those threads have one together
 
     @property
     def has_atomics(self) -> bool:

@@ -1,6 +1,7 @@
 """Where a loop's loads and stores fall, and whether two of its turns can meet there."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.ir import Operand, Var
 
 Sum = Counter[Any]  # the factor of each variable, and under the key 1, a constant
+Steps = dict[Var, int]  # a loop's counters, and by how much each moves in a turn
 _Term = tuple[int, int, int]  # a factor, and the least and the most that it multiplies
 
 
@@ -27,19 +29,30 @@ class Definitions:
             return item
         return pointer if type(pointer) is Var and pointer.is_parameter else None
 
-    def as_sum(self, operand: Operand, counter: Var) -> Sum:
-        """A variable that is no sum of others stands for itself, within its own range."""
+    def as_sum(self, operand: Operand, counters: Container[Var]) -> Sum:
+        """A variable that is no sum of others stands for itself, within its own range.
+
+        A `Position` stands for 1 if it counted from the end, and else for 0.
+        """
         if not isinstance(operand, Var):
             return Counter({1: int(operand)})
         item, itself = self._of.get(operand), Counter({operand: 1})
-        if type(item) is not ir.Compute or item.operation not in (*_SUMS, "copy"):
+        if not isinstance(item, ir.Compute | ir.Position):
             return itself
-        if any(a in self.moved and a is not counter for a in item.arguments):
-            return itself  # that one may have changed since
-        first, *others = (self.as_sum(argument, counter) for argument in item.arguments)
-        if item.operation == "copy":  # it has a narrower range than its source
-            return first if first[counter] else itself
-        return _SUMS[item.operation](first, others[0]) or itself
+        name = item.operation.removeprefix("wrapping_") if type(item) is ir.Compute else "copy"
+        arguments = ir.reads(item)[: 1 if name == "copy" else 2]
+        has_changed = any(a in self.moved and a not in counters for a in arguments)
+        if has_changed or name not in (*_SUMS, "copy"):
+            return itself
+        first, *others = (self.as_sum(argument, counters) for argument in arguments)
+        if others:
+            return _SUMS[name](first, others[0]) or itself
+        if not any(key in counters for key in first):
+            return itself  # it has a narrower range than its source
+        if type(item) is ir.Position:
+            is_fixed = isinstance(item.length, int)
+            return combined(first, Counter({item: item.length})) if is_fixed else itself  # type: ignore[arg-type]
+        return first
 
 
 def combined(first: Sum, second: Sum, factor: int = 1) -> Sum:
@@ -64,30 +77,34 @@ class Access:
     instruction: ir.Load | ir.Store
     address: Sum  # in bits
     size: int  # in bits
+    stride: int  # by which the counters move it in a turn
 
     @staticmethod
-    def of(item: ir.Load | ir.Store, definitions: Definitions, counter: Var) -> "Access":
+    def of(item: ir.Load | ir.Store, definitions: Definitions, steps: Steps) -> "Access":
         size = 1 if item.stored == ir.BIT else 8 * ir.STORED[item.stored][0]
-        start = combined(Counter(), definitions.as_sum(item.pointer, counter), 8)
-        return Access(item, combined(start, definitions.as_sum(item.index, counter), size), size)
+        start = combined(Counter(), definitions.as_sum(item.pointer, steps), 8)
+        address = combined(start, definitions.as_sum(item.index, steps), size)
+        return Access(item, address, size, sum(address[x] * step for x, step in steps.items()))
 
 
-def may_meet(first: Access, second: Access, counting: ir.Counting, varying: set[Var]) -> bool:
+def may_meet(
+    first: Access, second: Access, counting: ir.Counting, steps: Steps, varying: set[Var]
+) -> bool:
     """Whether the two can touch one bit in different turns. `varying` change within the loop."""
-    counter, terms = counting.counter, [(1, 1 - second.size, first.size - 1)]
-    for variable in {*first.address, *second.address} - {1, counter}:
-        one, other = first.address[variable], second.address[variable]
-        factors = (one, -other) if variable in varying else (one - other,)
-        terms += [(factor, variable.low, variable.high) for factor in factors]
+    terms = [(1, 1 - second.size, first.size - 1)]
+    in_step = all(first.address[counter] == second.address[counter] for counter in steps)
+    for key in {*first.address, *second.address} - {1, *(steps if in_step else ())}:
+        one, other = first.address[key], second.address[key]
+        if type(key) is ir.Position:
+            terms += [(one, 0, 1), (-other, 0, 1)]
+            continue
+        ends = (counting.least, counting.most) if key is counting.counter else (key.low, key.high)
+        terms += [
+            (factor, *ends) for factor in ((one, -other) if key in varying else [one - other])
+        ]
     constant = first.address[1] - second.address[1]
-    one, other = first.address[counter], second.address[counter]
-    if one != other:
-        counters = [(factor, counting.least, counting.most) for factor in (one, -other)]
-        return _may_be_zero(constant, [*terms, *counters])
-    apart = max(counting.turns - 1, 1)
-    return any(
-        _may_be_zero(constant, [*terms, (sign * one * counting.step, 1, apart)]) for sign in (1, -1)
-    )
+    apart = [(sign * first.stride * in_step, 1, max(counting.turns - 1, 1)) for sign in (1, -1)]
+    return any(_may_be_zero(constant, [*terms, term]) for term in apart)
 
 
 def _may_be_zero(constant: int, terms: list[_Term]) -> bool:

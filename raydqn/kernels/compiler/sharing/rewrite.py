@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from raydqn.kernels.compiler import ir
 from raydqn.kernels.compiler.builder import Builder
-from raydqn.kernels.compiler.sharing.loops import Loops
+from raydqn.kernels.compiler.cuda import MOST_STACK_BYTES
+from raydqn.kernels.compiler.sharing.addresses import Steps
+from raydqn.kernels.compiler.sharing.loops import Loops, is_private
 from raydqn.kernels.warps import WARP
 
 _GUESSED_TURNS, _MOST_TURNS = 16, 2**24  # the former stands for a count that has no near bound
@@ -23,7 +25,8 @@ class _Cost(NamedTuple):
 
 def shared(kernel: ir.Kernel) -> ir.Kernel:
     """The kernel for a warp, or as it is if that would gain little. Its tensors may not overlap."""
-    if kernel.has_atomics:
+    objects = [x for function in kernel.functions for x in function.code if type(x) is ir.Reserve]
+    if kernel.has_atomics or sum(x.size for x in objects if is_private(x)) > MOST_STACK_BYTES:
         return kernel
     loops = {function: Loops(function) for function in kernel.functions}
     costs: dict[ir.Function, _Cost] = {}
@@ -34,7 +37,7 @@ def shared(kernel: ir.Kernel) -> ir.Kernel:
         return kernel
     for function in kernel.functions:
         function.code = _rewritten(loops[function], costs[function].heads)
-    return replace(kernel, warp=WARP)
+    return replace(kernel, warp=WARP, common=[x for x in objects if not is_private(x)])
 
 
 def _cost(loops: Loops, span: range, callees: dict[ir.Function, _Cost]) -> _Cost:
@@ -47,7 +50,7 @@ def _cost(loops: Loops, span: range, callees: dict[ir.Function, _Cost]) -> _Cost
             alone, together, heads, calls_sharer = callees[item.function]
             parts.append(_Cost(alone, together, (), bool(heads) or calls_sharer))
         else:
-            parts.append(_Cost(1 + _SCATTERED * _is_outside(loops, item), 1))
+            parts.append(_Cost(1 + _SCATTERED * _is_scattered(loops, item), 1))
         at = loops.ends.get(at, at) + 1
     heads = tuple(head for part in parts for head in part.heads)
     alone, together = sum(part.alone for part in parts), sum(part.together for part in parts)
@@ -60,16 +63,17 @@ def _loop_cost(loops: Loops, head: int, callees: dict[ir.Function, _Cost]) -> _C
     in_turn = body._replace(alone=turns * body.alone, together=turns * body.together)
     if not counting or body.calls_sharer or not (accesses := loops.independent_accesses(head)):
         return in_turn
-    strides = [abs(access.address[counting.counter] * counting.step) for access in accesses]
+    strides = [abs(x.stride) for x in accesses if _is_scattered(loops, x.instruction)]
     near = sum(1 - min(stride / _SECTOR_BITS, 1) for stride in strides)
     together = -(-turns // WARP) * (body.alone - _SCATTERED * near)
     return _Cost(in_turn.alone, together, (head,)) if together < in_turn.together else in_turn
 
 
-def _is_outside(loops: Loops, item: ir.Instruction) -> bool:
-    """Whether it may load or store what is not the thread's own."""
-    is_access = isinstance(item, ir.Load | ir.Store)
-    return is_access and type(loops.definitions.root(item.pointer)) is not ir.Reserve  # type: ignore[union-attr]
+def _is_scattered(loops: Loops, item: ir.Instruction) -> bool:
+    """With a thread for each index. A GPU interleaves the threads' local objects."""
+    if not isinstance(item, ir.Load | ir.Store):
+        return False
+    return type(loops.definitions.root(item.pointer)) is not ir.Reserve
 
 
 def _rewritten(loops: Loops, heads: tuple[int, ...]) -> list[ir.Instruction]:
@@ -78,16 +82,30 @@ def _rewritten(loops: Loops, heads: tuple[int, ...]) -> list[ir.Instruction]:
         at: [ir.Rejoin()]
         for at, item in enumerate(loops.code)
         if type(item) is ir.Store
-        and _is_outside(loops, item)
+        and not is_private(loops.definitions.root(item.pointer))
         and not any(head < at < loops.ends[head] for head in heads)
     }
     for head in heads:
-        counting, first, next_ = loops.counting(head), Builder(), Builder()
-        assert counting is not None
-        counter, step = counting.counter, counting.step
-        first.emit(ir.Rejoin())
-        first.assign(counter, first.add(counter, first.mul(first.op("thread"), step)))
-        next_.assign(counter, next_.add(counter, (WARP - 1) * step))
-        ahead[head - 1], ahead[loops.ends[head]] = first.code, next_.code
-        ahead[loops.exits(head)[0]] = [ir.Rejoin()]
+        places = (head - 1, loops.ends[head], loops.exits(head)[0])
+        ahead.update(zip(places, _striding(loops.steps(head)), strict=True))
     return [each for at, item in enumerate(loops.code) for each in (*ahead.get(at, ()), item)]
+
+
+def _striding(steps: Steps) -> list[list[ir.Instruction]]:
+    """The code ahead of a shared loop, at the end of each turn, and at its exit."""
+    first, next_, last = Builder(), Builder(), Builder()
+    first.emit(ir.Rejoin())
+    turn = first.variable(first.op("thread"))
+    next_.assign(turn, next_.add(turn, WARP))
+    last.emit(ir.Rejoin())
+    turns = turn  # the lowest at which any thread has left
+    for round_ in range(WARP.bit_length() - 1):
+        partner = last.op("xor", last.op("thread"), 1 << round_)
+        turns = last.op("min", turns, last.op("shuffle", turns, partner, of=ir.INT))
+    for counter, step in steps.items():
+        for code, by in ((first, turn), (next_, WARP - 1), (last, last.sub(turns, turn))):
+            moved = ir.Var(ir.INT)  # the builder would fold it by the counter's range
+            arguments = (counter, code.op("wrapping_mul", by, step))
+            code.emit(ir.Compute(moved, "wrapping_add", arguments, ir.INT))
+            code.assign(counter, moved)
+    return [first.code, next_.code, last.code if len(steps) > 1 else [ir.Rejoin()]]
