@@ -51,7 +51,7 @@ class Definitions:
             return itself  # it has a narrower range than its source
         if type(item) is ir.Position:
             is_fixed = isinstance(item.length, int)
-            return combined(first, Counter({item: item.length})) if is_fixed else itself  # type: ignore[arg-type]
+            return combined(first, Counter({item: item.length})) if is_fixed else itself
         return first
 
 
@@ -98,9 +98,11 @@ def may_meet(
         if type(key) is ir.Position:
             terms += [(one, 0, 1), (-other, 0, 1)]
             continue
-        ends = (counting.least, counting.most) if key is counting.counter else (key.low, key.high)
+        low, high = (
+            (counting.least, counting.most) if key is counting.counter else (key.low, key.high)
+        )
         terms += [
-            (factor, *ends) for factor in ((one, -other) if key in varying else [one - other])
+            (factor, low, high) for factor in ((one, -other) if key in varying else [one - other])
         ]
     constant = first.address[1] - second.address[1]
     apart = [(sign * first.stride * in_step, 1, max(counting.turns - 1, 1)) for sign in (1, -1)]
