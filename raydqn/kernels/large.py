@@ -1,5 +1,7 @@
 """A compiled batch on a GPU, for observations or masks that one thread would be slow to write."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -8,23 +10,23 @@ from raydqn.kernels.compiler import kernel
 from raydqn.kernels.environment import Environment, needs_clearing, spaces_of
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.records import LARGE_ROW, copy_rows
+from raydqn.kernels.spaces import Flags, Mixed
 from raydqn.kernels.warps import sharing_loops
 
-_MANY_FEATURES, _MANY_MASKED = 1024, 128
+_MANY_FLAGS, _MANY_ITEMS, _MANY_MASKED = 1024, 96, 128
 
 
 def is_large(env: Environment, device: torch.device | str) -> bool:
     """The built-in problems, which need no clearing, were written to suit one thread."""
+    if torch.device(device).type != "cuda" or not needs_clearing(env.observe):
+        return False
     spaces = spaces_of(env)
-    space, on_gpu = spaces.observation, torch.device(device).type == "cuda"
+    space = spaces.observation
     return (
-        on_gpu
-        and needs_clearing(env.observe)
-        and (
-            space.size * np.dtype(space.dtype).itemsize >= LARGE_ROW
-            or space.features >= _MANY_FEATURES
-            or 8 * spaces.mask_bytes >= _MANY_MASKED
-        )
+        space.size * np.dtype(space.dtype).itemsize >= LARGE_ROW
+        or math.prod(space.shape)
+        >= (_MANY_FLAGS if isinstance(space, Flags | Mixed) else _MANY_ITEMS)
+        or 8 * spaces.mask_bytes >= _MANY_MASKED
     )
 
 

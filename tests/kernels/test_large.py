@@ -74,6 +74,11 @@ class Bits(Board):
         out[:] = 255
         for cell in range(3 * CELLS):
             set_flag(out, 3 + cell, self.cells[cell // 3] == cell % 3)
+        for cell in range(CELLS):
+            if self.cells[cell]:
+                set_flag(out, 4 * CELLS + cell, False)
+        for cell in range(0, CELLS, 2):
+            set_flag(out, 3 * CELLS + 3 + cell, self.cells[cell] == 1)
 
 
 class Parts(Board):

@@ -338,6 +338,22 @@ def test_features_that_were_encoded_ahead_give_the_same(device, hidden):
         compare(build, rows, space, MLP(NetworkConfig(hidden), 131, 3), device, ahead=True)
 
 
+@pytest.mark.parametrize("size", [300, 302])
+def test_many_aligned_values_go_straight_into_the_first_layer(device, size, monkeypatch):
+    rows, space = 2500 if device == GPU else 20, Values(size, 0, range(9, 9 + size))
+    monkeypatch.setitem(
+        globals(), "observations", lambda *_: 9 * torch.rand((rows, size), device=device)
+    )
+
+    def build(job):
+        runner = generated(device, 1)(job)
+        assert len(runner.plan(observations(), "outputs").forward[0].plan.steps) > 1
+        return runner
+
+    torch.manual_seed(0)
+    compare(build, rows, space, MLP(NetworkConfig((200, 70)), size, 3), device)
+
+
 def test_a_wide_dueling_head_matches_autograd(device):
     torch.manual_seed(0)
     network = MLP(NetworkConfig((24,), dueling=True), 9, 300)

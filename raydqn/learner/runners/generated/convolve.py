@@ -34,7 +34,6 @@ class Convolving:
     margin: Pair = (0, 0)  # by which the first position lies outside the result
     rows: int = 128  # in a tile
     taps: int = 64  # in a tile
-    swap: bool = False
 
 
 @triton.jit
@@ -74,8 +73,10 @@ def convolution_sums(at, PLAN: tl.constexpr, STAGES: tl.constexpr):
     tile = tl.program_id(0)
     taps = tile // step.chunks * PLAN.taps + tl.arange(0, PLAN.taps)
     units = tile % step.chunks * step.chunk + tl.arange(0, step.chunk)
+    # Patches that are decoded in registers would have to pass through memory to be transposed.
+    swapped: tl.constexpr = PLAN.source.source != "work"
     by_matrix = tl.full((PLAN.taps, step.chunk), 0, tl.float32)
-    if PLAN.swap:
+    if swapped:
         by_matrix = tl.trans(by_matrix)
     by_bias = tl.full((PLAN.rows, step.chunk), 0, tl.float32)
     first, stop = tl.program_id(1) * PLAN.rows, at.height * PLAN.window.positions
@@ -84,12 +85,12 @@ def convolution_sums(at, PLAN: tl.constexpr, STAGES: tl.constexpr):
         rows = row + tl.arange(0, PLAN.rows)[:, None]
         places, inside = _in_result(PLAN, rows, units[None, :])
         errors = tl.load(_start(at, step.read) + places, inside, 0.0)
-        if PLAN.swap:
+        if swapped:
             by_matrix = tl.dot(tl.trans(errors), _patches(at, PLAN, rows, taps[None, :]), by_matrix)
         else:
             by_matrix = tl.dot(tl.trans(_patches(at, PLAN, rows, taps[None, :])), errors, by_matrix)
         by_bias += errors
-    if PLAN.swap:
+    if swapped:
         by_matrix = tl.trans(by_matrix)
     real = units < step.units
     packed = step.matrix + units[None, :] * PLAN.inner + taps[:, None]

@@ -106,7 +106,7 @@ class Planner:
         card, height = self.card, self.memory.height
         if launch := self._if_it_fits(schedule.persistent_launch(steps, card, height, branches)):
             return [launch]
-        return self._built(schedule.streaming_launches(steps, work, card, height, branches))
+        return self._built(schedule.streaming_launches(steps, work, card, height))
 
     def _built(self, launches: Iterable[Launch]) -> list[Launch]:
         return [launch.built(self.memory, self.card) for launch in launches]

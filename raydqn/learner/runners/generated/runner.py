@@ -201,7 +201,7 @@ class Generated:
         elif steps[0].source == "values" and steps[0].width > passes.CHUNK:
             values = memory.stored
             run = math.gcd(values.stride(0), values.storage_offset(), 16 // values.itemsize)
-            steps[0] = replace(steps[0], run=run)
+            steps[0] = replace(steps[0], run=run if self._stem or values.itemsize == 4 else 1)
         planner = Planner(steps, self._packed.offsets, self.card, memory, self._stem, summarizes)
         if purpose == "inputs":
             return planner.input_gradient(self.job.branches)

@@ -19,7 +19,6 @@ from raydqn.learner.runners.generated.passes import (
 )
 from raydqn.learner.runners.generated.steps import ABSENT, Product, Step
 
-TUNE = {"branches": False, "direct": False, "more": 1, "tall": None, "wide": False}
 TALLEST_TILE = 128
 _THIN = 32  # a product with so few inputs is cheap to repeat, and one with so few units to hold
 _SMALL_MATRIX = 128 * 128  # not worth streaming
@@ -87,12 +86,14 @@ def _persistent_rows(steps: list[Step], card: Card, height: int) -> int:
     return 128 if one_at_a_time and height > 64 * card.multiprocessors else 64
 
 
-def streaming_launches(
-    steps: list[Step], work: Work, card: Card, height: int, branches: int
-) -> Iterator[Launch]:
-    few_rows = (
-        height * (branches if TUNE["branches"] else 1) * TUNE["more"] < 32 * card.multiprocessors
-    )
+def _has_many_inputs(steps: list[Step]) -> bool:
+    """Observations that a program can decode once for all of the first layer's units."""
+    is_stored = steps[0].source == "flags" or steps[0].run > 1
+    return is_stored and steps[0].width > WIDEST_HELD >= steps[1].width
+
+
+def streaming_launches(steps: list[Step], work: Work, card: Card, height: int) -> Iterator[Launch]:
+    few_rows = height < (15 if _has_many_inputs(steps) else 32) * card.multiprocessors
     for part in _Cutter(work, card, few_rows).cut(steps):
         last = part[-1]
         if part[0].norm:
@@ -117,8 +118,6 @@ def _tile(part: list[Step], card: Card, height: int) -> tuple[int, int]:
     """Rows and warps. Taller tiles read the weights less often, but fewer run side by side."""
     if height <= 64 * card.multiprocessors:
         return 64, 4
-    if TUNE["tall"]:
-        return TUNE["tall"]
     writes = any(step.write != ABSENT for step in part[:-1])
     if max(step.chunk for step in part) > 128 or (_weights(part) > _LARGE_MATRIX and not writes):
         return 128, 8
@@ -135,13 +134,8 @@ class _Cutter:
 
     def cut(self, steps: list[Step]) -> list[list[Step]]:
         self._open(steps[0])
-        is_direct = (
-            TUNE["direct"]
-            and steps[0].run > 1
-            and not self.few_rows
-            and steps[1].width <= WIDEST_HELD
-        )
-        if steps[0].source != "flags" and steps[0].width > CHUNK and not is_direct:
+        is_direct = steps[0].source == "flags" or (_has_many_inputs(steps) and not self.few_rows)
+        if steps[0].width > CHUNK and not is_direct:
             self._break()  # once decoded, the rows are aligned and load sixteen bytes at a time
         steps = self._with_skips(steps)
         for index, step in enumerate(steps[1:], 1):
@@ -234,7 +228,7 @@ def products_launch(products: list[Product], card: Card, height: int) -> Launch:
     """All tiles cost about the same, so each gets an equal share of the programs."""
     large = sum(p.errors.width * p.inputs.width for p in products) > 2 * _LARGE_MATRIX
     decodes = products[0].inputs.source != "work"
-    wide_tiles = TUNE["wide"] or (large and not decodes and height > 64 * card.multiprocessors)
+    wide_tiles = large and not decodes and height > 64 * card.multiprocessors
 
     def tiled(step: Step, other: Step, most: int) -> Step:
         most = 256 if other.width <= _THIN and step.source == "work" else most

@@ -17,19 +17,6 @@ from raydqn.learner.runners.generated.windows import Window, backward_window, fo
 from raydqn.learner.runners.layers import CHANNEL_RUN, Convolution
 
 _WIDEST_TILE = 128  # units
-TUNE = {
-    "rows": 128,
-    "warps": 4,
-    "stages": 3,
-    "swap": False,
-    "sum_rows": 128,
-    "sum_taps": 128,
-    "sum_warps": 8,
-    "sum_stages": 3,
-    "programs": 1,
-    "least": 64,
-    "decode": False,
-}
 
 
 class Stem:
@@ -54,7 +41,7 @@ class Stem:
     ) -> tuple[list[Launch], Step]:
         """With the source from which the chain goes on."""
         launches = []
-        if self._direct and source.source == "values" and not TUNE["decode"]:
+        if self._direct and source.source == "values":
             source, most = self._direct, source.run
         else:
             decoding = replace(source, write=work.take(source.width))
@@ -117,18 +104,17 @@ def _result_of(plan: Convolving) -> Step:
 
 
 def _convolving(plan: Convolving, height: int) -> Launch:
-    plan = replace(plan, rows=TUNE["rows"])
     tiles = height * plan.window.positions // plan.rows
-    return Launch(convolve, plan, tiles, TUNE["warps"], TUNE["stages"], plan.step.chunks)
+    return Launch(convolve, plan, tiles, 4, 3, plan.step.chunks)
 
 
 def _summing(plan: Convolving, errors: int, card: Card, height: int) -> Launch:
+    """Each program ends by adding its tile to the gradient, so they are few, unless they decode."""
+    rows, warps, at_once = (128, 8, 1) if plan.source.source == "work" else (64, 4, 3)
     # A tile of 32 units could meet the fault that `padded_widths` avoids.
-    chunk = TUNE["least"] if plan.step.chunk == 32 else min(plan.step.chunk, CHUNK)
-    step = replace(plan.step, read=errors, chunk=chunk)
-    taps = min(TUNE["sum_taps"], triton.next_power_of_2(plan.inner))
-    plan = replace(plan, step=step, rows=TUNE["sum_rows"], taps=taps, swap=bool(TUNE["swap"]))
-    tiles = triton.cdiv(plan.inner, taps) * step.chunks
-    most = height * plan.window.positions // plan.rows
-    splits = min(max(int(TUNE["programs"] * card.multiprocessors // tiles), 1), most)
-    return Launch(convolution_sums, plan, tiles, TUNE["sum_warps"], TUNE["sum_stages"], splits)
+    step = replace(plan.step, read=errors, chunk=16 if plan.step.chunk == 16 else CHUNK)
+    plan = replace(plan, step=step, rows=rows, taps=min(triton.next_power_of_2(plan.inner), 128))
+    tiles = triton.cdiv(plan.inner, plan.taps) * step.chunks
+    splits = max(int(at_once * card.multiprocessors // tiles), 1)
+    splits = min(splits, height * plan.window.positions // rows)
+    return Launch(convolution_sums, plan, tiles, warps, 3, splits)

@@ -29,7 +29,7 @@ class Summarizing:
     head: Step  # its chunk is a part
     best: bool
     softmax: bool
-    rows: int  # in a tile
+    rows: int = 64  # in a tile
 
 
 @triton.jit(do_not_specialize=_LOOSE[:-1])

@@ -13,7 +13,7 @@ from raydqn.learner.runners.generated.steps import Memory
 from raydqn.learner.runners.generated.summarize import Summarizing, head_errors, summarize
 from raydqn.learner.runners.summaries import Question
 
-TUNE = {"rows": 64, "stages": 2}
+_SIZES = {"num_warps": 4, "num_stages": 2}  # small, so that many programs run side by side
 MOST_ROWS = 2**21  # that a grid's second axis has room for
 
 
@@ -21,17 +21,16 @@ def summarized(plan: Plan, question: Question, memory: Memory) -> tuple[Tensor, 
     """`plan` has left the last hidden layer in `work`, and goes back from the last one's errors."""
     assert plan.head is not None
     masks, given, best, softmax, key, salt = question
-    head = Summarizing(*plan.head, best, softmax, TUNE["rows"])
-    sizes = {"num_warps": TUNE["rows"] // 16, "num_stages": TUNE["stages"]}
+    head = Summarizing(*plan.head, best, softmax)
     grid = (head.head.chunks, memory.height // head.rows)
     summary = memory.exact.new_empty((memory.count, summaries.FIELDS, head.head.chunks))
     asked: Any = (masks, _stride(masks, 0), given, _stride(given, 0))
     summarize[grid](
-        memory._replace(ends=summary), *asked, _stride(given, 1), key, salt, head, **sizes
+        memory._replace(ends=summary), *asked, _stride(given, 1), key, salt, head, **_SIZES
     )
 
     def backward(slopes: Tensor) -> None:
-        head_errors[grid](memory._replace(ends=slopes), *asked, slopes.stride(0), head, **sizes)
+        head_errors[grid](memory._replace(ends=slopes), *asked, slopes.stride(0), head, **_SIZES)
         for launch in plan.backward:
             launch(memory)
 
