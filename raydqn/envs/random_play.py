@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Mixed
 
 STEPS = 1024
+Bias = Literal["random", "steady"] | None
+_RELUCTANCE = 1e-9  # a steady lane's liking for the other options, in case its own is not legal
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,21 @@ def random_actions(
 
 
 def play_randomly(
-    envs: Batch, biased: bool = False, seconds: float = math.inf, steps: int = STEPS
+    envs: Batch, bias: Bias = None, seconds: float = math.inf, steps: int = STEPS
 ) -> RandomPlay:
     """Always the same games, from the seeds of training, though `seconds` may cut them short.
 
-    When `biased`, each lane has its own liking for each action, so that some play better.
+    With a `bias`, each lane has its own liking for each action, so that some play better. A steady
+    lane keeps to one option of each choice.
     """
     generator = np.random.default_rng(0)
-    preferences = envs.spaces.action.likings(generator, envs.lanes) if biased else 1
+    preferences = envs.spaces.action.likings(generator, envs.lanes) if bias else np.ones(1)
+    if bias == "steady":
+        lanes = np.arange(envs.lanes)
+        for span in envs.spaces.action.spans:
+            options = preferences[:, span]
+            options *= _RELUCTANCE
+            options[lanes, lanes * options.shape[1] // len(lanes)] = 1
     envs.reset(Seeds(TRAINING_SEEDS.start, len(TRAINING_SEEDS)))
     low = high = mean = _numbers(envs, envs.obs).astype(float)
     squares = np.zeros_like(mean)

@@ -22,7 +22,7 @@ from raydqn.config.settings import Settings, build
 from raydqn.envs.audit import try_briefly
 from raydqn.envs.gym_make import is_gym
 from raydqn.envs.lookup import make_batch, stays_in_python
-from raydqn.envs.random_play import STEPS, RandomPlay, play_randomly
+from raydqn.envs.random_play import STEPS, Bias, RandomPlay, play_randomly
 from raydqn.envs.watchdog import calls_limited
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.envs import BUILTIN, is_compiled
@@ -37,7 +37,7 @@ from raydqn.runs.defaults.memory_defaults import (
 )
 from raydqn.runs.defaults.pairing import paired
 from raydqn.runs.defaults.part_ranges import part_ranges
-from raydqn.runs.defaults.runaway import YOUNG, drifts, highest_gamma, worst_reward
+from raydqn.runs.defaults.runaway import YOUNG, drifts, highest_gamma, is_congested, worst_reward
 from raydqn.runs.defaults.sizing import (
     check_first_layer,
     reuse_of_steps,
@@ -126,7 +126,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
             found["rollout.worst_reward"] = worst = given.get("rollout.worst_reward", worst)
             sample = measured = _sample(config, float(worst))
         elif not spaces.action.values and drifts(sample):
-            found |= read_preset(config.algo, "drifting", device_type(device)) | inherited
+            found |= _for_drift(config, device_type(device)) | inherited
             drifting = build(Config, {**settings, **found, **given})
             found |= sizes_for_memory(drifting, seen, memory, tuned)
             measured = _sample(config, steps=YOUNG)
@@ -185,10 +185,19 @@ def _measuring(config: Config) -> Iterator[tuple[Batch, float]]:
         yield envs, min(max(share, _LEAST_SECONDS), _MOST_SECONDS)
 
 
-def _sample(config: Config, worst: float = -math.inf, steps: int = STEPS) -> RandomPlay:
+def _for_drift(config: Config, device: str) -> Settings:
+    found = read_preset(config.algo, "drifting", device)
+    if has_preset(config.algo, "congested") and is_congested(_sample(config, bias="steady")):
+        found |= read_preset(config.algo, "congested", device)
+    return found
+
+
+def _sample(
+    config: Config, worst: float = -math.inf, steps: int = STEPS, bias: Bias = "random"
+) -> RandomPlay:
     with _measuring(config) as (envs, seconds):
         envs.episodes.worst_reward.fill_(worst)
-        return play_randomly(envs, True, seconds, steps)
+        return play_randomly(envs, bias, seconds, steps)
 
 
 def _discounted_returns(sample: RandomPlay, gamma: float) -> np.ndarray:

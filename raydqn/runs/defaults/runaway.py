@@ -33,6 +33,14 @@ def drifts(sample: RandomPlay) -> bool:
     return old.size > young.size / 2 and bool(old.mean() < young.mean() - _DRIFT * np.std(young))
 
 
+def is_congested(steady: RandomPlay) -> bool:
+    """Whether costs build up whichever one action is repeated. Small orders do stop a stock."""
+    ages = steady.ages
+    young, old = steady.rewards[ages < YOUNG], ages >= _OLD
+    late = (steady.rewards * old).sum(0)[old.any(0)] / old.sum(0)[old.any(0)]
+    return bool((late < young.mean()).all())
+
+
 def highest_gamma(sample: RandomPlay) -> float:
     """Where most episodes run into the time limit, learning looks twice that far at most.
 

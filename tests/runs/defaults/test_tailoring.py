@@ -13,6 +13,7 @@ from raydqn.runs.defaults.tailoring import described, kinds_of
 from raydqn.runs.training import checked_algorithm, resolve
 
 LOST_SALES = f"{CHECKOUT}/examples/lost_sales.py:LostSales"
+ROUTING = f"{CHECKOUT}/benchmarks/routing.py:Routing"
 SCHEDULING = f"{CHECKOUT}/examples/scheduling.py:Scheduling"
 COSTS = runpy.run_path(str(CHECKOUT / "benchmarks" / "lost_sales_costs.py"))
 
@@ -49,7 +50,7 @@ def test_only_cheap_steps_get_the_preset_for_boards():
 
 def test_a_run_says_in_one_line_what_it_chose():
     assert described(resolved(LOST_SALES)) == (
-        "network 64 x 64 relu, observation scales follow the policy, "
+        "network 64 x 64 relu with layer norm, observation scales follow the policy, "
         "reward scales follow the policy, discount 0.999, games start short"
     )
     assert described(resolved("cartpole")) == (
@@ -90,10 +91,20 @@ def test_games_start_short_only_where_costs_build_up():
     assert most_stock(0.5) == pytest.approx(9 * config.rollout.steps, rel=0.2)
 
 
+@pytest.mark.parametrize(
+    ("env", "options", "norm"),
+    [(ROUTING, {}, "none"), (LOST_SALES, {"options.penalty": 39, "options.lead": 4}, "layer")],
+)
+def test_dqn_has_no_norm_where_every_fixed_action_lets_costs_build_up(env, options, norm):
+    config = resolved(env, **options)
+    assert config.rollout.short_games > 0
+    assert (config.network.normalization, config.dqn.value_ceiling) == (norm, norm == "none")
+
+
 def test_init_brings_the_network_that_its_weights_need(tmp_path):
     network = {"hidden": [24], "activation": ["tanh"], "normalization": "rms"}
-    run = raydqn.train(LOST_SALES, out=tmp_path, steps=1, network=network, **TINY)
-    assert resolved(LOST_SALES, init=str(run.path)).network == run.config.network
+    run = raydqn.train(ROUTING, out=tmp_path, steps=1, network=network, **TINY)
+    assert resolved(ROUTING, init=str(run.path)).network == run.config.network
 
 
 def test_the_exact_cost_of_a_base_stock_policy_is_the_published_one():
