@@ -28,6 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--policy", default="builtin:drop7")
     parser.add_argument("--depths", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--width", type=int, default=4)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     args = parser.parse_args()
     policy = raydqn.load(args.policy, args.device)
@@ -40,8 +41,9 @@ def main() -> None:
     print("| depth | ms for one game's move: median | most | ms a move in a batch of 64 |")
     print("| ---: | ---: | ---: | ---: |")
     for depth in args.depths:
-        policy = raydqn.load(args.policy, args.device, depth)
+        policy = raydqn.load(args.policy, args.device, depth, args.width)
         together = [milliseconds(policy, envs.obs) for _ in range(2)][-1]  # the first compiles
+        milliseconds(policy, envs.obs[:1])  # captures its graph
         alone = [milliseconds(policy, row) for row in envs.obs.split(1)]
         print(f"| {depth} | {statistics.median(alone):.3g} | {max(alone):.3g} | {together:.3g} |")
 
