@@ -10,7 +10,7 @@ from raydqn.base.errors import RaydqnError
 from raydqn.kernels.envs.mastermind import Mastermind
 from raydqn.kernels.random import derive
 from raydqn.kernels.spaces import Flags, Observation
-from raydqn.learner.mastermind.partitions import SLOTS, Partitions
+from raydqn.learner.mastermind.partitions import SLOTS, Partitions, bit_planes
 
 MAX_CODES = 2**13
 
@@ -66,6 +66,7 @@ class GuessScores(nn.Module):
 
     compiles = False  # it runs kernels of its own
     answers: Tensor
+    planes: Tensor
     salts: Tensor
     sizes: Tensor
 
@@ -73,8 +74,10 @@ class GuessScores(nn.Module):
         super().__init__()
         self.values = SizeCurves(game.actions, game.answers)
         self.corrections = nn.Parameter(torch.zeros(SLOTS))
+        answers = np.stack([*map(game.answers_to, range(game.actions))])
         buffers = {
-            "answers": torch.from_numpy(np.stack([*map(game.answers_to, range(game.actions))])),
+            "answers": torch.from_numpy(answers),
+            "planes": torch.from_numpy(bit_planes(answers)),
             "salts": torch.tensor([derive(0, given) % SLOTS for given in range(game.answers)]),
             "sizes": torch.arange(game.actions + 1.0)[:, None],
         }
@@ -84,7 +87,7 @@ class GuessScores(nn.Module):
     def forward(self, flags: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
             return self.dense(flags)
-        sets = Partitions(flags, self.answers, self.salts)
+        sets = Partitions(flags, self.answers, self.planes, self.salts)
         return sets.scores(self.sizes * self.values(), self.corrections)
 
     def dense(self, flags: Tensor) -> Tensor:
