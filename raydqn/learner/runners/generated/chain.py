@@ -40,7 +40,10 @@ def chain(at, CHAIN: tl.constexpr, STAGES: tl.constexpr):
     if CHAIN.persistent:
         matrices = (0,)
         for index in tl.static_range(1, len(CHAIN.steps)):
-            matrices += (_matrix(at, CHAIN, index, 0, 0),)
+            if CHAIN.steps[index].matrix == ABSENT:
+                matrices += (0,)
+            else:
+                matrices += (_matrix(at, CHAIN, index, 0, 0),)
         for row in tl.range(first, at.height, tl.num_programs(0) * CHAIN.rows, num_stages=STAGES):
             _tile(at, CHAIN, STAGES, row + offsets, matrices)
     else:
@@ -50,11 +53,12 @@ def chain(at, CHAIN: tl.constexpr, STAGES: tl.constexpr):
 @triton.jit
 def _tile(at, CHAIN: tl.constexpr, STAGES: tl.constexpr, rows, matrices):
     last: tl.constexpr = len(CHAIN.steps) - 1
-    held = 0
+    held, earlier = 0, ()
     for index in tl.static_range(last + 1):
         if CHAIN.steps[index].held:
             writes = True if CHAIN.persistent else tl.program_id(1) == 0
-            held = _chunk(at, CHAIN, STAGES, index, rows, 0, held, matrices, writes)
+            held = _chunk(at, CHAIN, STAGES, index, rows, 0, held, matrices, writes, earlier)
+            earlier += (held,)
     step: tl.constexpr = CHAIN.steps[last]
     if not step.held:
         for number in tl.range(
@@ -66,11 +70,12 @@ def _tile(at, CHAIN: tl.constexpr, STAGES: tl.constexpr, rows, matrices):
 @triton.jit
 def _chunk(
     at, CHAIN: tl.constexpr, STAGES: tl.constexpr, INDEX: tl.constexpr,
-    rows, start, held, matrices, writes,
+    rows, start, held, matrices, writes, earlier=None,
 ):  # fmt: skip
     """The columns of step INDEX from `start` on. `held` is the latest held step before it.
 
     A chunk may be made several times, and `writes` is true for one of them.
+    A persistent chain finds its skips among the `earlier` steps, and any other in `work`.
     """
     step: tl.constexpr = CHAIN.steps[INDEX]
     columns = start + tl.arange(0, step.chunk)[None, :]
@@ -103,6 +108,8 @@ def _chunk(
                 sums = tl.dot(x, _matrix(at, CHAIN, INDEX, inner, start), sums)
         if step.skipped != ABSENT:
             sums += load_work(at, step.skipped, step, rows, columns)
+        elif step.skip:
+            sums += earlier[INDEX - step.skip]
         if not step.backward:
             result = _forward(at, step, rows, columns, sums, writes)
         elif step.is_output:

@@ -88,7 +88,8 @@ def backward_steps(kept: list[Step], work: Work, has_stem: bool = False) -> list
         if not index:
             step = replace(step, source=None, read=ABSENT, write=step.read)
         memo = step.write if step.memo == ABSENT else step.memo
-        steps.append(replace(step, backward=True, memo=memo, write=work.take(step.width)))
+        write = ABSENT if kept[index].matrix == ABSENT else work.take(step.width)  # for `products`
+        steps.append(replace(step, backward=True, memo=memo, write=write))
     return steps
 
 

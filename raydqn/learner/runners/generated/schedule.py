@@ -49,7 +49,7 @@ def _is_plain(steps: list[Step]) -> bool:
 def persistent_launch(steps: list[Step], card: Card, height: int, branches: int) -> Launch | None:
     """A pass that keeps all its matrices in shared memory, if they fit there."""
     widest = max(step.width for step in steps)
-    if widest > WIDEST_HELD or steps[0].width > CHUNK or not _is_plain(steps):
+    if widest > WIDEST_HELD or steps[0].width > CHUNK:
         return None
     if _crowds_shared_memory(steps, card):
         return None
