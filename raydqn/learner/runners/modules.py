@@ -15,8 +15,6 @@ from raydqn.learner.runners.rounded import Rounded
 _MOST_GPU_FEATURES, _MOST_CPU_ROWS = 2**27, 2048  # at a time
 _MOST_LAYOUTS = 4  # of a batch, for each network; a search calls with ever new numbers of rows
 _MOST_VARIANTS = 2**10  # all networks of a process share one function's cache
-# cuBLAS is several times as slow where a width is no multiple of 8, as a head's seldom is.
-_OPTIONS: dict[str, Any] = {"force_shape_pad": True}
 
 
 class Autograd:
@@ -61,11 +59,14 @@ class Compiled(Autograd):
             raise Unfit("it asks not to be compiled")
         if current_pack.get():
             raise Unfit("compiled code would see only the first member of the pack")
+        from raydqn.learner.runners.inductor.backend import backend  # slow to import
+
         super().__init__(job)
         self._rounded = Rounded(job)
+        chosen: Any = backend if job.dtype == torch.bfloat16 else "inductor"
         # With dynamic shapes, a later call could change what an earlier one runs, even in a graph.
         self._compiled = torch.compile(
-            super()._forward, fullgraph=True, dynamic=False, options=_OPTIONS
+            super()._forward, fullgraph=True, dynamic=False, backend=chosen
         )
         self._layouts: set[Any] = set()
 

@@ -444,6 +444,62 @@ def test_a_compiled_module_matches_autograd():
     compare(Compiled, 3000, Flags(20), network, GPU)
 
 
+class Entities(nn.Module):
+    """An embedding, attention and a gate, at widths that need padding or do not."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.first, self.kinds = nn.Linear(3, width), nn.Embedding(5, width, padding_idx=4)
+        self.attention = nn.MultiheadAttention(width, 2, batch_first=True)
+        self.gate, self.head = nn.Linear(width, width), nn.Linear(width, 3)
+
+    def forward(self, x):
+        x = x.unflatten(1, (3, 3))
+        x = self.first(x) + self.kinds((x > 0).sum(2) + torch.arange(3, device=x.device) % 2)
+        x = (x + self.attention(x, x, x, need_weights=False)[0]).mean(1)
+        return self.head(x * self.gate(x).sigmoid())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [72, 130])
+def test_a_compiled_module_for_entities_matches_autograd(width):
+    torch.manual_seed(0)
+    compare(Compiled, 3001, Values(9, 0, 9), Entities(width), GPU)
+
+
+@pytest.mark.parametrize("width", [6, 70])
+def test_the_rewrites_for_torch_compile_keep_the_gradient(monkeypatch, width):
+    if torch.cuda.is_available():
+        pytest.skip("Triton is not interpreting")
+    from torch._inductor.decomposition import select_decomp_table
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from raydqn.learner.runners.inductor import gradient, small
+
+    def gradients(x, index, table, matrix, bias):
+        rows = torch.addmm(bias, x + functional.embedding(index, table), matrix.T)
+        pairs = rows.view(-1, 2, 3)
+        return torch.autograd.grad(pairs.bmm(pairs.mT).square().sum(), (table, matrix, bias))
+
+    monkeypatch.setattr(small.product, "DTYPE", torch.float32)
+    monkeypatch.setattr(gradient, "_LEAST_ROWS", 150)
+    torch.manual_seed(0)
+    leaves = [torch.randn(shape, requires_grad=True) for shape in ((5, width), (3, width), (3,))]
+    inputs = torch.randn(150, width), torch.randint(5, (150,)), *leaves
+    module = make_fx(gradients, select_decomp_table(), tracing_mode="fake")(*inputs)
+    for node in module.graph.nodes:
+        node.meta["partitioner_tag"] = "is_backward"
+    with torch._inductor.virtualized.V.set_fake_mode(
+        next(iter(module.graph.nodes)).meta["val"].fake_mode
+    ):
+        assert [each.PATTERNS.apply(module.graph) for each in (small, gradient)] == [4, 2]
+    module.recompile()
+    with torch.no_grad():
+        results = module(*inputs)
+    for got, wanted in zip(results, gradients(*inputs), strict=True):
+        assert relative_error(got, wanted) < 1e-5
+
+
 def test_kernels_that_compute_something_else_are_refused(device):
     _, space, network = image_case(1)
     job = Weights({"net": network}, NetworkConfig(fused=False), device).runner("net", space).job
