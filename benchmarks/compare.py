@@ -48,7 +48,7 @@ class Shape:
     hidden: tuple[int, ...]
     norm: bool = False
     task: str = "CartPole"  # or "Pendulum", or "flags" or "image", which are Breakout
-    block: str = "plain"  # or "residual" or "gated", which raydqn gets as a user's own module
+    block: str = "plain"  # or a class of own_networks.py, which raydqn gets as a user's module
     memory: bool = False
     envs: int = 16384
 
@@ -131,6 +131,8 @@ SHAPES = {
     "ppo-residual": Shape("ppo", (128, 128, 128), block="residual"),
     "dqn-gated": Shape("dqn", (256, 256, 256), block="gated"),
     "ppo-gated": Shape("ppo", (128, 128, 128), block="gated"),
+    "ppo-glu": Shape("ppo", (128, 128, 128), block="glu"),
+    "dqn-attention": Shape("dqn", (64, 64), block="attention"),
     "ppo-continuous": Shape("ppo", (64, 64), task="Pendulum"),
     "sac": Shape("sac", (256, 256), task="Pendulum"),
     "sac-small": Shape("sac", (128, 128), task="Pendulum"),
