@@ -5,26 +5,21 @@ every layer, and the page faults take a third of its time.
 """
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.grad import conv2d_weight
 
 from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import duel, tanh_of_half_
-from raydqn.learner.runners import sparse
+from raydqn.learner.runners import onednn, sparse
 from raydqn.learner.runners.base import Backward, Job, in_this_thread, through
 from raydqn.learner.runners.layers import Layer, Unfit
 
 _TILE_NUMBERS = {"cpu": 2**20, "cuda": 2**27}  # in a tile of the widest layer
 _LEAST_ROWS = 512  # with fewer, reading the weights costs more than the cache saves
-_NARROW = 16  # columns; BLAS is several times as fast at a product that has as few rows instead
 _MOST_MIXED = 128  # dueling outputs that one square matrix mixes faster than a mean would
 _IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -42,33 +37,6 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": functional.elu,
 }
 _aten = torch.ops.aten
-_LEAST_ONEDNN = 2**21  # multiplications that repay its slower start
-
-_PIXELS = 64  # rows that oneDNN takes as one image
-
-
-@cache
-def _mkl_is_slow() -> bool:
-    """On AMD's cores MKL leaves AVX-512 unused, and oneDNN is more than twice as fast."""
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512" and sys.platform == "linux"
-    return wide and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
-
-
-def _suits_onednn(x: Tensor, units: int) -> bool:
-    large = x.numel() * units >= _LEAST_ONEDNN and min(*x.shape, units) >= _NARROW
-    return x.is_cpu and large and _mkl_is_slow()
-
-
-def _onednn(x: Tensor, matrix: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
-    """`then(x @ matrix.T + bias)`."""
-    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, then, [], "")
-
-
-def _onednn_by_weight(x: Tensor, gradient: Tensor, matrix: Tensor) -> Tensor:
-    """`gradient.T @ x`, as a 1 x 1 convolution's gradient, for which nothing is transposed."""
-    pixels = len(x) if len(x) % _PIXELS else _PIXELS
-    x, gradient = (t.reshape(-1, pixels, 1, t.shape[1]).permute(0, 3, 1, 2) for t in (x, gradient))
-    return conv2d_weight(x, (*matrix.shape, 1, 1), gradient).view(matrix.shape)
 
 
 class _Saved(NamedTuple):
@@ -124,8 +92,8 @@ class _Dense:
         if x.dtype == torch.uint8:
             return _IN_PLACE[then](sparse.product(x, self.weight, self.bias, out))
         weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
-        if _suits_onednn(x, len(weight)):
-            return _onednn(x, weight, bias, then)
+        if onednn.suits(x, len(weight)):
+            return onednn.product(x, weight, bias, then)
         if then == "tanh" and x.is_cpu:
             return tanh_of_half_(torch.addmm(bias, x, weight.T, beta=2, alpha=2, out=out))
         if then == "relu":
@@ -160,8 +128,8 @@ class _Dense:
     def by_inputs(self, by_sums: Tensor, out: Tensor | None) -> Tensor:
         if self.weight is None:
             return by_sums.clone() if out is None else out.copy_(by_sums)
-        if _suits_onednn(by_sums, self.layer.inputs):
-            return _onednn(by_sums, self.weight.T)
+        if onednn.suits(by_sums, self.layer.inputs):
+            return onednn.product(by_sums, self.weight.T)
         return torch.mm(by_sums, self.weight.to(by_sums.dtype), out=out)
 
     def _through_norm(self, saved: _Saved, gradient: Tensor, frozen: bool) -> Tensor:
@@ -182,15 +150,15 @@ class _Dense:
         threads = math.gcd(rows, torch.get_num_threads()) if x.is_cpu else 1
         if x.dtype == torch.uint8:
             by_weight.add_(sparse.by_weight(x, gradient, self.layer.inputs))
-        elif _suits_onednn(x, len(by_weight)):
-            by_weight.add_(_onednn_by_weight(x, gradient, self.weight))
+        elif onednn.suits(x, len(by_weight)):
+            by_weight.add_(onednn.by_weight(x, gradient, self.weight))
         elif threads > 1 and rows >= threads * max(_LEAST_ROWS, min(by_weight.shape)):
             # Each thread sums the rows that it wrote. BLAS would have it read the others' caches.
             x, gradient = (part.unflatten(0, (threads, -1)) for part in (x, gradient))
-            parts = x.mT.bmm(gradient).mT if inputs < _NARROW else gradient.mT.bmm(x)
+            parts = x.mT.bmm(gradient).mT if inputs < onednn.NARROW else gradient.mT.bmm(x)
             by_weight.add_(parts.sum(0))
             gradient = gradient.sum(1)
-        elif inputs < _NARROW or x.dtype != by_weight.dtype:
+        elif inputs < onednn.NARROW or x.dtype != by_weight.dtype:
             by_weight.add_(x.T.mm(gradient).T)
         else:
             by_weight.addmm_(gradient.T, x)

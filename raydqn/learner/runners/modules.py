@@ -8,6 +8,7 @@ from torch import Tensor
 from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.learner.chunks import in_chunks
 from raydqn.learner.networks.encoder import Encoder
+from raydqn.learner.runners import onednn
 from raydqn.learner.runners.base import Backward, Job, in_this_thread
 from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.rounded import Rounded
@@ -24,6 +25,7 @@ class Autograd:
         self._dtype, self._learning = job.dtype, job.learning
         on_gpu = max(_MOST_GPU_FEATURES // job.observation.features, 1)
         self._most_rows = on_gpu if job.device.type == "cuda" else _MOST_CPU_ROWS
+        self._on_onednn = [] if current_pack.get() else onednn.layers_to_take(job.network)
 
     @torch.no_grad()
     def __call__(self, stored: Tensor) -> Tensor:
@@ -43,6 +45,9 @@ class Autograd:
         return outputs.detach(), backward
 
     def _forward(self, stored: Tensor) -> Tensor:
+        if self._on_onednn:
+            with onednn.taking(self._on_onednn):
+                return self.network(self.encoder(stored)).float()
         if self._dtype == torch.float32:
             return self.network(self.encoder(stored)).float()
         with torch.autocast(stored.device.type, self._dtype, cache_enabled=False):

@@ -23,7 +23,7 @@ from raydqn.learner.networks.encoder import Encoder
 from raydqn.learner.networks.mlp import MLP
 from raydqn.learner.networks.parts import PartsNet
 from raydqn.learner.networks.views import ViewNet
-from raydqn.learner.runners import layerwise, sparse, tracing
+from raydqn.learner.runners import layerwise, onednn, sparse, tracing
 from raydqn.learner.runners.modules import Autograd, Compiled
 from raydqn.learner.runners.tiled.runner import Tiled
 from raydqn.learner.runners.views import or_each_view
@@ -442,6 +442,26 @@ def test_the_product_is_right_with_either_width_of_block(monkeypatch, features):
 def test_a_compiled_module_matches_autograd():
     network = MLP(NetworkConfig((64, 48), attention=True, dueling=True), 20, 3)
     compare(Compiled, 3000, Flags(20), network, GPU)
+
+
+def test_a_module_whose_layers_run_on_onednn_matches_plain_torch(monkeypatch):
+    def build(job):
+        with monkeypatch.context() as patch:
+            patch.setattr(onednn, "layers_to_take", lambda network: [network.gate, network.inner])
+            return Autograd(job)
+
+    class Wide(Entities):
+        def forward(self, x):
+            x = self.inner(self.first(x.unflatten(1, (3, 3)))).relu_()
+            return self.head(self.gate(x[:, 1]) + x.mean(1))
+
+    monkeypatch.setattr(onednn, "_mkl_is_slow", lambda: True)
+    monkeypatch.setattr(onednn, "layers_to_take", lambda _: [])
+    torch.manual_seed(0)
+    network = Wide(70)
+    network.inner = nn.Linear(70, 70, bias=False)
+    compare(build, 501, Values(9, 0, 9), network, CPU)
+    assert "forward" not in vars(network.gate)
 
 
 class Entities(nn.Module):
