@@ -1,10 +1,13 @@
 """What rollout actors put into frames, against the Counter environment's known rewards."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
 from helpers import Counter
 
+from raydqn import Environment, Values
 from raydqn.actors.config import RolloutConfig
 from raydqn.actors.rollout import Identity
 from raydqn.actors.transport.frames import unpack
@@ -13,6 +16,7 @@ from raydqn.algorithms.dqn.rollout import DQNRollout
 from raydqn.algorithms.ppo.config import PPOConfig
 from raydqn.algorithms.ppo.rollout import PPORollout
 from raydqn.kernels import envs
+from raydqn.kernels.agents import batch_of
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.encoder import Encoder
@@ -86,6 +90,50 @@ def test_ppo_samples_the_masked_softmax_and_keeps_its_log_probability(device):
     np.testing.assert_allclose(shares, np.exp(log_probs).mean(0), atol=0.01)
     ends = records["next_obs"][:, 0] == np.where(records["obs"][:, 1], 7, 5)
     np.testing.assert_array_equal(records["last"], ends)
+
+
+class Shelves(Environment):
+    """On a GPU, a warp shows it, and its actions' scores are summarised."""
+
+    observation, actions, max_steps = Values(100), 300, 3
+
+    def step(self, action):
+        return action / 300, False
+
+    def observe(self, out):
+        for place in range(100):
+            out[place] = math.sin(place * self.steps + self.seed % 50)
+        out[0] = self.steps
+
+    def legal(self, action):
+        return action % 4 != self.steps
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"), [(DQNRollout, DQNConfig(epsilon=0.9, n_step=1)), (PPORollout, PPOConfig())]
+)
+def test_long_observations_and_many_actions(device, kind, config):
+    torch.manual_seed(0)
+    batch, network = batch_of(Shelves(), LANES, device), NetworkConfig(hidden=(32,), dueling=True)
+    rollout = kind(batch, RolloutConfig(LANES, STEPS), config, network, Identity())
+    rollout.prepare()
+    rollout.receive(torch.randn(rollout.weights.values.shape) / 8, version=9, progress=0)
+    rollout.collect()
+    records, (online, *target) = rollout.records, (n["scores"] for n in rollout.weights.networks)
+    assert records.next_obs[:, 0].equal(records.obs[:, 0] + 1)
+
+    def masked(obs):
+        return online(obs).where(torch.arange(300, device=device) % 4 != obs[:, :1], -torch.inf)
+
+    scores, action = masked(records.obs), records.action.long()[:, None]
+    if kind is PPORollout:
+        found, wanted = records.log_prob, scores.log_softmax(1).gather(1, action)[:, 0]
+    else:
+        ahead = target[0](records.next_obs).gather(1, masked(records.next_obs).argmax(1, True))
+        error = scores.gather(1, action)[:, 0] - records.reward - records.discount * ahead[:, 0]
+        found, wanted = records.error, error.abs()
+    assert wanted.isfinite().all() and len(action.unique()) > 100
+    assert (found - wanted).abs().quantile(0.8) < 0.03  # in bf16, another action may be the best
 
 
 def test_no_two_actors_or_restarts_share_a_game():

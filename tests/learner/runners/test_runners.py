@@ -311,6 +311,14 @@ def test_convolutions_on_large_images_match_autograd(device, name, monkeypatch):
     compare(generated(device, 1), 3001 if device == GPU else 5, *strided_case(name), device)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(4, 84, 84), (84, 84, 4), (70, 50, 3)])
+def test_the_default_network_for_a_screen_matches_autograd(shape):
+    torch.manual_seed(0)
+    space = Values(shape, 0, 9, "uint8")
+    compare(generated(GPU, 1), 300, space, ConvNet(space, 6, NetworkConfig(dueling=True)), GPU)
+
+
 @pytest.mark.parametrize("block", BLOCKS)
 def test_residual_blocks_match_autograd(device, block):
     seed, space = list(BLOCKS).index(block), Values(9, low=0, high=9)
