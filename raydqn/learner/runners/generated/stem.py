@@ -103,7 +103,13 @@ def _result_of(plan: Convolving) -> Step:
     return replace(source, activation=step.activation, memo=step.memo)
 
 
+def _tile_side(plan: Convolving) -> int:
+    """Each run has an address of its own, and those of short runs would not fit the registers."""
+    return 128 if plan.window.run >= 4 else 64
+
+
 def _convolving(plan: Convolving, height: int) -> Launch:
+    plan = replace(plan, rows=_tile_side(plan))
     tiles = height * plan.window.positions // plan.rows
     return Launch(convolve, plan, tiles, 4, 3, plan.step.chunks)
 
@@ -113,7 +119,8 @@ def _summing(plan: Convolving, errors: int, card: Card, height: int) -> Launch:
     rows, warps, at_once = (128, 8, 1) if plan.source.source == "work" else (64, 4, 3)
     # A tile of 32 units could meet the fault that `padded_widths` avoids.
     step = replace(plan.step, read=errors, chunk=16 if plan.step.chunk == 16 else CHUNK)
-    plan = replace(plan, step=step, rows=rows, taps=min(triton.next_power_of_2(plan.inner), 128))
+    taps = min(triton.next_power_of_2(plan.inner), _tile_side(plan))
+    plan = replace(plan, step=step, rows=rows, taps=taps)
     tiles = triton.cdiv(plan.inner, plan.taps) * step.chunks
     splits = max(int(at_once * card.multiprocessors // tiles), 1)
     splits = min(splits, height * plan.window.positions // rows)
