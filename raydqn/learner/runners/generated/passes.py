@@ -88,7 +88,8 @@ def backward_steps(kept: list[Step], work: Work, has_stem: bool = False) -> list
         if not index:
             step = replace(step, source=None, read=ABSENT, write=step.read)
         memo = step.write if step.memo == ABSENT else step.memo
-        write = ABSENT if kept[index].matrix == ABSENT else work.take(step.width)  # for `products`
+        has_weights = kept[index].matrix != ABSENT or not index  # whose gradient needs this one
+        write = work.take(step.width) if has_weights else ABSENT
         steps.append(replace(step, backward=True, memo=memo, write=write))
     return steps
 
