@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.learner.runners.base import Job
+from raydqn.learner.runners.tracing import has_hooks
 
 _PRODUCTS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -21,6 +22,7 @@ class Rounded:
             if type(module) in _PRODUCTS and job.dtype != torch.float32
             for name, parameter in module.named_parameters(recurse=False)
             if parameter.dtype == torch.float32 and parameter.requires_grad
+            if not has_hooks(parameter)
         ]
         starts = {p: int(p.storage_offset() - job.values.storage_offset()) for *_, p in self._slots}
         first = min(starts.values(), default=0)

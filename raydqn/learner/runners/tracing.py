@@ -60,6 +60,8 @@ def trace(
     """
     if not parameters:
         raise Unfit("it has nothing to learn")
+    if any(map(has_hooks, parameters)):
+        raise Unfit("a weight has a hook on its gradient")
     try:
         stack = _watch(network, features, parameters)
         with learning(network):
@@ -69,6 +71,11 @@ def trace(
     if _outline(stack) != _outline(while_learning):
         raise Unfit("it changes while it learns")
     return stack
+
+
+def has_hooks(parameter: Tensor) -> bool:
+    """Only autograd calls them. torch has no public way to ask."""
+    return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
 
 
 def _outline(stack: Stack) -> list[Any]:

@@ -76,6 +76,14 @@ def test_a_users_own_chain_is_recognised(fused, name):
     assert weights.runner_names == name
 
 
+def test_a_hook_on_a_gradient_is_called():
+    layer = nn.Linear(4, 2)
+    layer.bias.register_hook(lambda gradient: gradient / 5)
+    weights = weights_of(layer)
+    weights.runner("net", SPACE).differentiate(torch.randn(5, 4))[1](torch.ones(5, 2))
+    torch.testing.assert_close(weights.networks[0].net.bias.grad, torch.ones(2))
+
+
 @pytest.mark.parametrize("stage", ["__init__", "_forward", "_backward"])
 def test_a_runner_that_fails_passes_on_with_one_line(monkeypatch, caplog, stage):
     def fail(*_):
