@@ -12,7 +12,7 @@ def amount(number: float) -> str:
 
 def with_interval(mean: float, reach: float, sign: str = "") -> str:
     """With as many decimals as two digits of the interval need."""
-    if not reach:
+    if reach <= 1e-7 * abs(mean):  # rounding alone leaves so much where all games are alike
         return f"{mean:{sign}.6g} ± 0"
     decimals = min(max(1 - math.floor(math.log10(reach)), 0), 12)
     return f"{mean:{sign},.{decimals}f} ± {reach:,.{decimals}f}"
