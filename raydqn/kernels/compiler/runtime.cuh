@@ -54,23 +54,9 @@ template <class T> INLINED T atomic_max(T* a, T v) {
 template <class T> INLINED T atomic_exchange(T* a, T v) { return atomicExch(a, v); }
 INLINED int64 atomic_exchange(int64* a, int64 v) { return atomicExch((uint64*)a, uint64(v)); }
 
-INLINED void store_bits(uint32* word, uint32 ones, uint32 zeros) {
-  if (ones) atomicOr(word, ones);
-  if (zeros) atomicAnd(word, ~zeros);
-}
-
-// Where neighbouring threads have neighbouring bits, the first stores them all.
 INLINED void store_bit(pointer start, int64 index, bool on) {
-  uint32 active = __activemask(), thread = threadIdx.x % 32, first = __ffs(active) - 1;
-  uint64 place = 8 * uint64(start) + index, ones = on, zeros = !on;
-  if (__all_sync(active, place - thread == __shfl_sync(active, place - thread, first))) {
-    uint32 set = __ballot_sync(active, on);
-    ones = thread == first ? set >> first : 0;
-    zeros = thread == first ? (active & ~set) >> first : 0;
-  }
-  uint32* word = (uint32*)(place / 32 * 4);
-  ones <<= place % 32, zeros <<= place % 32;
-  store_bits(word, ones, zeros);
-  store_bits(word + 1, ones >> 32, zeros >> 32);
-  __syncwarp(active);
+  uint64 place = 8 * (uint64(start) & 3) + index;
+  uint32 *word = (uint32*)(start - (uint64(start) & 3)) + (place >> 5), bit = 1u << (place & 31);
+  if (on) atomicOr(word, bit);
+  else if (*word & bit) atomicAnd(word, ~bit);
 }
