@@ -38,6 +38,7 @@ _OPTIONS = {
     "joint_custom_pre_pass": _Rewrites(small.PATTERNS),
     "post_grad_custom_post_pass": _Rewrites(gradient.PATTERNS, product.PATTERNS),
     "triton.autotune_pointwise": False,  # it would build and time each kernel several times
+    "online_softmax": False,  # it warns of every short row
 }
 
 
