@@ -14,7 +14,7 @@ _QUESTIONS = {"shape", "size", "dim", "ndim", "len", "numel", "dtype", "device",
 
 
 @dataclass(frozen=True)
-class Call:
+class TorchCall:
     name: str  # without underscores at its ends, so `x.relu_()` and `torch.relu(x)` are alike
     function: Callable[..., Any]
     args: tuple[Any, ...]
@@ -38,27 +38,27 @@ def tensors_in(item: Any) -> Iterator[Tensor]:
 class _Intercept(TorchFunctionMode):
     """Hands `answer` every call that does more than ask for a tensor's shape or type."""
 
-    def __init__(self, answer: Callable[[Call], Any]) -> None:
+    def __init__(self, answer: Callable[[TorchCall], Any]) -> None:
         super().__init__()
         self._answer = answer
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         named = function.__self__ if function.__name__ == "__get__" else function
-        call = Call(named.__name__.strip("_"), function, args, kwargs or {})
+        call = TorchCall(named.__name__.strip("_"), function, args, kwargs or {})
         return call() if call.name in _QUESTIONS else self._answer(call)
 
 
 def record(
     network: nn.Module, features: Tensor, parameters: list[nn.Parameter], known: Collection[str]
-) -> tuple[list[tuple[Call, Any]], Any]:
+) -> tuple[list[tuple[TorchCall, Any]], Any]:
     """Each call with its result, and the outputs.
 
     It stops short of a call that is not `known`, or that reads a buffer, so nothing is changed.
     """
-    calls: list[tuple[Call, Any]] = []
+    calls: list[tuple[TorchCall, Any]] = []
     allowed = {id(features), *map(id, parameters)}
 
-    def answer(call: Call) -> Any:
+    def answer(call: TorchCall) -> Any:
         if call.name not in known:
             raise Unfit(f"it uses {call.name}")
         if not allowed.issuperset(map(id, call.operands())):
@@ -90,7 +90,7 @@ class Ending:
         stand_ins = (nothing.expand(len(joined), *shape) for shape in self.skipped)
         heads = iter(joined.split(self.heads, 1))
 
-        def answer(call: Call) -> Any:
+        def answer(call: TorchCall) -> Any:
             if (stand_in := next(stand_ins, None)) is not None:
                 return stand_in
             return (

@@ -25,7 +25,7 @@ from raydqn.learner.runners.layers import (
     Unfit,
     product,
 )
-from raydqn.learner.runners.recording import Call, Ending, record, tensors_in
+from raydqn.learner.runners.recording import TorchCall, Ending, record, tensors_in
 
 Mode = Callable[[nn.Module], AbstractContextManager[Any]]
 
@@ -112,7 +112,7 @@ def _watch(network: nn.Module, features: int, parameters: list[nn.Parameter]) ->
     return replace(chain.stack, ending=Ending(network, features, skipped, units))
 
 
-def _followed(chain: "_Chain", calls: list[tuple[Call, Any]]) -> "_Chain":
+def _followed(chain: "_Chain", calls: list[tuple[TorchCall, Any]]) -> "_Chain":
     """The chain that leads to the last result. It may fork, if `cat` or `add` joins it again."""
     chains = {id(chain.latest): chain}
     for call, result in calls:
@@ -148,7 +148,7 @@ class _Chain:
         self.order = _counted(features)
         self._features = features.shape[1]
 
-    def follow(self, call: Call, result: Tensor) -> None:
+    def follow(self, call: TorchCall, result: Tensor) -> None:
         name, (operand, *args), kwargs = call.name, call.args, dict(call.kwargs)
         if operand is not self.latest or not all(
             isinstance(t, nn.Parameter) for t in call.operands()[1:]
@@ -195,7 +195,7 @@ class _Chain:
         row = torch.cat([units for units, _ in sources])
         self.order, self.latest = row + sources[0][1] * torch.arange(_ROWS)[:, None], result
 
-    def end(self, heads: list[Call]) -> None:
+    def end(self, heads: list[TorchCall]) -> None:
         """Several heads become one layer, whose parameters lie apart in one flat tensor."""
         if any(call.args[0] is not self.latest for call in heads):
             raise Unfit("its layers are not one chain")
