@@ -25,7 +25,7 @@ from raydqn.learner.runners.layers import (
     Unfit,
     product,
 )
-from raydqn.learner.runners.recording import TorchCall, Ending, record, tensors_in
+from raydqn.learner.runners.recording import Ending, TorchCall, record, tensors_in
 
 Mode = Callable[[nn.Module], AbstractContextManager[Any]]
 
