@@ -29,6 +29,10 @@ _BEFORE_FORMAT_2: Settings = {
     "dqn.action_gap": 0.0,
     "dqn.value_ceiling": False,
     "dqn.ladder_opening": 0.0,
+    "afterstate.rounds": 1,
+    "afterstate.play_rounds": 0,
+    "afterstate.margin": 0.0,
+    "afterstate.by_deal": False,
 }
 
 
