@@ -148,8 +148,8 @@ def captured(
 def cut_graph() -> None:
     """Within `captured` work, and outside any `Branches`: the rest goes into another graph.
 
-    A GPU starts on a graph only once the host has handed over all of it, which can take a
-    millisecond. After a short first graph, it works meanwhile.
+    A GPU starts on a graph only once the host has handed over all of it, and a burst has
+    thousands of kernels. After a short first graph, the GPU works meanwhile.
     """
     if graphs := _capturing.get():
         graphs.end()

@@ -62,6 +62,8 @@ def test_ppo_learns_the_same_whatever_the_absent_hold(device):
         learner.learn(given, 0)
         weights.append(learner.weights.values)
     torch.testing.assert_close(*weights)
+    wanted = torch.std_mean(learner._advantages[~records.absent], correction=0)
+    torch.testing.assert_close(learner._moments, torch.stack(wanted), rtol=1e-4, atol=0)
 
 
 def test_q_values_are_those_of_the_agents_that_are_present(device, tmp_path):

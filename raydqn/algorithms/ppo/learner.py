@@ -104,6 +104,8 @@ class PPO(GradientLearner):
         self._prepare_networks()
         self._figures = torch.zeros((len(_FIGURES), size), device=device)
         self._advantages = torch.zeros(count, device=device)
+        # With agents: the advantage and a 1 for each that is in its game, and zeros for the rest.
+        self._present: Any = torch.zeros((2, count * (spaces.agents > 1)), device=device)
         self._moments = torch.zeros(2, device=device)  # the advantages' deviation and mean
         self._widening = Widening(self.head, device)
         self._entropy_weight = self._setting()
@@ -162,7 +164,7 @@ class PPO(GradientLearner):
         self._inputs.write(batch.obs, self.samples.obs)
         scores, values, next_values = self._judge_batch()
         self._gae(self.rollouts * self.lanes, values, next_values)
-        torch.stack(self._moments_of(self._advantages), out=self._moments)
+        self._measure_advantages()
         self._apply_proximal_policy(len(batch), masks_of(batch, self.spaces), scores)
 
     def _judge_batch(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -178,13 +180,20 @@ class PPO(GradientLearner):
         question = self.head.question(masks, given=records.action, softmax=True)
         return self.policy.answer(obs, question, learns)
 
-    def _moments_of(self, advantages: Tensor) -> tuple[Tensor, Tensor]:
-        """The deviation and the mean, without those of agents that have left."""
+    def _measure_advantages(self) -> None:
+        """Their deviation and their mean, without those of agents that have left."""
         if self.spaces.agents == 1:
-            return torch.std_mean(advantages, correction=0)
-        weights = ~self.batch.absent / (~self.batch.absent).sum()
-        mean = weights.dot(advantages)
-        return weights.dot((advantages - mean).square()).sqrt(), mean
+            torch.stack(torch.std_mean(self._advantages, correction=0), out=self._moments)
+        else:
+            self._moments_of_the_present(1, *torch.var_mean(self._present, 1, correction=0))
+
+    @kernel
+    def _moments_of_the_present(self, _: int, variances: Tensor, means: Tensor) -> None:
+        """From those of the two rows of `_present`."""
+        share = means[1]
+        mean = means[0] / share if share else 0.0
+        variance = variances[0] / share - (1 - share) * mean**2 if share else 0.0
+        self._moments[0], self._moments[1] = math.sqrt(max(variance, 0.0)), mean
 
     @float32
     def _share(self, sample: Any, count: int) -> float:
@@ -207,6 +216,8 @@ class PPO(GradientLearner):
             ahead = record.discount * (next_values[row, 0] + carried)
             advantage = record.reward + ahead - values[row, 0]
             self._advantages[row] = advantage
+            if self.spaces.agents > 1:
+                self._present[:, row] = (0.0, 0.0) if record.absent else (advantage, 1.0)
             self.samples[row].target = advantage + values[row, 0]
 
     @kernel
