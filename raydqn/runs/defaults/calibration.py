@@ -186,9 +186,9 @@ def _measuring(config: Config) -> Iterator[tuple[Batch, float]]:
 
 
 def _for_drift(config: Config, device: str) -> Settings:
-    found = read_preset(config.algo, "drifting", device)
-    if has_preset(config.algo, "congested") and is_congested(_sample(config, bias="steady")):
-        found |= read_preset(config.algo, "congested", device)
+    found, congested = (read_preset(config.algo, n, device) for n in ("drifting", "congested"))
+    if congested and is_congested(_sample(config, bias="steady")):
+        found |= congested
     return found
 
 

@@ -8,7 +8,10 @@ from helpers import CHECKOUT, TINY
 import raydqn
 from raydqn import Environment, Values
 from raydqn.actors.rollout import Identity
+from raydqn.config.schema import Config
+from raydqn.config.settings import build
 from raydqn.kernels.spaces import Spaces
+from raydqn.runs.defaults.calibration import calibrated
 from raydqn.runs.defaults.tailoring import described, kinds_of
 from raydqn.runs.training import checked_algorithm, resolve
 
@@ -50,7 +53,7 @@ def test_only_cheap_steps_get_the_preset_for_boards():
 
 def test_a_run_says_in_one_line_what_it_chose():
     assert described(resolved(LOST_SALES)) == (
-        "network 64 x 64 relu with layer norm, observation scales follow the policy, "
+        "network 64 x 64 relu, observation scales follow the policy, "
         "reward scales follow the policy, discount 0.999, games start short"
     )
     assert described(resolved("cartpole")) == (
@@ -95,8 +98,9 @@ def test_games_start_short_only_where_costs_build_up():
     ("env", "options", "norm"),
     [(ROUTING, {}, "none"), (LOST_SALES, {"options.penalty": 39, "options.lead": 4}, "layer")],
 )
-def test_dqn_has_no_norm_where_every_fixed_action_lets_costs_build_up(env, options, norm):
-    config = resolved(env, **options)
+def test_dqn_on_a_gpu_has_no_norm_where_no_fixed_action_stops_a_build_up(env, options, norm):
+    given = {"env": env, "device": "cuda", **options}
+    config = build(Config, calibrated(given, "cuda", local=False))
     assert config.rollout.short_games > 0
     assert (config.network.normalization, config.dqn.value_ceiling) == (norm, norm == "none")
 
