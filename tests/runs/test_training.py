@@ -21,7 +21,7 @@ def test_q_values_of_a_chain_with_a_time_limit(tmp_path, device):
     run = raydqn.train(
         Chain,
         out=tmp_path / "run",
-        steps=150_000,
+        steps=400_000,
         network={"hidden": [32], "precision": "float32"},
         rollout={"envs": 256, "steps": 16},
         replay={"warmup": 0},

@@ -55,7 +55,7 @@ def check(device, lanes, steps, fuse=False, **settings):
 @pytest.mark.parametrize("steps", [1, 9])
 def test_plain_scan(device, steps):
     names = check(device, 7, steps, hidden=(24, 40), memory_size=100, precision="float32")
-    assert names == "tiled, plain cell"
+    assert names == {"cpu": "tiled", "cuda": "layerwise"}[device.type] + ", plain cell"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="Triton interprets only without a GPU")

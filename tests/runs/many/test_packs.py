@@ -99,6 +99,7 @@ KINDS = {
     "gail": (Guess, {"algo": "gail"}),
     "sac": (Aim, {"algo": "sac"}),
     "memory": (Guess, {"algo": "ppo", "network.memory": True, "steps": 256}),
+    "history": (Guess, {"algo": "dqn", "network.history": 2}),
 }
 
 
@@ -275,7 +276,8 @@ ON_A_GPU = {
     "ppo": (Shop, {"algo": "ppo"}),
     "afterstate": ("drop7", {"algo": "afterstate", "network.module": "", "eval.episodes": 4}),
     "parts": (Fetch, {"algo": "ppo"}),
-    "history": (Guess, {"network.history": 2}),
+    # With priorities, one rounding can change every later sample.
+    "history": (Guess, {"algo": "dqn", "network.history": 2, "replay.alpha": 0}),
     "agents": (f"{CHECKOUT}/examples/landmarks.py:Landmarks", {"algo": "ppo", "rollout.envs": 24}),
     "float32": (Guess, {"network.precision": "float32"}),
 }
