@@ -21,12 +21,12 @@ def test_q_values_of_a_chain_with_a_time_limit(tmp_path, device):
     run = raydqn.train(
         Chain,
         out=tmp_path / "run",
-        steps=400_000,
+        steps=250_000,
         network={"hidden": [32], "precision": "float32"},
         rollout={"envs": 256, "steps": 16},
         replay={"warmup": 0},
-        dqn={"gamma": 0.8, "n_step": 1, "learning_rate": 0.01, "target_tau": 0.1, "reward_scale": 1}
-        | {"epsilon": 1.0}
+        dqn={"gamma": 0.8, "n_step": 1, "target_tau": 0.1, "reward_scale": 1}
+        | {"learning_rate": 0.002, "epsilon": 1.0}
         | {"batch_size": 256, "burst": 16},
         **TINY | {"device": device.type},
     )
