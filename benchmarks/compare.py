@@ -55,7 +55,7 @@ class Shape:
     def peer_task(self) -> list:
         if self.task in ("flags", "image"):
             return ["--env", "Breakout-MinAtar", *["--conv"] * (self.task == "image")]
-        return ["--env", f"{self.task}-v1"]
+        return [] if self.memory else ["--env", f"{self.task}-v1"]  # that peer has only CartPole
 
     def own_task(self) -> list:
         if self.task in ("CartPole", "Pendulum"):
