@@ -178,7 +178,7 @@ def test_training_solves_a_small_game(tmp_path, device, algo, layout):
         layout=layout,
         device=device.type,
         threads=1,
-        steps=120_000,
+        steps=480_000,  # it takes about 60,000, and more through Ray, whose timing varies
         options={"pegs": 3, "colours": 4},
         rollout={"envs": 512, "steps": 8},
         replay={"capacity": 2**16, "warmup": 0, "ratio": 1.0},
