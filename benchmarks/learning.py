@@ -29,6 +29,7 @@ import raydqn
 
 ROOT = Path(__file__).parents[1]
 CORNERS = [(4, 1), (4, 4), (39, 1), (39, 4)]
+HORIZONS = ("Seats", "Season", "Offers", "Deadline", "Crop", "Battery")
 TEST_GAMES = 1024
 _turn = multiprocessing.Lock()
 
@@ -56,6 +57,7 @@ def problems() -> list[Problem]:
         "benchmarks/routing.py:Routing",
         "benchmarks/held_out.py:Changeovers",
         "benchmarks/held_out.py:Fares",
+        *(f"benchmarks/horizons.py:{name}" for name in HORIZONS),
     ):
         found.append(Problem(env.rpartition(":")[2].lower(), env, {"cuda": (2,), "cpu": (15,)}))
     return found
@@ -116,6 +118,8 @@ def measure_all(args: argparse.Namespace) -> None:
     done, wanted = read(args.results), []
     asked = [{"seconds": n} for n in args.seconds] + [{"steps": n} for n in args.steps]
     for seed, problem, algo in product(range(args.seeds), problems(), ("ppo", "dqn")):
+        if (problem.name, algo) == ("season", "dqn"):  # its action is continuous
+            algo = "sac"
         usual = [{"seconds": seconds} for seconds in problem.budgets.get(args.device, ())]
         for budget in asked if asked and usual else usual:
             settings = {"algo": algo, "device": args.device, "layout": args.layout}

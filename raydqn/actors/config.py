@@ -18,6 +18,9 @@ class RolloutConfig:
     device: RoleDevice = option("auto", "auto follows the learner")
     segments: bool = option(False, "frames and the replay hold each observation once")
     time_limit: int = option(1, "segments have room for a time limit once in so many steps", 1)
+    finite_horizon: bool = option(False, "learn as if the time limit ended the game for good")
+    stagger: int = option(0, "steps over which the games spread out their starts", 0)
+    first_gamma: float | None = option(None, "a discount from which a run rises to its own", 0, 1)
     worst_reward: float | None = option(None, "early in a run, a lower one truncates its episode")
     first_seed: int = option(
         TRAINING_SEEDS.start, "first of the episode seeds that training uses", 0, ALL_SEEDS[-1]

@@ -25,6 +25,8 @@ from raydqn.learner.config import LearningConfig
 from raydqn.learner.weights import Weights
 
 _GAME_SHARE = 1 / 16  # of the run so far, that a game lasts while games are kept short
+_RISING = 0.6  # the share of the budget in which a discount rises
+_LEAST_DECAY = 1e-4  # 1 - discount, on the way to a discount of 1
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,9 @@ class Rollout:
         self.weights = weights
         self.learning = learning
         self.steps, self._worst_reward = config.steps, config.worst_reward
+        self._finite_horizon, self._first_gamma = config.finite_horizon, config.first_gamma
+        self._gamma: Any = torch.full((1,), config.first_gamma or 0.0, device=envs.device)
+        self._staggering_frames = -(-config.stagger // config.steps)
         self.sender = f"{identity.index}:{identity.key:x}"
         self.version = 0
         self.records = Records.zeros(dtype, config.steps * envs.lanes, envs.device)
@@ -91,6 +96,8 @@ class Rollout:
         transfer(self.weights.values, values)
         self.weights.changed()
         self.version, self._progress = version, progress
+        if self._first_gamma is not None:
+            self._gamma.fill_(risen(self._first_gamma, self.learning.gamma, progress))
         if self._worst_reward is not None:
             self.envs.episodes.worst_reward.fill_(loosened(self._worst_reward, progress))
 
@@ -98,6 +105,10 @@ class Rollout:
         """Start a rollout. On a GPU, the block is complete once the queued work is."""
         if self._progress < self._short_games:
             self._keep_games_short()
+        elif 0 < (frames := self._sequence - self._restarted) < self._staggering_frames:
+            # Games that run in step would show the learner only one stage of them at a time.
+            left = self._staggering_frames - frames
+            self.restart_games(self.envs.game_count * left // self._staggering_frames)
         self._sequence += 1
         self._key.fill_(derive(self._stream, self._sequence))
         self._captured()
@@ -124,6 +135,9 @@ class Rollout:
 
     def restart(self, seeds: Seeds) -> None:
         self.envs.reset(seeds)
+
+    def restart_games(self, count: int) -> None:
+        self.envs.begin_games(count)
 
     def scores_at(self, step: int) -> Tensor:
         return self.scores(self.envs.obs)
@@ -179,7 +193,9 @@ class Rollout:
         if not self._copies_apart:
             copy_array(record.next_obs, envs.next_obs[lane])
         record.reward = envs.reward[lane] * self.learning.reward_scale
-        record.discount = envs.continuation(lane) * self.learning.gamma
+        gamma = self.learning.gamma if self._first_gamma is None else self._gamma[0]
+        is_over = self._finite_horizon and envs.is_out_of_time(lane)
+        record.discount = 0.0 if is_over else envs.continuation(lane) * gamma
         self._last[row] = envs.terminated[lane] or envs.truncated[lane]
         if envs.spaces.agents > 1:
             record.absent = envs.absent[lane]
@@ -200,3 +216,11 @@ class Rollout:
 def loosened(worst_reward: float, progress: float) -> float:
     """It holds for a quarter of the budget, and then falls a thousandfold in each quarter."""
     return worst_reward - abs(worst_reward) * (1000 ** max(4 * progress - 1, 0) - 1)
+
+
+def risen(first: float, last: float, progress: float) -> float:
+    """The discount at that progress. Its horizon, 1 / (1 - discount), grows geometrically."""
+    if (share := progress / _RISING) >= 1:
+        return last
+    start, end = (max(1 - gamma, _LEAST_DECAY) for gamma in (first, last))
+    return float(1 - start * (end / start) ** share)

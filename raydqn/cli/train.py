@@ -2,6 +2,7 @@ import argparse
 import shlex
 from typing import TYPE_CHECKING
 
+from raydqn.base.formatting import with_interval
 from raydqn.cli import FAILED, INTERRUPTED
 from raydqn.cli.flags import add_config_flags, add_trust_flag, parse
 
@@ -43,8 +44,10 @@ def conclude(finished: "Run | SeedRuns") -> int:
         return INTERRUPTED
     best = summary["best"]
     cut = f" in the first {best['cut_after_steps']:,} steps" if "cut_after_steps" in best else ""
-    score = f"greedy return {best['return_mean']:.6g}{cut}"
     if "rating" in best:
         score = f"rating {best['rating']:.0f}, where random moves have 0"
+    else:
+        mean = with_interval(best["return_mean"], best["return_ci95"])
+        score = f"greedy return {mean}{cut}, in the {best['episodes']:,} games that chose it"
     print(f"Best {score}. To score it: raydqn eval {path}")
     return 0

@@ -37,6 +37,9 @@ class EvalConfig:
         VALIDATION_SEEDS.start, "first of their episode seeds", 0, ALL_SEEDS[-1]
     )
     target_return: float | None = option(None, "stop once an evaluation reaches this")
+    best: Literal["highest", "near", "latest"] = option(
+        "highest", "the highest score, the latest within a standard error of it, or the latest"
+    )
     opening: int = option(6, "most random moves that start a game between two policies", 0, 2**20)
 
 

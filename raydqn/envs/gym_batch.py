@@ -20,7 +20,6 @@ from raydqn.envs.gym_spaces import spaces_of
 from raydqn.envs.parts import MASK_KEY
 from raydqn.kernels.actions import ActionSpace
 from raydqn.kernels.batch import Batch
-from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.spaces import Spaces, rescaled
 
 _PROBE_STEPS, _PROBE_SECONDS = 256, 0.2  # of play, to find a mask that `reset` does not give
@@ -42,9 +41,8 @@ class GymBatch(Batch):
         self._reader = Reader(spaces, lanes, self.envs[0], own.leave_out)
         self._mask_methods = [mask_method(env) for env in self.envs]
 
-    def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
-        self.episodes.schedule(seeds, episodes)
-        self._begin(list(range(self.lanes)))
+    def begin_games(self, count: int) -> None:
+        self._begin(list(range(count)))
 
     def step(self, actions: torch.Tensor) -> None:
         episodes, playing = self._episodes, self.episodes.playing().tolist()

@@ -12,7 +12,6 @@ from raydqn.envs.plain_play import advance, advance_agents, look
 from raydqn.envs.shown import as_stored
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act, Environment, blank, spaces_of
-from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.fields import members
 from raydqn.kernels.spaces import Mixed
 
@@ -30,9 +29,8 @@ class PlainBatch(Batch):
         self.games = [copy.deepcopy(env, dict(shared)) for _ in range(games)]
         self._episodes = self.episodes.for_plain_python()
 
-    def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
-        self.episodes.schedule(seeds, episodes)
-        for lane in range(self.game_count):
+    def begin_games(self, count: int) -> None:
+        for lane in range(count):
             self._begin(lane)
 
     def step(self, actions: torch.Tensor) -> None:

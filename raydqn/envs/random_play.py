@@ -10,6 +10,7 @@ import torch
 
 from raydqn.base.errors import RaydqnError
 from raydqn.base.seeds import TRAINING_SEEDS
+from raydqn.envs.clock import ClockFinder
 from raydqn.envs.shown import unpacked
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.episodes import Seeds
@@ -23,6 +24,7 @@ _RELUCTANCE = 1e-9  # a steady lane's liking for the other options, in case its 
 @dataclass(frozen=True)
 class RandomPlay:
     rewards: np.ndarray  # (step, lane)
+    actions: np.ndarray  # zeros, unless an action is one integer
     ended: np.ndarray
     truncated: np.ndarray
     low: np.ndarray  # (lane, element of the stored observation)
@@ -30,6 +32,7 @@ class RandomPlay:
     mean: np.ndarray
     variance: np.ndarray
     steps_per_s: float  # of the environments alone
+    shows_clock: bool
 
     @property
     def is_cut(self) -> bool:
@@ -72,6 +75,8 @@ def play_randomly(
     squares = np.zeros_like(mean)
     rewards = np.zeros((steps, envs.lanes))
     ended, truncated = np.zeros((2, *rewards.shape), bool)
+    chosen, ages = np.zeros(rewards.shape, int), np.zeros(envs.lanes, int)
+    clock = ClockFinder(mean, steps)
     deadline, durations = math.inf, []
     for step in range(steps):
         actions, began = random_actions(envs, generator, preferences), time.perf_counter()
@@ -82,6 +87,10 @@ def play_randomly(
         seen = _numbers(envs, envs.obs)
         if not all(np.isfinite(x).all() for x in (seen, envs.next_obs.numpy(), rewards[step])):
             raise RaydqnError("random play gave a NaN or an infinity; see raydqn check")
+        chosen[step] = actions.numpy().clip(0) if envs.spaces.action.is_single else 0
+        goes_on = ~envs.terminated.numpy()  # an ending's observation may be anything
+        clock.see(ages[goes_on] + 1, _numbers(envs, envs.next_obs)[goes_on])
+        ages = (ages + 1) * ~ended[step]
         low, high, change = np.minimum(low, seen), np.maximum(high, seen), seen - mean
         mean = mean + change / (step + 2)
         squares += change * (seen - mean)
@@ -89,8 +98,8 @@ def play_randomly(
             break  # the clock starts after the first step, which may compile
     played, speed = len(durations), envs.lanes / float(np.mean(durations[1:]))
     variance = squares / (played + 1)
-    by_step = (rewards[:played], ended[:played], truncated[:played])
-    return RandomPlay(*by_step, low, high, mean, variance, speed)
+    by_step = (rewards[:played], chosen[:played], ended[:played], truncated[:played])
+    return RandomPlay(*by_step, low, high, mean, variance, speed, clock.has_found())
 
 
 def _numbers(envs: Batch, stored: torch.Tensor) -> np.ndarray:

@@ -61,6 +61,11 @@ class Batch:
 
     def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
         """Start again. Given `episodes`, only that many are played: the first of `seeds`."""
+        self.episodes.schedule(seeds, episodes)
+        self.begin_games(self.game_count)
+
+    def begin_games(self, count: int) -> None:
+        """Play the current episodes of the first `count` games from their start."""
         raise NotImplementedError
 
     def new_actions(self) -> torch.Tensor:
@@ -106,6 +111,10 @@ class Batch:
             return 0.0
         return -1.0 if self.turns is not None and self.turns.passed[lane] else 1.0
 
+    def is_out_of_time(self, lane: int) -> bool:
+        """In a kernel: whether the time limit has cut the game, and not a runaway cost."""
+        return self.truncated[lane] and not self.episodes.runs_away(self.reward[lane])
+
     def _zeros(self, dtype: Any, *shape: int) -> torch.Tensor:
         return torch.zeros((self.lanes, *shape), dtype=torch_dtype(dtype), device=self.device)
 
@@ -137,9 +146,8 @@ class CompiledBatch(Batch):
             self._parts = MixedWriter(observation, self.obs, self._may_draft)
         self._masks_apart = self.spaces.mask_bytes > 0
 
-    def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
-        self.episodes.schedule(seeds, episodes)
-        self._reset(self.game_count)
+    def begin_games(self, count: int) -> None:
+        self._reset(count)
 
     def step(self, actions: torch.Tensor) -> None:
         self._step(self.game_count, actions)

@@ -8,7 +8,6 @@ import torch
 from raydqn.kernels.batch import CompiledBatch
 from raydqn.kernels.compiler import kernel
 from raydqn.kernels.environment import Environment, needs_clearing, spaces_of
-from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.records import LARGE_ROW, copy_rows
 from raydqn.kernels.spaces import Flags, Mixed
 from raydqn.kernels.warps import sharing_loops
@@ -39,8 +38,8 @@ class LargeBatch(CompiledBatch):
         super().__init__(env, lanes, device)
         self._due = self._zeros("bool")  # the lanes whose game has changed since it was shown
 
-    def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
-        super().reset(seeds, episodes)
+    def begin_games(self, count: int) -> None:
+        super().begin_games(count)
         self._show_due(self.lanes)
 
     def step(self, actions: torch.Tensor) -> None:

@@ -28,7 +28,7 @@ class RatedScore(Score):
 
     leads: bool
 
-    def matches(self, other: Score) -> bool:
+    def matches(self, other: Score, margin: float = 0.0) -> bool:
         return self.leads or not other.figures
 
 

@@ -79,12 +79,16 @@ class Score:
     def reaches(self, target: float | None) -> bool:
         return target is not None and not self.is_cut and self.figures["return_mean"] >= target
 
-    def matches(self, other: "Score") -> bool:
-        """Whether it is at least as good, over the steps that both evaluations had time for."""
+    @property
+    def standard_error(self) -> float:
+        return self.figures.get("return_ci95", 0.0) / 1.96
+
+    def matches(self, other: "Score", margin: float = 0.0) -> bool:
+        """Whether it trails by `margin` at most, over the steps that both had time for."""
         if not other.figures:
             return True
-        lengths = [len(score.returns_so_far) for score in (self, other) if score.is_cut]
-        return self._return_by(min(lengths, default=0)) >= other._return_by(min(lengths, default=0))
+        length = min((len(s.returns_so_far) for s in (self, other) if s.is_cut), default=0)
+        return self._return_by(length) >= other._return_by(length) - margin
 
     def _return_by(self, length: int) -> float:
         """The final return, unless `returns_so_far` reaches that length."""

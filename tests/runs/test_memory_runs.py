@@ -22,7 +22,7 @@ class Limited(Counter):
 @pytest.fixture(scope="module")
 def recurrent(tmp_path_factory):
     network, out = {"memory": True, "memory_size": 64}, tmp_path_factory.mktemp("run")
-    return raydqn.train(MAZE, out=out, steps=24_000, network=network, **SHORT)
+    return raydqn.train(MAZE, out=out, steps=80_000, network=network, **SHORT)
 
 
 def test_a_recurrent_run_is_scored_watched_and_resumed(recurrent):

@@ -30,6 +30,10 @@ class RecurrentRollout(PPORollout):
         super().restart(seeds)
         self._starts.fill_(True)
 
+    def restart_games(self, count: int) -> None:
+        super().restart_games(count)
+        self._starts[: count * self.envs.spaces.agents] = True
+
     def play(self) -> None:
         self.state.masked_fill_(self._starts[:, None], 0)
         self._sent.flatten(1)[:, : self.state.shape[1]] = self.state

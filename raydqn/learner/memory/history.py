@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from raydqn.kernels.batch import Batch
-from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.records import torch_dtype
 from raydqn.kernels.spaces import Spaces
 from raydqn.learner.memory.slots import slots_of
@@ -56,9 +55,10 @@ class HistoryBatch(Batch):
         """Rewards, masks, endings and all else are the games' own."""
         return getattr(vars(self)["inner"], name)
 
-    def reset(self, seeds: Seeds, episodes: int | None = None) -> None:
-        self.inner.reset(seeds, episodes)
-        self._windows.copy_(self._first_slots())
+    def begin_games(self, count: int) -> None:
+        self.inner.begin_games(count)
+        lanes = count * self.spaces.agents
+        self._windows[:lanes].copy_(self._first_slots()[:lanes])
 
     def step(self, actions: Tensor) -> None:
         self.inner.step(actions)

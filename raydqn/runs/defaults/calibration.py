@@ -30,6 +30,7 @@ from raydqn.kernels.spaces import Spaces, Values, flat, pieces_of
 from raydqn.learner.memory.history import with_history
 from raydqn.runs.defaults import gym_defaults
 from raydqn.runs.defaults.action_scales import action_scales
+from raydqn.runs.defaults.horizon import highest_gamma, settings_for_horizon
 from raydqn.runs.defaults.memory_defaults import (
     check_memory,
     measured_time_limit,
@@ -37,7 +38,7 @@ from raydqn.runs.defaults.memory_defaults import (
 )
 from raydqn.runs.defaults.pairing import paired
 from raydqn.runs.defaults.part_ranges import part_ranges
-from raydqn.runs.defaults.runaway import YOUNG, drifts, highest_gamma, is_congested, worst_reward
+from raydqn.runs.defaults.runaway import YOUNG, drifts, is_congested, worst_reward
 from raydqn.runs.defaults.sizing import (
     check_first_layer,
     reuse_of_steps,
@@ -122,6 +123,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         if (gamma := highest_gamma(sample)) < algorithm.learning(config).gamma:
             found[f"{algorithm.sections[0]}.gamma"] = gamma
             config = build(Config, {**settings, **found, **given})
+        if spaces.players == 1 and algorithm.uses_rewards(config) and not is_whole(given):
+            found |= settings_for_horizon(config, sample, given)
         if spaces.action.values and (worst := worst_reward(sample)) is not None:
             found["rollout.worst_reward"] = worst = given.get("rollout.worst_reward", worst)
             sample = measured = _sample(config, float(worst))
@@ -151,6 +154,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
             found["rollout.envs"] = -(-found["rollout.envs"] // actors)  # as many in all
     elif not algorithm.return_size and "rollout.envs" not in given:
         sample = _sample(config)  # only for its pace
+    if not is_whole(given):
+        found["eval.best"] = "latest" if sample and _are_rivals(spaces, sample) else "near"
     plays_on_cpu = in_python or "cpu" in (device, config.rollout.device)
     if sample and sample.is_cut and plays_on_cpu and config.seconds:
         sized = build(Config, {**settings, **found, **given})
@@ -161,6 +166,11 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
 def _has_own_preset(config: Config) -> bool:
     """A built-in problem without one gets the defaults of any other environment."""
     return any(has_preset(algo, config.env) for algo in config.algorithm_class.sections)
+
+
+def _are_rivals(spaces: Spaces, sample: RandomPlay) -> bool:
+    """Whether agents have rewards of their own, whose mean may then fall as they learn."""
+    return bool(np.ptp(sample.rewards.reshape(-1, spaces.agents), axis=1).any())
 
 
 def _memory(device: str, local: bool) -> dict[str, float]:

@@ -13,8 +13,6 @@ _ALLOWED = 3.0  # times a usual cost
 _RUNAWAY = 4.0  # times that, in a quarter of all steps
 YOUNG, _OLD = 32, 128  # steps into an episode
 _DRIFT = 1.5  # deviations of the young steps' rewards
-_CUT_SHARE = 0.75  # of all steps, that lie in episodes which the time limit ends
-_SHORTEST_HORIZON = 20  # steps
 
 
 def worst_reward(sample: RandomPlay) -> float | None:
@@ -39,14 +37,3 @@ def is_congested(steady: RandomPlay) -> bool:
     young, old = steady.rewards[ages < YOUNG], ages >= _OLD
     late = (steady.rewards * old).sum(0)[old.any(0)] / old.sum(0)[old.any(0)]
     return bool((late < young.mean()).all())
-
-
-def highest_gamma(sample: RandomPlay) -> float:
-    """Where most episodes run into the time limit, learning looks twice that far at most.
-
-    Values would rest on those of states that are never played, and so could grow without bound.
-    """
-    lengths = sample.ages[sample.truncated] + 1
-    if lengths.sum() < _CUT_SHARE * sample.ended.size:
-        return 1.0
-    return round(1 - 1 / max(2 * int(lengths.max()), _SHORTEST_HORIZON), 4)

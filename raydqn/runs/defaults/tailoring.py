@@ -84,12 +84,15 @@ def described(config: Config) -> str:
     name = network.module.rpartition(":")[2] or (layers if network.hidden else "linear")
     observations = "follow the policy" if network.follow_observations else "are fixed"
     rewards = f"x {getattr(learning, 'reward_scale', 1):g}"
+    first = config.rollout.first_gamma
     parts = [
         f"network {name}" + " and memory" * network.memory,
         f"observation scales {observations}",
         "reward scales follow the policy" if network.follow_rewards else f"rewards {rewards}",
-        f"discount {learning.gamma:g}",
+        f"discount {learning.gamma:g}" + (f" after {first:g} at first" if first else ""),
     ]
+    if config.rollout.finite_horizon:
+        parts.append("the time limit is an ending")
     if network.action_scale:
         parts.append("action scale " + " ".join(f"{size:g}" for size in network.action_scale[:8]))
     return ", ".join(parts + ["games start short"] * bool(config.rollout.short_games))

@@ -92,7 +92,7 @@ class PackDriver(Pacing):
             member.score = score = scores[member.number]
             member.reading |= evaluation_reading(score)
             self._tell_if_cut(score)
-            if score.matches(member.journal.best):
+            if member.journal.prefers(score):
                 member.unsaved_best, member.journal.best = self._checkpoint(member, "best"), score
 
     def _is_scored(self) -> bool:

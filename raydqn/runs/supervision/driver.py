@@ -77,8 +77,7 @@ class Driver(Pacing):
             with doing("evaluating"), self.stop.cutting_short(GRACE_SECONDS):
                 self._score = self.layout.evaluate(self._evaluation_seconds())
             self._tell_if_cut(self._score)
-            # Of two equal scores, the later has learned more.
-            if self._score.matches(self.journal.best):
+            if self.journal.prefers(self._score):
                 self._write("best")
                 self.journal.best = self._score
         self._reading |= evaluation_reading(self._score)

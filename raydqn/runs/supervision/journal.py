@@ -1,5 +1,6 @@
 """What a run writes into its folder as it trains: checkpoints, its replay and its summary."""
 
+import math
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -31,8 +32,19 @@ class Journal:
         self.meter = Meter(algorithm.config, books.latest.get("totals", {}))
         self.starts = books.latest.get("starts", 0) + 1
         self.best = Score(books.best.get("evaluation", {}), books.best.get("returns_so_far", []))
+        self._highest = self.best
         self._algorithm = algorithm
         self._stored_config = books.config
+
+    def prefers(self, score: Score) -> bool:
+        """Whether the weights that have just earned `score` are to be the best checkpoint.
+
+        The highest of many noisy scores is often just lucky, and later weights have learned more.
+        """
+        if score.matches(self._highest):
+            self._highest = score
+        margins = {"highest": 0.0, "near": self._highest.standard_error, "latest": math.inf}
+        return score.matches(self._highest, margins[self._algorithm.config.eval.best])
 
     def checkpoint(self, name: str, state: State, score: Score | None) -> Checkpoint:
         """The checkpoint "latest" or "best" as of now, for the caller to save."""

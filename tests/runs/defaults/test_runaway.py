@@ -16,11 +16,14 @@ class Doubling(Environment):
     actions = observation = Values(1, low=-1, high=1)
     max_steps = 30
 
+    def __init__(self, shows_time=False):
+        self.shows_time = shows_time
+
     def step(self, action):
         return -(2.0**self.steps), False
 
     def observe(self, out):
-        out[0] = self.steps / 30
+        out[0] = self.steps / 30 if self.shows_time else self.steps % 2
 
 
 DOUBLING = f"{__file__}:Doubling"
@@ -38,6 +41,17 @@ def test_an_episode_that_runs_away_is_truncated_until_the_limit_loosens(compiled
         rollout.collect()
         assert rollout.records.reward.min() / config.sac.reward_scale == pytest.approx(worst)
         assert (rollout.records.discount > 0).all()  # a cut is no ending
+
+
+def test_a_cut_is_no_ending_where_the_time_limit_is_one():
+    given = {"env": DOUBLING, "device": "cpu", "options.shows_time": True, "rollout.envs": 2}
+    config = resolve({**given, "algo": "sac", "rollout.steps": 32, "sac.n_step": 1})
+    rollout = checked_algorithm(config).rollout(Identity())
+    rollout.prepare()
+    for progress, endings in ((0.0, 0), (1.0, 2)):
+        rollout.receive(torch.zeros_like(rollout.weights.values), 0, progress)
+        rollout.collect()
+        assert (rollout.records.discount == 0).sum() == endings
 
 
 def test_evaluation_plays_whole_episodes_and_bounded_costs_get_no_limit():

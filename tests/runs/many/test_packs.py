@@ -100,6 +100,7 @@ KINDS = {
     "sac": (Aim, {"algo": "sac"}),
     "memory": (Guess, {"algo": "ppo", "network.memory": True, "steps": 256}),
     "history": (Guess, {"algo": "dqn", "network.history": 2}),
+    "deadline": (f"{CHECKOUT}/benchmarks/horizons.py:Seats", {"algo": "ppo"}),
 }
 
 

@@ -1,0 +1,87 @@
+"""How far learning looks ahead, and what it makes of the time limit.
+
+A policy is scored by the plain sum of an episode's rewards. A discount makes learning easier, but
+it is a price on time, which changes the best policy wherever waiting or investing pays.
+"""
+
+import numpy as np
+
+from raydqn.base.devices import device_type
+from raydqn.config.presets import read_preset
+from raydqn.config.schema import Config
+from raydqn.config.settings import Settings
+from raydqn.envs.random_play import RandomPlay
+
+_CUT_SHARE = 0.75  # of all steps, that lie in episodes which the time limit ends
+_SHORTEST_HORIZON = 20  # steps
+_PATIENT, _PATIENT_IF_LONG = 0.9999, 0.999
+_LONG = 512  # steps; without a discount, the values of longer games are too large to learn
+_LEAST_TRIES = 16  # of an action, before it is known to end the game
+_WINDOW = 128  # steps
+_UNCANCELLED = 0.7  # the most of their rewards' variance that sums over a window may keep
+_LEAST_SHARE = 0.05  # of the steps that pay, and of those that earn
+
+
+def highest_gamma(sample: RandomPlay) -> float:
+    """Where most episodes run into the time limit, learning looks twice that far at most.
+
+    Values would rest on those of states that are never played, and so could grow without bound.
+    """
+    lengths = sample.ages[sample.truncated] + 1
+    if lengths.sum() < _CUT_SHARE * sample.ended.size:
+        return 1.0
+    return round(1 - 1 / max(2 * int(lengths.max()), _SHORTEST_HORIZON), 4)
+
+
+def settings_for_horizon(config: Config, sample: RandomPlay, given: Settings) -> Settings:
+    """For a game of one side. `config` has the discount that any other game would get."""
+    found: Settings = {}
+    if is_finite := _has_finite_horizon(sample) and given.get("rollout.finite_horizon", True):
+        found |= {"rollout.finite_horizon": True, "rollout.stagger": int(sample.ages.max()) + 1}
+    if is_finite or _pays_first(sample):
+        found |= read_preset(config.algo, "delayed", device_type(config.device))
+    algorithm, gamma = config.algorithm_class, _patient_gamma(sample, is_finite)
+    key, usual = f"{algorithm.sections[0]}.gamma", algorithm.learning(config).gamma
+    if gamma > usual and key not in given:
+        found[key] = gamma
+        if not config.init:
+            found["rollout.first_gamma"] = usual
+    return found
+
+
+def _patient_gamma(sample: RandomPlay, is_finite: bool) -> float:
+    """The discount that would leave the best policy as it is, or 0 if any would."""
+    # Where every reward is alike, as in a maze, a discount only favours the shorter way.
+    rewards_vary = len(np.unique(sample.rewards)) > 2
+    if _is_stopping_problem(sample) and (rewards_vary or is_finite):
+        return _PATIENT
+    if is_finite and rewards_vary:
+        return _PATIENT if sample.ages.max() < _LONG else _PATIENT_IF_LONG
+    return min(_PATIENT_IF_LONG, highest_gamma(sample)) if _pays_first(sample) else 0.0
+
+
+def _has_finite_horizon(sample: RandomPlay) -> bool:
+    """A policy that sees the time run out never plays the states beyond it (Pardo et al. 2018).
+
+    Gymnasium's environments may also truncate for other reasons, and then at any step.
+    """
+    return sample.shows_clock and len(np.unique(sample.ages[sample.truncated])) <= 1
+
+
+def _is_stopping_problem(sample: RandomPlay) -> bool:
+    """Whether some action always ends the game, and going on earns nothing by itself."""
+    actions, terminated = sample.actions.ravel(), (sample.ended & ~sample.truncated).ravel()
+    tries, endings = np.bincount(actions), np.bincount(actions, terminated)
+    waits = sample.rewards[~sample.ended]
+    stops = (endings == tries) & (tries >= _LEAST_TRIES)
+    return bool(stops.any() and waits.size and waits.max() <= 0)
+
+
+def _pays_first(sample: RandomPlay) -> bool:
+    """Whether costs and earnings cancel over time, as where what is bought is sold later."""
+    count = len(sample.rewards) // _WINDOW
+    if count < 2 or min(np.mean(sample.rewards < 0), np.mean(sample.rewards > 0)) < _LEAST_SHARE:
+        return False
+    windows = sample.rewards[: count * _WINDOW].reshape(count, _WINDOW, -1)
+    of_sums, of_steps = windows.sum(1).var(0, ddof=1).mean(), windows.var((0, 1)).mean()
+    return bool(of_sums < _UNCANCELLED * _WINDOW * of_steps)

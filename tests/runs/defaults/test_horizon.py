@@ -1,0 +1,178 @@
+"""Time limits that a policy can see, and discounts that would change the best policy."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import CHECKOUT, TINY, Chain
+
+import raydqn
+from raydqn import Categories, Environment, Values, state
+from raydqn.actors.rollout import Identity, risen
+from raydqn.envs.clock import ClockFinder
+from raydqn.runs.training import checked_algorithm, resolve
+
+HORIZONS = f"{CHECKOUT}/benchmarks/horizons.py"
+
+
+def settings_for(env, **given):
+    name = env if ":" in env else f"{__file__}:{env}"
+    return resolve({"env": name, "device": "cpu", "algo": "ppo", **given})
+
+
+def rollout_of(env, **given):
+    rollout = checked_algorithm(settings_for(env, **given)).rollout(Identity())
+    rollout.prepare()
+    return rollout
+
+
+class Ticket(Environment):
+    """One ticket sells for the number of its step. A new game starts after eight steps."""
+
+    observation, actions, max_steps = Categories([2, 9]), 2, 8
+    sold = state(bool)
+
+    def step(self, action):
+        earned = self.steps if action == 1 and not self.sold else 0
+        self.sold = self.sold or action == 1
+        return float(earned), False
+
+    def observe(self, out):
+        out[:] = self.sold, self.steps
+
+
+class Pair(Environment):
+    agents, observation, actions, max_steps = 2, Values(1, 0, 8), 2, 8
+
+    def __init__(self, shared=True):
+        self.shared = shared
+
+    def step(self, actions):
+        return [actions[0] + 0.0, actions[0 if self.shared else 1] + 0.0], False
+
+    def observe(self, agent, out):
+        out[0] = self.steps
+
+
+class Door(Environment):
+    """Action 1 leaves the room for a reward, which is always the same."""
+
+    observation, actions = Values(1), 2
+
+    def step(self, action):
+        return float(action), action == 1
+
+    def observe(self, out):
+        out[0] = self.random()
+
+
+@pytest.mark.parametrize(
+    ("reading", "is_clock"),
+    [
+        (lambda age, _: 30 - age, True),
+        (lambda age, _: age // 7, True),
+        (lambda age, _: min(30 - age, 5), True),
+        (lambda age, _: age % 24, False),
+        (lambda age, _: math.sin(age * math.tau / 30), False),
+        (lambda age, _: age > 0, False),
+        (lambda age, _: 0.5**age, False),
+        (lambda age, lane: age + lane, False),
+        (lambda *_: 3, False),
+    ],
+)
+def test_a_clock_shows_the_age_alone_and_runs_to_the_end(reading, is_clock):
+    def seen(age):
+        return np.array([[lane * age, reading(age, lane)] for lane in range(3)], float)
+
+    finder = ClockFinder(seen(0), 64)
+    for age in range(1, 31):
+        finder.see(np.full(3, age), seen(age))
+    assert finder.has_found() == is_clock
+
+
+@pytest.mark.parametrize(
+    ("env", "finite", "gamma", "gae_lambda"),
+    [
+        (f"{HORIZONS}:Seats", True, 0.9999, 0.95),
+        (f"{HORIZONS}:Offers", False, 0.9999, 0.85),
+        (f"{HORIZONS}:Battery", False, 0.999, 0.95),
+        ("Door", False, 0.997, 0.85),  # without a discount, it would have no reason to leave
+        ("Chain", False, 0.997, 0.85),  # its limit is hidden, and going on pays
+    ],
+)
+def test_what_each_kind_of_problem_gets(env, finite, gamma, gae_lambda):
+    config = settings_for(f"helpers:{Chain.__name__}" if env == "Chain" else env)
+    assert (config.rollout.finite_horizon, config.ppo.gae_lambda) == (finite, gae_lambda)
+    assert (config.ppo.gamma, config.rollout.first_gamma) == (
+        gamma,
+        0.997 * (gamma > 0.997) or None,
+    )
+
+
+def test_what_a_user_gives_holds_from_the_start():
+    config = settings_for("Ticket", **{"ppo.gamma": 0.9})
+    assert (config.ppo.gamma, config.rollout.first_gamma) == (0.9, None)
+    rollout = settings_for("Ticket", **{"rollout.finite_horizon": False}).rollout
+    assert (rollout.finite_horizon, rollout.stagger, rollout.first_gamma) == (False, 0, None)
+
+
+def test_the_horizon_grows_geometrically_to_the_run_s_own():
+    assert [risen(0.9, 0.999, p) for p in (0, 0.3, 0.6, 1)] == pytest.approx(
+        [0.9, 0.99, 0.999, 0.999]
+    )
+    assert (risen(0.99, 1, 0.3), risen(0.99, 1, 0.6)) == (pytest.approx(0.999), 1)
+
+
+def test_records_end_at_the_limit_and_carry_the_present_discount(device):
+    sizes = {"rollout.envs": 16, "rollout.steps": 8, "device": device.type}
+    rollout = rollout_of("Ticket", **sizes, **{"rollout.first_gamma": 0.9, "ppo.gamma": 0.999})
+    for progress, gamma in ((0.0, 0.9), (0.3, 0.99), (1.0, 0.999)):
+        rollout.receive(torch.zeros_like(rollout.weights.values), 0, progress)
+        rollout.collect()
+        discounts = rollout.records.discount.view(8, 16).cpu().numpy()
+        np.testing.assert_allclose(discounts.T, [[gamma] * 7 + [0]] * 16, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("env", "given"),
+    [
+        ("Ticket", {}),
+        ("Ticket", {"options.compile": False}),
+        ("Ticket", {"network.history": 2}),
+        ("Ticket", {"network.memory": True, "network.memory_size": 64}),
+        ("Pair", {}),
+    ],
+)
+def test_games_spread_out_over_their_length(env, given, device):
+    sizes = {"rollout.envs": 16, "rollout.steps": 2, "device": device.type}
+    rollout, lengths = rollout_of(env, **sizes, **given), {}
+    for _ in range(4):
+        rollout.collect()
+    for step in range(8):  # every game ends once in these steps
+        rollout.envs.step(rollout.envs.new_actions())
+        lengths[step] = int(rollout.envs.truncated.sum())
+    assert lengths == {0: 0, 1: 4, 2: 0, 3: 4, 4: 0, 5: 4, 6: 0, 7: 4}
+
+
+def test_a_game_that_starts_again_forgets_its_past():
+    given = {"network.memory": True, "network.memory_size": 64, "network.history": 2}
+    rollout = rollout_of("Ticket", **{"rollout.envs": 16, "rollout.steps": 2}, **given)
+    first = rollout.envs.obs.clone()
+    rollout.collect()
+    later = rollout.envs.obs.clone()
+    rollout.restart_games(12)
+    assert rollout.envs.obs.equal(torch.cat((first[:12], later[12:])))
+    assert rollout._starts.tolist() == [True] * 12 + [False] * 4
+
+
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
+def test_the_defaults_wait_for_the_last_step(algo, tmp_path):
+    run = raydqn.train(Ticket, algo=algo, steps=300_000, out=tmp_path, **TINY)
+    assert run.metrics[-1]["eval_return_mean"] == 7
+
+
+def test_agents_with_rewards_of_their_own_keep_their_latest_weights():
+    assert settings_for("Pair").eval.best == "near"
+    assert settings_for("Pair", **{"options.shared": False}).eval.best == "latest"
+    assert resolve({"env": "mastermind", "device": "cpu"}).eval.best == "highest"
