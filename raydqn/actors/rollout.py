@@ -193,9 +193,11 @@ class Rollout:
         if not self._copies_apart:
             copy_array(record.next_obs, envs.next_obs[lane])
         record.reward = envs.reward[lane] * self.learning.reward_scale
-        gamma = self.learning.gamma if self._first_gamma is None else self._gamma[0]
-        is_over = self._finite_horizon and envs.is_out_of_time(lane)
-        record.discount = 0.0 if is_over else envs.continuation(lane) * gamma
+        record.discount = envs.continuation(lane) * (
+            self.learning.gamma if self._first_gamma is None else self._gamma[0]
+        )
+        if self._finite_horizon and envs.is_out_of_time(lane):
+            record.discount = 0.0
         self._last[row] = envs.terminated[lane] or envs.truncated[lane]
         if envs.spaces.agents > 1:
             record.absent = envs.absent[lane]

@@ -34,7 +34,7 @@ class KernelFault(RaydqnError):
 def unknown(kind: str, name: str, valid: Iterable[str]) -> RaydqnError:
     """The error for a name that does not exist, with the nearest one that does."""
     names = {known.lower(): known for known in valid}
-    nearest = [key for key in names if key.endswith(f".{name.lower()}")]
+    nearest = [key for key in names if key.endswith(f".{name.lower().lstrip('-')}")]
     cutoff = 0.5 if len(names) < 12 else 0  # a few names can all be listed
     nearest = nearest or difflib.get_close_matches(name.lower(), names, n=1, cutoff=cutoff)
     if nearest:

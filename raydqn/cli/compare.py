@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
     for pair in result["differences"]:
         mean, reach = pair["difference_mean"], pair["difference_ci95"]
         verdict = "unclear" if abs(mean) <= reach else "better" if mean > 0 else "worse"
+        verdict = "the same" if mean == reach == 0 else verdict
         pairs.append((pair["policy"], pair["against"], with_interval(mean, reach, "+"), verdict))
     _print_table(("policy", "against", "difference", "verdict"), pairs)
     if against := result["policies"][0].get("against"):

@@ -15,11 +15,11 @@ from raydqn.envs.plain_play import advance, advance_agents, look
 from raydqn.envs.random_play import random_actions
 from raydqn.envs.repeatability import compared_elsewhere
 from raydqn.envs.shown import unpacked
+from raydqn.envs.slips import slips
 from raydqn.kernels import envs
 from raydqn.kernels.agents import batch_of
 from raydqn.kernels.compiler.launch import recorded_caveats, recorded_unbounded_lines
 from raydqn.kernels.compiler.values import ENDLESS
-from raydqn.kernels.declarations import accepts
 from raydqn.kernels.environment import Environment, play
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.fields import SEPARATOR, field_names, state_values
@@ -73,6 +73,7 @@ class Audit:
         self.space = self.batch.spaces.action
         self._view = Viewer(self.batch.games)
         self.rewarded = False
+        self.was_legal = np.zeros(self.batch.spaces.actions, bool)  # each action, or option
         self.low = self.high = np.zeros(0)
         self._generator = np.random.default_rng(0)
         self._actions: deque[np.ndarray] = deque(maxlen=_MOST_ACTIONS_SHOWN)
@@ -105,11 +106,7 @@ class Audit:
 
     def doubts(self) -> Iterator[str]:
         """What is allowed, but more often a slip that would train the wrong game."""
-        if not hasattr(self.env, "players") and accepts(getattr(self.env, "player", None)):
-            yield (
-                f"{type(self.env).__name__} has a method player(), but counts as a game for one; "
-                "set players = 2 if two take turns, and else players = 1"
-            )
+        yield from slips(self.env)
 
     def _launch(self, method: Callable[[Any], object], argument: Any) -> None:
         try:
@@ -156,6 +153,7 @@ class Audit:
                 game, agent = divmod(lanes[place[0]], batch.spaces.agents)
                 whose = f"for agent {agent}, " if batch.serves_agents else ""
                 self._refuse(game, starting, whose + message.format(values[place], index=place[-1]))
+        self.was_legal |= allowed.any(0)
         self.rewarded |= bool(rewards.any())
         seen = np.vstack([shown, self.low, self.high]) if self.low.size else shown
         self.low, self.high = seen.min(0), seen.max(0)
@@ -287,6 +285,7 @@ class TurnAudit(Audit):
         np.add.at(self._moves, (movers, 1 + np.sign(self.batch.reward.numpy()).astype(int)), 1)
 
     def doubts(self) -> Iterator[str]:
+        yield from super().doubts()
         name, (lost, _, gained) = type(self.env).__name__, self._moves.T
         for one, other in ((0, 1), (1, 0)):
             if self._moves[one].sum() >= _EVIDENCE and not self._moves[other].any():

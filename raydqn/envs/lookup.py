@@ -6,16 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from raydqn.base.errors import CompileError
+from raydqn.base.errors import CompileError, RaydqnError
 from raydqn.envs.gym_batch import GymBatch
 from raydqn.envs.gym_make import is_gym
 from raydqn.envs.plain_batch import PlainAgentBatch, PlainBatch
-from raydqn.envs.plain_play import check_observe
+from raydqn.envs.plain_play import advance, check_observe
 from raydqn.kernels import envs
 from raydqn.kernels.agents import batch_of
 from raydqn.kernels.batch import Batch, CompiledBatch
+from raydqn.kernels.environment import play
 from raydqn.kernels.episodes import Seeds
 from raydqn.kernels.parties import has_agents
 from raydqn.kernels.spaces import Spaces
@@ -63,7 +65,7 @@ def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
             launch()
         except CompileError as error:
             refusals += str(error).splitlines()
-    if refusals := _in_users_terms(refusals, batch.env):
+    if refusals := _in_users_terms(refusals, batch):
         way_out = "or train it as plain Python, slowly, with --options.compile false"
         if len(refusals) == 1:
             raise CompileError(f"{refusals[0]}; mend this, {way_out}")
@@ -72,11 +74,24 @@ def checked_spaces(name: str, options: Mapping[str, Any]) -> Spaces:
     return batch.spaces
 
 
-def _in_users_terms(refusals: list[str], env: Any) -> list[str]:
+def _in_users_terms(refusals: list[str], batch: CompiledBatch) -> list[str]:
     """A line of the batch's own means nothing to the user, and mostly follows from another."""
     ours = str(Path(inspect.getfile(CompiledBatch)).parent)
     theirs = [line for line in dict.fromkeys(refusals) if not line.startswith(ours)]
-    return theirs or [_broken_contract(line, env) for line in refusals[:1]]
+    if refusals and not theirs and not has_agents(batch.env):
+        _step_in_python(batch)
+    return theirs or [_broken_contract(line, batch.env) for line in refusals[:1]]
+
+
+def _step_in_python(batch: CompiledBatch) -> None:
+    """That knows what `step` returned, and so can say what is wrong with it."""
+    space = batch.spaces.action
+    try:
+        advance(play(batch.env), space.given(np.zeros(space.shape, space.dtype).tolist()))
+    except RaydqnError:
+        raise
+    except Exception:  # the action may not be legal
+        return
 
 
 def _broken_contract(refusal: str, env: Any) -> str:

@@ -15,7 +15,7 @@ from raydqn.kernels.parties import AgentView, as_handed, has_agents, joint_actio
 from raydqn.kernels.spaces import Flags, Mixed, Observation
 
 _STEPS = 50
-_WRITE_IT = "write it into the array that observe is given, as in out[:] = ..."
+WRITE_IT = "write it into the array that observe is given, as in out[:] = ..."
 
 
 class _Parts(dict[str, np.ndarray]):
@@ -36,7 +36,7 @@ def observation_of(game: Environment, agent: int | None = None) -> np.ndarray:
         returned = seen.observe(out := _blank(space))
         row, is_unused = _unpacked(out, space), not out.any() and bool(np.any(returned))
     if is_unused:
-        raise RaydqnError(f"{name}.observe returns its observation; {_WRITE_IT}")
+        raise RaydqnError(f"{name}.observe returns its observation; {WRITE_IT}")
     return row
 
 
@@ -54,22 +54,28 @@ def _seen_by(game: Environment, agent: int | None) -> Any:
     return game if agent is None else AgentView(game, agent)
 
 
-def check_observe(env: Environment) -> None:
-    """`out = ...` makes a new array, and the policy would see only zeros."""
+def first_use_of_out(env: Environment) -> dis.Instruction | None:
+    """In `observe`, if that names it."""
     code = getattr(env.observe, "__code__", None)
     place = 2 if has_agents(env) else 1
     if code is None or code.co_argcount <= place:
-        return
-    name = code.co_varnames[place]
+        return None
     uses = (
         one
         for one in dis.get_instructions(code)
-        if one.argval == name and one.opname.endswith(("_FAST", "_DEREF", "_CLOSURE"))
+        if any(kind in one.opname for kind in ("_FAST", "_DEREF", "_CLOSURE"))
+        and code.co_varnames[place] in np.ravel(one.argval)  # Python 3.13 loads two at once
     )
-    if (first := next(uses, None)) and first.opname.startswith("STORE") and first.positions:
+    return next(uses, None)
+
+
+def check_observe(env: Environment) -> None:
+    """`out = ...` makes a new array, and the policy would see only zeros."""
+    first = first_use_of_out(env)
+    if first and first.opname in ("STORE_FAST", "STORE_DEREF") and first.positions:
         raise RaydqnError(
-            f"{code.co_filename}:{first.positions.lineno}: this gives the name {name} to a new "
-            f"array, which nothing reads; {_WRITE_IT}"
+            f"{env.observe.__code__.co_filename}:{first.positions.lineno}: this gives the name "
+            f"{first.argval} to a new array, which nothing reads; {WRITE_IT}"
         )
 
 
@@ -92,6 +98,12 @@ def look(
 
 def advance(game: Environment, action: Any) -> tuple[float, bool]:
     reward, terminated = _stepped(game, action)
+    for name, value in (("reward", reward), ("ending", terminated)):
+        if isinstance(value, np.ndarray) and value.size != 1:
+            raise RaydqnError(
+                f"{type(game).__name__}.step gives an array of {value.size} as its {name}; "
+                "it must be one value, and a number in state(int, 10) is a size"
+            )
     return float(reward), bool(terminated)
 
 
@@ -112,6 +124,12 @@ def _stepped(game: Environment, action: Any) -> tuple[Any, Any]:
     before = game.steps
     if (result := game.step(action)) is None:
         raise RaydqnError(f"{type(game).__name__}.step must return (reward, ended) on every path")
+    if not hasattr(result, "__len__") or len(result) != 2:
+        gives = f"{len(result)} values" if isinstance(result, tuple | list) else "one value"
+        raise RaydqnError(
+            f"{type(game).__name__}.step returns {gives}, and must return (reward, ended); "
+            "observe gives the observation, and max_steps the time limit"
+        )
     reward, terminated = result
     if game.steps != before:
         raise RaydqnError(

@@ -113,7 +113,7 @@ class Batch:
 
     def is_out_of_time(self, lane: int) -> bool:
         """In a kernel: whether the time limit has cut the game, and not a runaway cost."""
-        return self.truncated[lane] and not self.episodes.runs_away(self.reward[lane])
+        return bool(self.truncated[lane]) and not self.episodes.runs_away(self.reward[lane])
 
     def _zeros(self, dtype: Any, *shape: int) -> torch.Tensor:
         return torch.zeros((self.lanes, *shape), dtype=torch_dtype(dtype), device=self.device)

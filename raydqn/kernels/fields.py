@@ -134,7 +134,9 @@ def state(dtype: Any, *shape: int, maxlen: int | None = None) -> Any:
     """
     sizes = tuple(np.ravel(np.array(shape if maxlen is None else (*shape, maxlen), object)))
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
-        raise ValueError(f"state needs whole and positive sizes, not {sizes}")
+        raise ValueError(
+            f"state needs whole and positive sizes, not {sizes}; give it its first value in reset"
+        )
     field = _declared(dtype, tuple(map(int, sizes)), maxlen)
     if maxlen and field.container is not deque:
         raise ValueError("only a deque takes maxlen")
@@ -344,10 +346,10 @@ def check_untouched(env: Any) -> None:
     for owner in (env, *helpers_of(env).values()):
         for name in own_state(owner):
             if name in vars(owner) and not isinstance(vars(owner)[name], State):
-                raise RaydqnError(
-                    f"{type(owner).__name__}.{name} is state, which every episode starts at zero; "
-                    "set it in reset, not in __init__, or use another name"
-                )
+                why = "state, which every episode starts at zero; set it in reset, not in __init__,"
+                if owner is env and name in ("seed", "steps"):
+                    why = "set by raydqn for each episode; leave it out,"
+                raise RaydqnError(f"{type(owner).__name__}.{name} is {why} or use another name")
         for name, item in members(owner).items():
             if name != "_declared" and _holds_declaration(item):
                 raise RaydqnError(

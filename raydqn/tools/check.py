@@ -23,6 +23,7 @@ from raydqn.kernels.spaces import Spaces, Values, described
 
 Finding = tuple[Literal["ok", "warning"], str]
 _LANES, _GYM_LANES = 128, 2
+_MOST_SHOWN = 8
 _FAR = 20  # an input of this size, after scaling, is hard on a network
 
 
@@ -67,6 +68,9 @@ def check(name: str, options: Mapping[str, Any], steps: int = 2000) -> Iterator[
     yield _episodes(audit.batch)
     if not audit.rewarded:
         yield "warning", "random play never met a reward, so learning may find nothing to follow"
+    if spaces.action.is_single and len(never := np.flatnonzero(~audit.was_legal)):
+        shown = ", ".join(map(str, never[:_MOST_SHOWN])) + ", ..." * (len(never) > _MOST_SHOWN)
+        yield "warning", f"legal never allowed these actions in random play: {shown}"
     yield from (("warning", doubt) for doubt in audit.doubts())
     yield from _check_range(spaces, audit.low, audit.high)
 

@@ -54,7 +54,7 @@ def episode(
         envs.step(actions := player())
         shown = {lane: shown_action(envs.spaces.action, actions[lane]) for lane in acting}
         action = " ".join(shown.get(lane, "-") for lane in range(envs.lanes))
-        reward = " ".join(f"{each:.6g}" for each in envs.reward.tolist())
+        reward = " ".join(f"{each:z.6g}" for each in envs.reward.tolist())
         caption = f"step {step}  {mover}action {action}  reward {reward}  "
         caption += f"return {envs.episodes.returns.item():.7g}{' for player 0' if mover else ''}"
         if not len(envs.playing()):

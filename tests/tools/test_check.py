@@ -98,7 +98,7 @@ def check(tmp_path, capsys):
         ("Listing", 0, line_of("list") + "text cannot be built"),
         ("Dice", 0, line_of("dice") + r"use self\.random\(\)"),
         ("Forgetful", 0, line_of("undeclared") + r".*declare it with state\(\)"),
-        ("Gymnastic", 0, r"faulty.py: Gymnastic needs .*returns \(reward, ended\).*a tuple of 3"),
+        ("Gymnastic", 0, r"Gymnastic.step returns 3 values, and must return \(reward, ended\)"),
         ("Unfinished", 0, r"must return \(reward, ended\) on every path.*actions \[0\]"),
         ("Eager", 0, "small is state.*set it in reset"),
         ("Silent", 0, "needs an observe method"),
