@@ -28,6 +28,7 @@ from lost_sales_costs import LEAST, long_run_cost
 import raydqn
 
 ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "learning.jsonl"
 CORNERS = [(4, 1), (4, 4), (39, 1), (39, 4)]
 HORIZONS = ("Seats", "Season", "Offers", "Deadline", "Crop", "Battery")
 TEST_GAMES = 1024
@@ -145,13 +146,14 @@ def main() -> None:
         parser.add_argument(unit, type=float, nargs="+", default=[], help="other budgets")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--together", type=int, default=1)
-    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks" / "learning.jsonl")
+    parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--report", action="store_true", help="measure nothing")
     args = parser.parse_args()
     if not args.report:
         measure_all(args)
     print_tables(read(args.results))
-    draw_curves(read(args.results), ROOT / "docs" / "images" / "minatar.png")
+    if args.results == RESULTS:
+        draw_curves(read(args.results), ROOT / "docs" / "images" / "minatar.png")
 
 
 if __name__ == "__main__":

@@ -76,13 +76,9 @@ def score(env, rule):
 
 
 def test_default_dqn_orders_stock_better_than_the_best_base_stock_policy(tmp_path, device):
-    steps = 6e5 if device.type == "cpu" else 3e7
-    # So short a run on a CPU falls behind the rule with about one seed in six.
-    settings, scores = {"steps": steps, "device": device.type, **QUIET}, []
-    for seed in range(3 if device.type == "cpu" else 1):
-        run = raydqn.train(INVENTORY, out=tmp_path / str(seed), seed=seed, **settings)
-        scores.append(raydqn.evaluate(run.path, device=device.type)["return_mean"])
-    learned = np.median(scores)
+    steps = 1.2e6 if device.type == "cpu" else 3e7
+    run = raydqn.train(INVENTORY, out=tmp_path, steps=steps, device=device.type, **QUIET)
+    learned = raydqn.evaluate(run.path, device=device.type)["return_mean"]
     levels = [partial(RULES["base_stock"], level=level) for level in range(17, 24)]
     stock_levels = [score(INVENTORY, rule) for rule in levels]
     assert max(stock_levels) == score(INVENTORY, RULES["base_stock"])

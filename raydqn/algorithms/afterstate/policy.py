@@ -24,6 +24,7 @@ from raydqn.learner.config import NetworkConfig
 from raydqn.learner.policy import Policy
 
 MAX_DEPTH = 6
+_ROUNDS_OF_A_SEARCH = 4
 _MOST_CAPTURED = 2**16  # leaves; a larger search is not bound by its launches
 
 
@@ -46,6 +47,8 @@ class SearchPolicy(Policy):
         # In a deeper search, each level would multiply the cost of more samples.
         config = self._config
         samples = config.play_samples if depth == 1 and config.play_samples else config.samples
+        if depth > 1 and samples > 1 and not config.play_rounds:  # or their luck would decide
+            config = replace(config, play_rounds=max(config.rounds, _ROUNDS_OF_A_SEARCH))
         self.search = Search(self._env, self._outputs, replace(config, samples=samples))
         self._graphs.clear()
         return self

@@ -41,6 +41,7 @@ from raydqn.runs.defaults.part_ranges import part_ranges
 from raydqn.runs.defaults.runaway import YOUNG, drifts, is_congested, worst_reward
 from raydqn.runs.defaults.sizing import (
     check_first_layer,
+    replay_for_budget,
     reuse_of_steps,
     sizes_for_memory,
     sizes_for_pace,
@@ -129,7 +130,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
             found["rollout.worst_reward"] = worst = given.get("rollout.worst_reward", worst)
             sample = measured = _sample(config, float(worst))
         elif not spaces.action.values and drifts(sample):
-            found |= _for_drift(config, device_type(device)) | inherited
+            found |= _for_drift(config, sample, device_type(device)) | inherited
             drifting = build(Config, {**settings, **found, **given})
             found |= sizes_for_memory(drifting, seen, memory, tuned)
             measured = _sample(config, steps=YOUNG)
@@ -195,10 +196,12 @@ def _measuring(config: Config) -> Iterator[tuple[Batch, float]]:
         yield envs, min(max(share, _LEAST_SECONDS), _MOST_SECONDS)
 
 
-def _for_drift(config: Config, device: str) -> Settings:
+def _for_drift(config: Config, sample: RandomPlay, device: str) -> Settings:
     found, congested = (read_preset(config.algo, n, device) for n in ("drifting", "congested"))
     if congested and is_congested(_sample(config, bias="steady")):
         found |= congested
+    elif congested and device == "cpu":  # there it suits a stock too, in a long run
+        found |= congested | replay_for_budget(config, sample, congested["replay.capacity"])
     return found
 
 

@@ -22,7 +22,7 @@ _MOST_REPLAY = {"cpu": 2**30, "cuda": 2**33}
 _MOST_BURST = {"cpu": 2**27, "cuda": 2**29}
 _MOST_FRAME = 2**27
 _BYTES_PER_WEIGHT = 64  # in the learner with its moments, in the actors, and in a checkpoint
-_FRAMES_IN_A_RUN, _WARMUP_SHARE = 24, 0.1
+_FRAMES_IN_A_RUN, _REPLAYS_IN_A_RUN, _WARMUP_SHARE = 24, 6, 0.1
 _FEWEST_UPDATES, _HIGHEST_RATIO = 400, 64.0  # a few steps are each learned from more often
 _PLENTY_OF_FRAMES, _QUICK_STEPS_PER_S, _MOST_REUSE = 256, 4e5, 4
 _FEWEST_ENVS, _FEWEST_STEPS, _FEWEST_EPISODES = 4, 4, 2
@@ -125,6 +125,13 @@ def sizes_for_pace(config: Config, sample: RandomPlay, seconds: float) -> Settin
     if envs < config.rollout.envs:
         sizes |= algorithm.for_few_games()
     return sizes | algorithm.for_smaller_frames(config, envs * steps)
+
+
+def replay_for_budget(config: Config, sample: RandomPlay, longest: int) -> Settings:
+    """A CPU's replay grows to `longest` only in a run so long that it still forgets its start."""
+    in_time = (config.seconds or math.inf) * min(sample.steps_per_s, _QUICK_STEPS_PER_S)
+    kept = min(config.steps or math.inf, in_time) / _REPLAYS_IN_A_RUN
+    return {"replay.capacity": int(min(max(kept, config.replay.capacity), longest))}
 
 
 def reuse_of_steps(config: Config, sample: RandomPlay) -> Settings:

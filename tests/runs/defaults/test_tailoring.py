@@ -123,3 +123,12 @@ def test_default_ppo_comes_near_the_least_cost_of_lost_sales(tmp_path, device):
     run = raydqn.train(LOST_SALES, algo="ppo", out=tmp_path, ppo={"epochs": 1}, **given)
     cost = COSTS["long_run_cost"](raydqn.load(run.checkpoint("latest")).act, 4, 2)
     assert 0.9995 < cost / COSTS["LEAST"][4, 2] < 1.02
+
+
+@pytest.mark.parametrize(
+    ("steps", "capacity"), [(10**5, 2**17), (3 * 10**6, 500_000), (10**8, 2**20)]
+)
+def test_a_long_replay_for_a_stock_follows_the_budget(steps, capacity):
+    given = {"env": LOST_SALES, "device": "cpu", "steps": steps}
+    config = resolve(given)
+    assert (config.replay.capacity, config.network.normalization) == (capacity, "none")
