@@ -31,7 +31,7 @@ ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "learning.jsonl"
 CORNERS = [(4, 1), (4, 4), (39, 1), (39, 4)]
 HORIZONS = ("Seats", "Season", "Offers", "Deadline", "Crop", "Battery")
-TEST_GAMES = 1024
+TEST_GAMES, HORIZON_GAMES = 1024, 16384  # the latter are set against an expected optimum
 _turn = multiprocessing.Lock()
 
 
@@ -98,7 +98,8 @@ def scores(problem: Problem, run: raydqn.Run) -> dict:
         costs = {k: long_run_cost(raydqn.load(p).act, **problem.options) for k, p in paths.items()}
         least = LEAST[problem.options["penalty"], problem.options["lead"]]
         return {name: 100 * (cost / least - 1) for name, cost in costs.items()}
-    games = {"device": run.config.device, "episodes": TEST_GAMES}
+    count = HORIZON_GAMES if problem.name.title() in HORIZONS else TEST_GAMES
+    games = {"device": run.config.device, "episodes": count}
     results = {name: raydqn.evaluate(path, **games) for name, path in paths.items()}
     found = {name: result["return_mean"] for name, result in results.items()}
     if problem.name in MINATAR and problem.name != "freeway":  # whose time limit is a rule
