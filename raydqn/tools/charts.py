@@ -44,7 +44,7 @@ class Curve:
         x = np.unique(np.concatenate([table[:, 0] for table in tables]))
         x = x[np.unique(np.linspace(0, len(x) - 1, _MOST_POINTS).round().astype(int))]
         # Seeds log at slightly different places, and would otherwise drop out at both ends.
-        slack = (x[-1] - x[0]) / 20
+        slack = (x[-1] - x[0]) / min(max(map(len, tables)), 20)
         rows = np.array([np.interp(x, *table.T) for table in tables])
         for row, table in zip(rows, tables, strict=True):
             row[(x < table[0, 0] - slack) | (x > table[-1, 0] + slack)] = np.nan

@@ -125,6 +125,11 @@ def test_a_band_is_the_interval_of_the_runs_that_reach_each_point():
     assert curve.band[1] - curve.mean == pytest.approx(12.706 * np.array([1, 2, 3, 0]), rel=1e-4)
 
 
+def test_short_runs_that_log_at_different_places_all_count_at_both_ends():
+    curve = Curve.over([[(1, 0), (5, 4), (9, 8)], [(2, 2), (6, 6), (10, 10)]], "red")
+    assert curve.mean[[0, -1]].tolist() == [1, 9]
+
+
 def test_an_early_outlier_runs_off_the_chart_but_a_rise_does_not():
     rise = [(x, x * x) for x in range(20)]
     assert value_range([Curve.over([rise], "red")], [Level("rule", 400)]) == (0, 400)
