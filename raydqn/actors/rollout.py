@@ -224,5 +224,5 @@ def risen(first: float, last: float, progress: float) -> float:
     """The discount at that progress. Its horizon, 1 / (1 - discount), grows geometrically."""
     if (share := progress / _RISING) >= 1:
         return last
-    start, end = (max(1 - gamma, _LEAST_DECAY) for gamma in (first, last))
+    start, end = (max(1 - gamma, _LEAST_DECAY) for gamma in (min(first, last), last))
     return float(1 - start * (end / start) ** share)

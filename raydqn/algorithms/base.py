@@ -39,6 +39,7 @@ class Algorithm:
     takes_choices = False  # whether an action may be several categorical choices
     takes_values = False  # whether it may have continuous values
     takes_history = True  # whether it can learn from several steps as one observation
+    takes_horizons = True  # whether its rollout heeds `finite_horizon` and `first_gamma`
     takes_memory = False  # whether it can train a recurrent network
     return_size: float | None = None  # calibration scales large returns to this, if it is given
 

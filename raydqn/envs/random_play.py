@@ -27,6 +27,7 @@ class RandomPlay:
     actions: np.ndarray  # zeros, unless an action is one integer
     ended: np.ndarray
     truncated: np.ndarray
+    absent: np.ndarray  # an agent that had left the game
     low: np.ndarray  # (lane, element of the stored observation)
     high: np.ndarray
     mean: np.ndarray
@@ -74,7 +75,7 @@ def play_randomly(
     low = high = mean = _numbers(envs, envs.obs).astype(float)
     squares = np.zeros_like(mean)
     rewards = np.zeros((steps, envs.lanes))
-    ended, truncated = np.zeros((2, *rewards.shape), bool)
+    ended, truncated, absent = np.zeros((3, *rewards.shape), bool)
     chosen, ages = np.zeros(rewards.shape, int), np.zeros(envs.lanes, int)
     clock = ClockFinder(mean, steps)
     deadline, durations = math.inf, []
@@ -84,6 +85,7 @@ def play_randomly(
         durations.append(time.perf_counter() - began)
         rewards[step], truncated[step] = envs.reward.numpy(), envs.truncated.numpy()
         ended[step] = envs.terminated.numpy() | truncated[step]
+        absent[step] = envs.absent.numpy() if envs.serves_agents else False
         seen = _numbers(envs, envs.obs)
         if not all(np.isfinite(x).all() for x in (seen, envs.next_obs.numpy(), rewards[step])):
             raise RaydqnError("random play gave a NaN or an infinity; see raydqn check")
@@ -99,7 +101,9 @@ def play_randomly(
     played, speed = len(durations), envs.lanes / float(np.mean(durations[1:]))
     variance = squares / (played + 1)
     by_step = (rewards[:played], chosen[:played], ended[:played], truncated[:played])
-    return RandomPlay(*by_step, low, high, mean, variance, speed, clock.has_found())
+    return RandomPlay(
+        *by_step, absent[:played], low, high, mean, variance, speed, clock.has_found()
+    )
 
 
 def _numbers(envs: Batch, stored: torch.Tensor) -> np.ndarray:

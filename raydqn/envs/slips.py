@@ -25,13 +25,19 @@ def slips(env: Environment) -> Iterator[str]:
         )
     defined = {member for scope in own for member in scope}
     methods = (m for scope in own for n, m in scope.items() if n != "__init__")
-    read = {word for method in methods for word in _names_in(getattr(method, "__code__", None))}
+    read = {word for method in methods for word in _names_in(_code_of(method))}
     for member, others in _OTHER_NAMES.items():
         for other in sorted(defined.intersection(others) - read) if member not in defined else ():
             yield f"nothing reads {name}.{other}; raydqn's name for that is {member}"
     code = getattr(env.observe, "__code__", None)
     if code and code.co_names and not (code.co_flags & inspect.CO_VARARGS or first_use_of_out(env)):
         yield f"{name}.observe shows the policy only zeros; {WRITE_IT}"
+
+
+def _code_of(member: object) -> CodeType | None:
+    for wrapped in ("fget", "func", "__func__"):  # by a property, a cached one or a class method
+        member = getattr(member, wrapped, member)
+    return getattr(member, "__code__", None)
 
 
 def _names_in(code: CodeType | None) -> set[str]:

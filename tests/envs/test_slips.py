@@ -42,12 +42,21 @@ class OwnNames(Misnamed):
         return 0.0, any(self.steps == self.max_episode_steps for _ in self.legal_actions())
 
 
+class ByProperty(Walk):
+    time_limit = 10
+
+    @property
+    def left(self):
+        return self.time_limit - self.steps
+
+
 @pytest.mark.parametrize(
     ("env", "named"),
     [
         (Walk, []),
         (Bandit, []),
         (OwnNames, []),
+        (ByProperty, []),
         (Blind, ["only zeros"]),
         (Misnamed, ["name for that is max_steps", "name for that is legal"]),
     ],

@@ -37,6 +37,7 @@ class AfterstateAlgorithm(Algorithm):
         )
     )
     takes_history = False
+    takes_horizons = False
     policy_simulates = True
     samples_replay = True
     return_size = 5.0

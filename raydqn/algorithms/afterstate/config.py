@@ -14,7 +14,7 @@ class AfterstateConfig(LearningConfig):
     samples: int = option(4, "outcomes averaged for a move that involves chance", 1, 256)
     play_samples: int = option(0, "the same for a trained policy at depth 1, unless 0", 0, 256)
     rounds: int = option(1, "each one past the first doubles the samples of contending moves", 1, 8)
-    play_rounds: int = option(0, "the same where a trained policy is to move, unless 0", 0, 8)
+    play_rounds: int = option(0, "the same where a trained policy is to move; 0 chooses", 0, 8)
     margin: float = option(0.0, "a search drops moves that trail by this reward, unless 0", 0)
     by_deal: bool = option(False, "learn a value for each deal, and not only their mean")
     td_lambda: float = option(0.7, "0 looks one move ahead, and 1 to the frame's end", 0, 1)

@@ -72,6 +72,10 @@ class AfterstateRollout(Rollout):
         super().prepare()
         self._fates.fill_(_UNKNOWN)  # the games have started again
 
+    def restart_games(self, count: int) -> None:
+        super().restart_games(count)
+        self._fates[:count] = _UNKNOWN
+
     def play(self) -> None:
         envs, lanes = self.envs, self.envs.lanes
         for first in range(0, len(self.records), lanes):

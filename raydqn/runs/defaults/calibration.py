@@ -102,7 +102,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     check_first_layer(config, seen, memory)
 
     algorithm = config.algorithm_class
-    scale_key = f"{algorithm.sections[0]}.reward_scale"
+    scale_key, gamma_key = (f"{algorithm.sections[0]}.{name}" for name in ("reward_scale", "gamma"))
     needs_range = isinstance(spaces.observation, Values) and not spaces.observation.has_range
     is_new_gym = gym and not is_whole(given)
     is_new_in_parts = bool(pieces_of(spaces.observation)) and not (
@@ -113,6 +113,7 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
         or is_new_in_parts
         or is_new_gym
         or not {scale_key, "rollout.envs"} <= given.keys()
+        or not (gamma_key in given or is_whole(given))
     )
     if spaces.action.values and not (config.init or _SCALE_KEY in given or is_whole(given)):
         with _measuring(config) as (sampled, seconds):
@@ -122,9 +123,10 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
     if algorithm.return_size and is_wanted:
         sample = measured = _sample(config)
         if (gamma := highest_gamma(sample)) < algorithm.learning(config).gamma:
-            found[f"{algorithm.sections[0]}.gamma"] = gamma
+            found[gamma_key] = gamma
             config = build(Config, {**settings, **found, **given})
-        if spaces.players == 1 and algorithm.uses_rewards(config) and not is_whole(given):
+        is_plain = spaces.players == 1 and algorithm.takes_horizons
+        if is_plain and algorithm.uses_rewards(config) and not is_whole(given):
             found |= settings_for_horizon(config, sample, given)
         if spaces.action.values and (worst := worst_reward(sample)) is not None:
             found["rollout.worst_reward"] = worst = given.get("rollout.worst_reward", worst)
@@ -171,7 +173,8 @@ def _has_own_preset(config: Config) -> bool:
 
 def _are_rivals(spaces: Spaces, sample: RandomPlay) -> bool:
     """Whether agents have rewards of their own, whose mean may then fall as they learn."""
-    return bool(np.ptp(sample.rewards.reshape(-1, spaces.agents), axis=1).any())
+    rewards = np.ma.array(sample.rewards, mask=sample.absent).reshape(-1, spaces.agents)
+    return bool(rewards.ptp(axis=1).filled(0).any())
 
 
 def _memory(device: str, local: bool) -> dict[str, float]:

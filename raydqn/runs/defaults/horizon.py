@@ -16,7 +16,7 @@ _CUT_SHARE = 0.75  # of all steps, that lie in episodes which the time limit end
 _SHORTEST_HORIZON = 20  # steps
 _PATIENT, _PATIENT_IF_LONG = 0.9999, 0.999
 _LONG = 512  # steps; without a discount, the values of longer games are too large to learn
-_LEAST_TRIES = 16  # of an action, before it is known to end the game
+_LEAST_TRIES = 16  # of an action or a step, before it is known to end the game
 _WINDOW = 128  # steps
 _UNCANCELLED = 0.7  # the most of their rewards' variance that sums over a window may keep
 _LEAST_SHARE = 0.05  # of the steps that pay, and of those that earn
@@ -36,28 +36,30 @@ def highest_gamma(sample: RandomPlay) -> float:
 def settings_for_horizon(config: Config, sample: RandomPlay, given: Settings) -> Settings:
     """For a game of one side. `config` has the discount that any other game would get."""
     found: Settings = {}
-    if is_finite := _has_finite_horizon(sample) and given.get("rollout.finite_horizon", True):
+    is_declined = "rollout.finite_horizon" in given and not config.rollout.finite_horizon
+    is_finite = _has_finite_horizon(sample) and not is_declined
+    if is_finite:
         found |= {"rollout.finite_horizon": True, "rollout.stagger": int(sample.ages.max()) + 1}
     if is_finite or _pays_first(sample):
         found |= read_preset(config.algo, "delayed", device_type(config.device))
     algorithm, gamma = config.algorithm_class, _patient_gamma(sample, is_finite)
     key, usual = f"{algorithm.sections[0]}.gamma", algorithm.learning(config).gamma
-    if gamma > usual and key not in given:
+    if gamma is not None and gamma > usual and key not in given:
         found[key] = gamma
         if not config.init:
             found["rollout.first_gamma"] = usual
     return found
 
 
-def _patient_gamma(sample: RandomPlay, is_finite: bool) -> float:
-    """The discount that would leave the best policy as it is, or 0 if any would."""
-    # Where every reward is alike, as in a maze, a discount only favours the shorter way.
-    rewards_vary = len(np.unique(sample.rewards)) > 2
-    if _is_stopping_problem(sample) and (rewards_vary or is_finite):
+def _patient_gamma(sample: RandomPlay, is_finite: bool) -> float | None:
+    """A discount that would leave the best policy as it is, unless the usual one would."""
+    if _is_stopping_problem(sample, is_finite):
         return _PATIENT
-    if is_finite and rewards_vary:
-        return _PATIENT if sample.ages.max() < _LONG else _PATIENT_IF_LONG
-    return min(_PATIENT_IF_LONG, highest_gamma(sample)) if _pays_first(sample) else 0.0
+    if _is_like_a_maze(sample):
+        return None
+    if is_finite:
+        return _PATIENT if _is_surely_short(sample) else _PATIENT_IF_LONG
+    return min(_PATIENT_IF_LONG, highest_gamma(sample)) if _pays_first(sample) else None
 
 
 def _has_finite_horizon(sample: RandomPlay) -> bool:
@@ -68,13 +70,33 @@ def _has_finite_horizon(sample: RandomPlay) -> bool:
     return sample.shows_clock and len(np.unique(sample.ages[sample.truncated])) <= 1
 
 
-def _is_stopping_problem(sample: RandomPlay) -> bool:
-    """Whether some action always ends the game, and going on earns nothing by itself."""
+def _is_surely_short(sample: RandomPlay) -> bool:
+    """Whether many games reach some early step, and none gets past it. Good play may last longer."""
+    ages = sample.ages
+    is_oldest = ages == ages.max()
+    return ages.max() < _LONG and is_oldest.sum() >= _LEAST_TRIES and sample.ended[is_oldest].all()
+
+
+def _is_stopping_problem(sample: RandomPlay, is_finite: bool) -> bool:
+    """Whether one action waits, which earns nothing by itself, and the others end the game.
+
+    With no discount, a greedy policy might wait for ever, unless a cost or a deadline presses it.
+    """
     actions, terminated = sample.actions.ravel(), (sample.ended & ~sample.truncated).ravel()
     tries, endings = np.bincount(actions), np.bincount(actions, terminated)
     waits = sample.rewards[~sample.ended]
-    stops = (endings == tries) & (tries >= _LEAST_TRIES)
-    return bool(stops.any() and waits.size and waits.max() <= 0)
+    has_stop = ((endings == tries) & (tries >= _LEAST_TRIES)).any()
+    if not (has_stop and waits.size and (endings < tries).sum() == 1):
+        return False
+    return bool(waits.max() <= 0 if is_finite else waits.max() < 0)
+
+
+def _is_like_a_maze(sample: RandomPlay) -> bool:
+    """Whether there is only winning, losing and going on. A discount then favours the short way."""
+    kinds, while_going_on = (
+        len(np.unique(r)) for r in (sample.rewards, sample.rewards[~sample.ended])
+    )
+    return kinds <= 2 or (kinds == 3 and while_going_on == 1)
 
 
 def _pays_first(sample: RandomPlay) -> bool:

@@ -122,7 +122,8 @@ def is_of_the_game(key: str) -> bool:
     name = key.rpartition(".")[2]
     if key in ("options.compile", "options.longest_list"):
         return False
-    return key == "env" or key.startswith("options.") or name in ("gamma", "reward_scale")
+    of_returns = name in ("gamma", "reward_scale", "finite_horizon")
+    return key == "env" or key.startswith("options.") or of_returns
 
 
 class _Meaning:

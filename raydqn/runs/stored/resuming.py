@@ -71,11 +71,11 @@ class Resumption:
                 "config.toml differs from the latest checkpoint in %s; going on by config.toml",
                 ", ".join(edited),
             )
-        sections = manifest.config.algorithm_class.sections
+        sections = ("env", "options", "rollout", *manifest.config.algorithm_class.sections)
         self.changes = [
             key
             for key in differences(self.latest.config, manifest.document())
-            if self.began and is_of_the_game(key) and key.startswith(("env", "options", *sections))
+            if self.began and is_of_the_game(key) and key.startswith(sections)
         ]
         if self.began:
             self.changes += changed_data(Kept.read(self.latest.config).data, manifest.kept.data)

@@ -31,8 +31,8 @@ class Journal:
         self.run = run
         self.meter = Meter(algorithm.config, books.latest.get("totals", {}))
         self.starts = books.latest.get("starts", 0) + 1
-        self.best = Score(books.best.get("evaluation", {}), books.best.get("returns_so_far", []))
-        self._highest = self.best
+        self.best = _score_in(books.best)
+        self._highest = _score_in(books.best.get("highest", books.best))
         self._algorithm = algorithm
         self._stored_config = books.config
 
@@ -51,12 +51,11 @@ class Journal:
         tensors, totals = state
         if name == "best":  # a run goes on from the latest
             tensors = without_league(tensors)
-        score = score or Score({}, [])
         counters = {
             "totals": {**totals, "train_seconds": self.meter.seconds},
             "starts": self.starts,
-            "evaluation": score.figures,
-            "returns_so_far": score.returns_so_far,
+            **_counters_of(score or Score({}, [])),
+            "highest": _counters_of(self._highest),
         }
         spaces = self._algorithm.env_spaces.to_json()
         return Checkpoint(tensors, self._stored_config, spaces, counters)
@@ -73,3 +72,11 @@ class Journal:
         figures = {**self.meter.overall(), "runner": self.meter.runner, "best": self.best.figures}
         self.run.write_summary({**outcome, **figures})
         self.run.publish(wait=outcome["status"] != "running")
+
+
+def _counters_of(score: Score) -> dict[str, Any]:
+    return {"evaluation": score.figures, "returns_so_far": score.returns_so_far}
+
+
+def _score_in(counters: Mapping[str, Any]) -> Score:
+    return Score(counters.get("evaluation", {}), counters.get("returns_so_far", []))

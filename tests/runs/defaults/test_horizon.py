@@ -8,7 +8,7 @@ import torch
 from helpers import CHECKOUT, TINY, Chain
 
 import raydqn
-from raydqn import Categories, Environment, Values, state
+from raydqn import Categories, Environment, Searchable, Values, state
 from raydqn.actors.rollout import Identity, risen
 from raydqn.envs.clock import ClockFinder
 from raydqn.runs.training import checked_algorithm, resolve
@@ -28,13 +28,13 @@ def rollout_of(env, **given):
 
 
 class Ticket(Environment):
-    """One ticket sells for the number of its step. A new game starts after eight steps."""
+    """One ticket sells for 20 and the number of its step. A new game starts after eight steps."""
 
     observation, actions, max_steps = Categories([2, 9]), 2, 8
     sold = state(bool)
 
     def step(self, action):
-        earned = self.steps if action == 1 and not self.sold else 0
+        earned = 20 + self.steps if action == 1 and not self.sold else 0
         self.sold = self.sold or action == 1
         return float(earned), False
 
@@ -45,11 +45,12 @@ class Ticket(Environment):
 class Pair(Environment):
     agents, observation, actions, max_steps = 2, Values(1, 0, 8), 2, 8
 
-    def __init__(self, shared=True):
-        self.shared = shared
+    def __init__(self, shared=True, leaving=0.0):
+        self.shared, self.leaving = shared, leaving
 
     def step(self, actions):
-        return [actions[0] + 0.0, actions[0 if self.shared else 1] + 0.0], False
+        rewards = [actions[0] + 1.0, actions[0 if self.shared else 1] + 1.0]
+        return rewards, [False, self.random() < self.leaving]
 
     def observe(self, agent, out):
         out[0] = self.steps
@@ -65,6 +66,51 @@ class Door(Environment):
 
     def observe(self, out):
         out[0] = self.random()
+
+
+class Dig(Environment):
+    """Walk to the treasure, which is free, and dig. Digging elsewhere loses."""
+
+    observation, actions = Values(1), 3
+    place = state(int)
+
+    def step(self, action):
+        if action == 2:
+            return (1.0 if self.place == 2 else -1.0), True
+        self.place += 2 * action - 1
+        return 0.0, False
+
+    def observe(self, out):
+        out[0] = self.place
+
+
+class Tank(Environment):
+    """Random play spills it within a day, so the hour looks like a clock. Good play lasts long."""
+
+    observation, actions, max_steps = Values(2), 3, 5000
+    level = state(float)
+
+    def step(self, action):
+        self.level += action - 1 + self.normal(0, 1)
+        return 2 - abs(self.level), abs(self.level) > 1
+
+    def observe(self, out):
+        out[:] = self.level, self.steps % 24
+
+
+class Shop(Searchable):
+    observation, actions, max_steps = Values(1), 3, 30
+
+    def simulate(self, action):
+        return float(action), False
+
+    step = simulate
+
+    def observe(self, out):
+        out[0] = self.steps
+
+    def recall(self, observation):
+        self.steps = int(observation[0])
 
 
 @pytest.mark.parametrize(
@@ -92,29 +138,39 @@ def test_a_clock_shows_the_age_alone_and_runs_to_the_end(reading, is_clock):
 
 
 @pytest.mark.parametrize(
-    ("env", "finite", "gamma", "gae_lambda"),
+    ("env", "finite", "first_gamma", "gamma", "gae_lambda"),
     [
-        (f"{HORIZONS}:Seats", True, 0.9999, 0.95),
-        (f"{HORIZONS}:Offers", False, 0.9999, 0.85),
-        (f"{HORIZONS}:Battery", False, 0.999, 0.95),
-        ("Door", False, 0.997, 0.85),  # without a discount, it would have no reason to leave
-        ("Chain", False, 0.997, 0.85),  # its limit is hidden, and going on pays
+        (f"{HORIZONS}:Seats", True, 0.997, 0.9999, 0.95),
+        (f"{HORIZONS}:Offers", False, 0.997, 0.9999, 0.85),
+        (f"{HORIZONS}:Battery", False, 0.997, 0.999, 0.95),
+        ("Tank", True, 0.997, 0.999, 0.95),
+        ("Door", False, None, 0.997, 0.85),  # without a discount, it would have no reason to leave
+        ("Dig", False, None, 0.997, 0.85),  # nor to dig
+        ("Chain", False, None, 0.997, 0.85),  # its limit is hidden, and going on pays
     ],
 )
-def test_what_each_kind_of_problem_gets(env, finite, gamma, gae_lambda):
+def test_what_each_kind_of_problem_gets(env, finite, first_gamma, gamma, gae_lambda):
     config = settings_for(f"helpers:{Chain.__name__}" if env == "Chain" else env)
     assert (config.rollout.finite_horizon, config.ppo.gae_lambda) == (finite, gae_lambda)
-    assert (config.ppo.gamma, config.rollout.first_gamma) == (
-        gamma,
-        0.997 * (gamma > 0.997) or None,
-    )
+    assert (config.rollout.first_gamma, config.ppo.gamma) == (first_gamma, gamma)
+
+
+def test_a_run_that_is_given_its_sizes_and_scales_still_looks_for_a_clock():
+    given = {"rollout.envs": 64, "ppo.reward_scale": 0.1}
+    assert settings_for("Ticket", **given).rollout.finite_horizon
+
+
+def test_afterstates_keep_their_own_discount():
+    config = settings_for("Shop", algo="afterstate")
+    assert not config.rollout.finite_horizon and config.afterstate.gamma < 0.99
 
 
 def test_what_a_user_gives_holds_from_the_start():
     config = settings_for("Ticket", **{"ppo.gamma": 0.9})
     assert (config.ppo.gamma, config.rollout.first_gamma) == (0.9, None)
-    rollout = settings_for("Ticket", **{"rollout.finite_horizon": False}).rollout
-    assert (rollout.finite_horizon, rollout.stagger, rollout.first_gamma) == (False, 0, None)
+    for no in (False, "false"):  # the latter as a command line gives it
+        rollout = settings_for("Ticket", **{"rollout.finite_horizon": no}).rollout
+        assert (rollout.finite_horizon, rollout.stagger, rollout.first_gamma) == (False, 0, None)
 
 
 def test_the_horizon_grows_geometrically_to_the_run_s_own():
@@ -122,11 +178,14 @@ def test_the_horizon_grows_geometrically_to_the_run_s_own():
         [0.9, 0.99, 0.999, 0.999]
     )
     assert (risen(0.99, 1, 0.3), risen(0.99, 1, 0.6)) == (pytest.approx(0.999), 1)
+    assert risen(0.997, 0.9, 0) == pytest.approx(0.9)  # as when a resume gives a lower one
 
 
-def test_records_end_at_the_limit_and_carry_the_present_discount(device):
+@pytest.mark.parametrize("one_launch", [False, True])
+def test_records_end_at_the_limit_and_carry_the_present_discount(device, one_launch):
     sizes = {"rollout.envs": 16, "rollout.steps": 8, "device": device.type}
     rollout = rollout_of("Ticket", **sizes, **{"rollout.first_gamma": 0.9, "ppo.gamma": 0.999})
+    rollout.one_launch = one_launch
     for progress, gamma in ((0.0, 0.9), (0.3, 0.99), (1.0, 0.999)):
         rollout.receive(torch.zeros_like(rollout.weights.values), 0, progress)
         rollout.collect()
@@ -168,11 +227,12 @@ def test_a_game_that_starts_again_forgets_its_past():
 
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_the_defaults_wait_for_the_last_step(algo, tmp_path):
-    run = raydqn.train(Ticket, algo=algo, steps=300_000, out=tmp_path, **TINY)
-    assert run.metrics[-1]["eval_return_mean"] == 7
+    """With a discount of 0.95, it would be best to sell at once."""
+    run = raydqn.train(Ticket, algo=algo, steps=400_000, out=tmp_path, **TINY)
+    assert run.metrics[-1]["eval_return_mean"] == 27
 
 
 def test_agents_with_rewards_of_their_own_keep_their_latest_weights():
-    assert settings_for("Pair").eval.best == "near"
+    assert settings_for("Pair", **{"options.leaving": 0.2}).eval.best == "near"
     assert settings_for("Pair", **{"options.shared": False}).eval.best == "latest"
     assert resolve({"env": "mastermind", "device": "cpu"}).eval.best == "highest"
