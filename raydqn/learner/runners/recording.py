@@ -1,9 +1,12 @@
 """Watches the torch functions that a module calls, and can run its last few again by themselves."""
 
+import random
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -61,16 +64,44 @@ def record(
     def answer(call: TorchCall) -> Any:
         if call.name not in known:
             raise Unfit(f"it uses {call.name}")
+        if not torch.is_grad_enabled():
+            raise Unfit("it has a gradient of its own")
         if not allowed.issuperset(map(id, call.operands())):
             raise Unfit("it reads a buffer or a frozen weight")
         if call.name not in ("linear", "conv2d") and isinstance(call.args[0], nn.Parameter):
             raise Unfit("it computes its weights")
-        calls.append((call, result := call()))
+        with torch.no_grad():
+            calls.append((call, result := call()))
         allowed.update(map(id, tensors_in(result)))
         return result
 
-    with _Intercept(answer):
+    with torch.enable_grad(), without_effects(network), _Intercept(answer):
         return calls, network(features)
+
+
+@contextmanager
+def without_effects(network: nn.Module) -> Iterator[None]:
+    """A runner would not repeat what a module does in Python, so that is undone and refused."""
+    holders: list[dict[str, Any]] = [
+        each for m in network.modules() for each in (vars(m), m._buffers, m._parameters)
+    ]
+    before, draws = [dict(each) for each in holders], _draws()
+    try:
+        yield
+    finally:
+        kept = [
+            [*map(id, a.values())] == [*map(id, b.values())]
+            for a, b in zip(holders, before, strict=True)
+        ]
+        for holder, old in zip(holders, before, strict=True):
+            holder.clear()
+            holder.update(old)
+    if not all(kept) or _draws() != draws:
+        raise Unfit("it changes its attributes, or draws random numbers")
+
+
+def _draws() -> Any:
+    return random.getstate(), repr(np.random.get_state())
 
 
 @dataclass(frozen=True)

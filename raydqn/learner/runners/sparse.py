@@ -19,11 +19,11 @@ def inputs_of(stack: Stack, encoder: Encoder, stored: Tensor, dtype: torch.dtype
     """What the first layer reads: numbers, or bytes of packed flags."""
     if (stack.scale, stack.shift) != (1, 0):
         return stack.scale * encoder.forward(stored, dtype) + stack.shift
-    flags = _few_flags(encoder, stored)
+    flags = few_flags(encoder, stored)
     return encoder.forward(stored, dtype) if flags is None else flags
 
 
-def _few_flags(encoder: Encoder, stored: Tensor) -> Tensor | None:
+def few_flags(encoder: Encoder, stored: Tensor) -> Tensor | None:
     """The observations as packed flags, if this is the quicker way for them."""
     space = encoder.observation
     if not stored.is_cpu or len(stored) < _LEAST_ROWS:

@@ -71,7 +71,7 @@ def _has_finite_horizon(sample: RandomPlay) -> bool:
 
 
 def _is_surely_short(sample: RandomPlay) -> bool:
-    """Whether many games reach some early step, and none gets past it. Good play may last longer."""
+    """Whether many games reach some early step, and none gets past it. Good play may do so."""
     ages = sample.ages
     is_oldest = ages == ages.max()
     return ages.max() < _LONG and is_oldest.sum() >= _LEAST_TRIES and sample.ended[is_oldest].all()

@@ -8,6 +8,7 @@ from raydqn.kernels.spaces import Values
 from raydqn.learner.config import NetworkConfig
 from raydqn.learner.networks.mlp import MLP
 from raydqn.learner.runners import choice
+from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.layerwise import Layerwise
 from raydqn.learner.weights import Weights
 
@@ -54,14 +55,16 @@ NOT_CHAINS = {
     "mode decides": lambda: Around(lambda net, x: net.first(x) if net.training else x),
     "mixed rows": lambda: Around(lambda net, x: net.first(x).transpose(0, 1).reshape(-1, 4)),
 }
+NEED_AUTOGRAD = {"noise", "dropout", "batch norm", "data decides", "mode decides", "mixed rows"}
 
 
 @pytest.mark.parametrize("name", NOT_CHAINS)
-def test_what_is_not_a_chain_of_known_layers_goes_to_autograd_in_silence(name, caplog):
+def test_what_is_not_a_chain_of_known_layers_goes_to_a_more_general_runner_in_silence(name, caplog):
     weights = weights_of(NOT_CHAINS[name]())
     before = weights.values.clone()
-    weights.runner("net", SPACE)
-    assert weights.runner_names == "autograd"
+    with pytest.raises(Unfit):
+        Layerwise(weights.runner("net", SPACE).job)
+    assert weights.runner_names == ("autograd" if name in NEED_AUTOGRAD else "tiled")
     assert torch.equal(weights.values, before) and not weights.networks[0].training
     assert not caplog.records
 

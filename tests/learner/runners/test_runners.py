@@ -169,7 +169,8 @@ def compare(build, rows, space, network, device, precision="bf16", ahead=False):
     weights = Weights({"net": network}, NetworkConfig(precision=precision, fused=False), device)
     job = weights.runner("net", space).job
     runner, plain = build(job), Autograd(replace(job, dtype=torch.float32))
-    weights.values += 0.03 * torch.randn_like(weights.values)  # also moves gains away from 1
+    moved = weights.values[:, : len(weights.gradient)]
+    moved += 0.03 * torch.randn_like(moved)  # also moves gains away from 1
     weights.changed()
     stored = observations(space, rows, device)
     upstream = torch.randn_like(plain(stored)) + 0.5

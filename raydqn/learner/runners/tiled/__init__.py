@@ -1,1 +1,1 @@
-"""The CPU's runner for chains: each core takes tiles of rows through all the layers."""
+"""The CPU's runner: each core takes tiles of rows through all the steps of a network."""

@@ -1,93 +1,120 @@
 """The runner that launches the tiles' kernels."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from raydqn.kernels.intrinsics import TILE
-from raydqn.learner.networks.encoder import Encoder
+from raydqn.kernels.lockstep.pack import current_pack, first_member
+from raydqn.learner.networks.encoder import Encoder, example_features
 from raydqn.learner.runners import sparse
-from raydqn.learner.runners.base import Backward, Job, through
+from raydqn.learner.runners.base import Backward, Job
 from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.tiled import kernels
-from raydqn.learner.runners.tiled.table import ChainTable
+from raydqn.learner.runners.tiled.tape import Tape, after_first_product
+from raydqn.learner.runners.tiled.watching import watch
 
-_LARGEST_MATRIX = 2**20  # each tile reads all weights, so they must stay in the caches
+_MOST_WEIGHTS = 2**25
+_MOST_LINES = 2**16
+_MOST_ERROR = 1e-3  # rounding gives about 1e-6
 
 
 class Tiled:
     def __init__(self, job: Job) -> None:
         if job.device.type != "cpu":
             raise Unfit("it is on a GPU")
-        self._job, self._stack = job, job.stack
-        first, *rest = layers = job.stack.layers
-        if not job.stack.has_plain_matrices:
-            raise Unfit("it has a convolution or several heads")
-        if any(
-            layer.weight is not None and layer.weight.numel() > _LARGEST_MATRIX for layer in layers
-        ):
-            raise Unfit("a layer is very large")
+        if len(job.values) > _MOST_WEIGHTS or job.observation.features > _MOST_LINES:
+            raise Unfit("it is very large")
+        self._job = job
         self._encoder = Encoder(job.observation, job.network)
-        self._ending = job.stack.ending
-        self._whole = ChainTable(layers, job.values, job.stack.dueling)
-        self._after_sparse = ChainTable(
-            [replace(first, weight=None, inputs=first.units), *rest], job.values, job.stack.dueling
-        )
+        self._spare: dict[str, Tensor] = {}
+        self._build()
+
+    def _build(self) -> None:
+        """Two passes that differ in their rows and their mode must give the same tape."""
+        job, features = self._job, example_features(self._job.observation, 5)
+        watcher, wanted = watch(job.network, features, job.values)
+        self._whole = Tape(watcher.graph)
+        if self._whole.lines > _MOST_LINES:
+            raise Unfit("a tile of its rows would not stay in the caches")
+        with job.learning(job.network):
+            again = Tape(watch(job.network, features[:3], job.values)[0].graph)
+        if again.outline() != self._whole.outline():
+            raise Unfit("it changes while it learns, or with the size of a batch")
+        if (pack := current_pack.get()) and any(map(pack.holds, watcher.held)):
+            raise Unfit("the members of a pack may differ in its constants")
+        self._held = [(tensor, tensor.clone()) for tensor in watcher.held]
+        self._after_sparse = None
+        if found := after_first_product(watcher.graph):
+            self._after_sparse, self._first = Tape(found[0]), found[1]
+
+        got = self._launch(self._whole, features)
+        with first_member():
+            if (got - wanted).norm() > _MOST_ERROR * (1 + wanted.norm()):
+                raise RuntimeError("its kernels and the module disagree")
 
     def __call__(self, stored: Tensor) -> Tensor:
-        head = self._forward(stored, keeps=False)[0]
-        return self._ending(head) if self._ending else head
+        return self._launch(*self._inputs(stored)[:2])
 
     def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
-        head, work, flags = self._forward(stored, keeps=True)
-        table = self._whole if flags is None else self._after_sparse
-        job, stack, shares = self._job, self._stack, _shares(stored)
+        tape, x, flags = self._inputs(stored)
+        job, shares = self._job, _shares(stored)
+        work = self._lines("kept", tape.lines * -(-len(x) // TILE))
+        memory = self._spare.pop("kept")  # another pass may start before this one is done
+        outputs = self._launch(tape, x, work)
 
         def backward(gradient: Tensor) -> Any:
-            by_x = torch.empty((len(stored) * (by_inputs or flags is not None), table.features))
-            scratch, parts = (
-                _lines(shares * (table.lines + TILE)),
-                _lines(shares * table.gradient_lines),
-            )
+            by_x = torch.empty((len(stored) * (by_inputs or flags is not None), tape.features))
+            scratch = self._lines("scratch", shares * (tape.lines + TILE))
+            parts = self._lines("parts", 0 if by_inputs else shares * tape.gradient_lines)
             ends = _flat(gradient), _flat(by_x)
-            kernels.backward(
-                shares, shares, table, job.values, *ends, work, scratch, parts, int(not by_inputs)
-            )
+            kernels.backward(shares, shares, tape, job.values, *ends, work, scratch, parts)
+            self._spare["kept"] = memory
             if by_inputs:
-                return by_x.mul_(stack.scale * self._encoder.scales[0])
-            kernels.add_parts(shares, shares, table, parts, job.gradient)
+                return by_x.mul_(self._encoder.scales[0])
+            adders = 1 if tape.has_overlaps else shares
+            kernels.add_parts(adders, adders, tape.blocks, parts, tape.gradient_lines, job.gradient)
             if flags is not None:
-                first: Any = stack.layers[0]
-                first.weight.grad.add_(sparse.by_weight(flags, by_x, first.inputs))
+                by_matrix = sparse.by_weight(flags, by_x, self._whole.features)
+                self._first_matrix(job.gradient).add_(by_matrix)
             return None
 
-        return through(self._ending, head, backward)
+        return outputs, backward
 
-    def _forward(self, stored: Tensor, keeps: bool) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The last layer's sums, all activations, and the flags if the first layer was sparse."""
-        stack, table, shares = self._stack, self._whole, _shares(stored)
-        x = sparse.inputs_of(stack, self._encoder, stored, torch.float32)
-        if (flags := x if x.dtype == torch.uint8 else None) is not None:
-            weight: Any = stack.layers[0].weight
-            x = sparse.product(x, weight.detach(), torch.zeros(len(weight)), None)
-            table = self._after_sparse
-        head = torch.empty((len(stored), table.outputs))
-        work = _lines(table.lines * (-(-len(stored) // TILE) if keeps else shares))
-        ends = _flat(x), _flat(head)
-        kernels.forward(
-            shares, shares, table, self._job.values, *ends, work, table.lines, int(keeps)
+    def _inputs(self, stored: Tensor) -> tuple[Tape, Tensor, Tensor | None]:
+        """A tape with what it reads, and the flags if the first product is sparse."""
+        if not all(torch.equal(*pair) for pair in self._held):  # as after loading a checkpoint
+            self._build()
+        if not self._after_sparse or (flags := sparse.few_flags(self._encoder, stored)) is None:
+            return self._whole, self._encoder.forward(stored), None
+        matrix = self._first_matrix(self._job.values)
+        return (
+            self._after_sparse,
+            sparse.product(flags, matrix, torch.zeros(len(matrix)), None),
+            flags,
         )
-        return head, work, flags
+
+    def _first_matrix(self, flat: Tensor) -> Tensor:
+        shape = self._first.units, self._whole.features
+        return flat[self._first.matrix :][: shape[0] * shape[1]].view(shape)
+
+    def _launch(self, tape: Tape, x: Tensor, kept: Tensor | None = None) -> Tensor:
+        outputs, shares = torch.empty((len(x), tape.outputs)), _shares(x)
+        work = self._lines("scratch", shares * tape.lines) if kept is None else kept
+        ends = _flat(x), _flat(outputs)
+        kernels.forward(shares, shares, tape, self._job.values, *ends, work, int(kept is not None))
+        return outputs
+
+    def _lines(self, purpose: str, count: int) -> Tensor:
+        """In memory that is used again, since a large new block has to fault in all its pages."""
+        if purpose not in self._spare or len(self._spare[purpose]) < count:
+            self._spare[purpose] = torch.empty((count, TILE))
+        return self._spare[purpose][:count]
 
 
 def _shares(stored: Tensor) -> int:
     return max(min(torch.get_num_threads(), len(stored) // TILE), 1)
-
-
-def _lines(count: int) -> Tensor:
-    return torch.empty((count, TILE))
 
 
 def _flat(rows: Tensor) -> Tensor:

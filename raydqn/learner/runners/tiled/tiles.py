@@ -1,6 +1,6 @@
-"""Takes one tile of rows through a chain, forward or backward.
+"""Takes one tile of rows through a tape's steps, forward or backward.
 
-A tile is held as (units, rows), so that each loop over its rows becomes a few vector instructions,
+A tile is held as (lines, rows), so that each loop over its rows becomes a few vector instructions,
 and the products read the weights where they lie.
 """
 
@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from raydqn.kernels.intrinsics import TILE, add_product, float32
-from raydqn.learner.runners.tiled.activations import activate, through_activation
-from raydqn.learner.runners.tiled.table import ABSENT
+from raydqn.learner.runners.tiled import functions
+from raydqn.learner.runners.tiled.graph import ABSENT, Kind
+from raydqn.learner.runners.tiled.tape import Step, is_transposed
 
 _EIGHTH = TILE * TILE // 8
 
 
-def lines_of(tile: Any, layer: Any) -> Any:
-    return tile[layer.out : layer.out + layer.units]
+def span(items: Any, start: int, count: int) -> Any:
+    return items[start : start + count]
 
 
-def matrix_of(flat: Any, layer: Any, inputs: int) -> Any:
-    return flat[layer.matrix : layer.matrix + layer.units * inputs].reshape(layer.units, inputs)
+def matrix_at(flat: Any, start: int, height: int, width: int) -> Any:
+    return span(flat, start, height * width).reshape(height, width)
 
 
 def transpose(source: Any, target: Any) -> None:
@@ -38,66 +39,142 @@ def add(line: Any, other: Any) -> None:
 
 
 @float32
-def forward(layers: Any, values: Any, tile: Any) -> None:
-    for index in range(1, len(layers.units)):
-        layer, x = layers[index], lines_of(tile, layers[index - 1])
-        sums = lines_of(tile, layer)
-        for unit in range(layer.units):
-            bias = _weight(values, layer.bias, unit, 0.0)
-            for row in range(TILE):
-                sums[unit, row] = bias
-        if layer.matrix == ABSENT:
-            _add_lines(sums, x)
+def forward(steps: Any, pairs: Any, values: Any, tile: Any) -> None:
+    for numbers in steps:
+        step = Step(*numbers)
+        out = span(tile, step.out, step.units)
+        if step.kind == Kind.LINEAR:
+            _linear(step, values, span(tile, step.source, step.inputs), out)
+        elif step.kind == Kind.FUNCTION:
+            functions.apply(step.option, out, tile[step.kept :])
+        elif step.kind == Kind.NORM:
+            _normalize(step, values, out, tile[step.kept :], float(tile[step.epsilon, 0]))
+        elif step.kind == Kind.SUM:
+            for unit in range(step.units):
+                _sum(_pairs_of(step, pairs, unit), tile, out[unit])
         else:
-            add_product(sums, matrix_of(values, layer, len(x)), x)
-        if layer.skip:
-            _add_lines(sums, lines_of(tile, layers[index - layer.skip]))
-        if layer.normed != ABSENT:
-            _normalize(layer, values, sums, tile[layer.normed :])
-        activate(layer.activation, sums, tile[layer.slopes :])
+            for unit in range(step.units):
+                _pick(_pairs_of(step, pairs, unit), tile, out[unit])
 
 
 @float32
 def backward(
-    layers: Any, values: Any, tile: Any, errors: Any, part: Any, learns: bool, to_features: bool
+    steps: Any, pairs: Any, values: Any, tile: Any, errors: Any, part: Any, live: int, whole: bool
 ) -> None:
-    """`errors` is laid out as `tile`, with the gradient by the last layer, and zeros before it.
+    """`errors` is laid out as `tile`, with the gradient by the outputs, and elsewhere zeros.
 
-    Its last lines are scratch. If it `learns`, the weights' gradient is added to `part`.
+    Its last lines are scratch, and those before `live` are not wanted. Unless it is to go the
+    `whole` way to the features, it goes only as far as there are weights. Their gradient is added
+    to `part`, unless that is empty.
     """
-    for index in range(len(layers.units) - 1, 0, -1):
-        layer, below = layers[index], layers[index - 1]
-        error, vectors = lines_of(errors, layer), part[layer.by_vectors :]
-        through_activation(layer.activation, lines_of(tile, layer), tile[layer.slopes :], error)
-        if layer.normed != ABSENT:
-            _through_norm(layer, values, tile[layer.normed :], error, vectors)
-        if layer.skip:
-            _add_lines(lines_of(errors, layers[index - layer.skip]), error)
-        if learns and layer.bias != ABSENT:
-            _add_lines(vectors, error)
-        if layer.matrix == ABSENT:
-            _add_lines(lines_of(errors, below), error)
-            continue
-        if learns and layer.transposed:
-            _add_outer(part[layer.by_matrix :], lines_of(tile, below), error, errors[-TILE:])
-        elif learns:
-            _add_outer(part[layer.by_matrix :], error, lines_of(tile, below), errors[-TILE:])
-        if index > 1 or to_features:
-            add_product(lines_of(errors, below), matrix_of(values, layer, below.units).T, error)
+    for index in range(len(steps) - 1, -1, -1):
+        step = Step(*steps[index])
+        error, passes = span(errors, step.out, step.units), whole or step.feeds != 0
+        if step.kind == Kind.LINEAR:
+            if len(part):
+                _learn(step, span(tile, step.source, step.inputs), error, part, errors[-TILE:])
+            if passes and step.inputs:
+                _through_linear(step, values, error, span(errors, step.source, step.inputs))
+        elif step.kind == Kind.NORM:
+            _through_norm(step, values, tile[step.kept :], error, part)
+        elif passes and step.kind == Kind.FUNCTION:
+            functions.differentiate(step.option, tile[step.out :], tile[step.kept :], error)
+        elif passes and step.kind == Kind.SUM:
+            for unit in range(step.units):
+                _through_sum(_pairs_of(step, pairs, unit), tile, error[unit], errors, live)
+        elif passes:
+            for unit in range(step.units):
+                _through_pick(_pairs_of(step, pairs, unit), tile, error[unit], errors, live)
 
 
 @float32
-def duel(head: Any, backward: bool) -> None:
-    """In place. The last line is the state's value, and the rest are advantages."""
-    advantages, value, total = head[:-1], head[-1], np.zeros(TILE, np.float32)
-    for line in advantages:
-        add(total, line)
-    if backward:
-        add(value, total)
+def _linear(step: Step, values: Any, x: Any, sums: Any) -> None:
+    for unit in range(step.units):
+        bias = _weight(values, step.bias, unit, 0.0)
+        for row in range(TILE):
+            sums[unit, row] = bias
+    if step.matrix == ABSENT:
+        _add_lines(sums, x)
+    elif step.option:
+        add_product(sums, matrix_at(values, step.matrix, step.inputs, step.units).T, x)
+    else:
+        add_product(sums, matrix_at(values, step.matrix, step.units, step.inputs), x)
+
+
+def _through_linear(step: Step, values: Any, error: Any, by_x: Any) -> None:
+    if step.matrix == ABSENT:
+        _add_lines(by_x, error)
+    elif step.option:
+        add_product(by_x, matrix_at(values, step.matrix, step.inputs, step.units), error)
+    else:
+        add_product(by_x, matrix_at(values, step.matrix, step.units, step.inputs).T, error)
+
+
+def _learn(step: Step, x: Any, error: Any, part: Any, scratch: Any) -> None:
+    if step.by_bias != ABSENT:
+        _add_lines(part[step.by_bias :], error)
+    if step.by_matrix != ABSENT:
+        tall, wide = (x, error) if step.option else (error, x)
+        if is_transposed(len(tall), len(wide)):
+            tall, wide = wide, tall
+        _add_outer(part[step.by_matrix :], tall, wide, scratch)
+
+
+def _pairs_of(step: Step, pairs: Any, unit: int) -> Any:
+    return span(pairs, step.source + unit * step.inputs, step.inputs)
+
+
+@float32
+def _sum(pairs: Any, tile: Any, out: Any) -> None:
+    total = np.zeros(TILE, np.float32)
+    for first, second in pairs:
+        _add_times(total, tile[first], tile[second])
     for row in range(TILE):
-        total[row] = (0.0 if backward else value[row]) - total[row] / len(advantages)
-    for line in advantages:
-        add(line, total)
+        out[row] = total[row]
+
+
+@float32
+def _through_sum(pairs: Any, tile: Any, error: Any, errors: Any, live: int) -> None:
+    own = np.copy(error)
+    for first, second in pairs:
+        if first >= live:
+            _add_times(errors[first], own, tile[second])
+        if second >= live:
+            _add_times(errors[second], own, tile[first])
+
+
+@float32
+def _add_times(line: Any, one: Any, other: Any) -> None:
+    for row in range(TILE):
+        line[row] += one[row] * other[row]
+
+
+@float32
+def _pick(pairs: Any, tile: Any, out: Any) -> None:
+    chosen, highest = np.copy(tile[pairs[0, 0]]), np.copy(tile[pairs[0, 1]])
+    for first, second in pairs[1:]:
+        values, keys = tile[first], tile[second]
+        for row in range(TILE):
+            value, key = values[row], keys[row]
+            chosen[row] = value if key > highest[row] else chosen[row]
+            highest[row] = max(highest[row], key)
+    for row in range(TILE):
+        out[row] = chosen[row]
+
+
+@float32
+def _through_pick(pairs: Any, tile: Any, error: Any, errors: Any, live: int) -> None:
+    left, highest = np.copy(error), np.copy(tile[pairs[0, 1]])
+    for _, second in pairs[1:]:
+        keys = tile[second]
+        for row in range(TILE):
+            highest[row] = max(highest[row], keys[row])
+    for first, second in pairs:
+        keys, target = tile[second], errors[first if first >= live else len(errors) - 1]
+        for row in range(TILE):
+            is_chosen, rest = keys[row] == highest[row], left[row]
+            target[row] += rest if is_chosen else 0.0
+            left[row] = 0.0 if is_chosen else rest
 
 
 def _add_outer(total: Any, tall: Any, wide: Any, scratch: Any) -> None:
@@ -130,22 +207,21 @@ def _weight(values: Any, start: int, unit: int, otherwise: float) -> float:
 
 
 @float32
-def _normalize(layer: Any, values: Any, sums: Any, normed: Any) -> None:
+def _normalize(step: Step, values: Any, sums: Any, normed: Any, epsilon: float) -> None:
     mean, scale = np.zeros(TILE, np.float32), np.zeros(TILE, np.float32)
-    for unit in range(len(sums) if layer.centred else 0):
+    for unit in range(len(sums) if step.option else 0):
         add(mean, sums[unit])
     for row in range(TILE):
         mean[row] /= len(sums)
     for line in sums:
         for row in range(TILE):
             scale[row] += (line[row] - mean[row]) * (line[row] - mean[row])
-    epsilon = float(layer.epsilon)
     for row in range(TILE):
         normed[len(sums), row] = scale[row] = 1 / math.sqrt(scale[row] / len(sums) + epsilon)
     for unit in range(len(sums)):
         gain, shift = (
-            _weight(values, layer.gain, unit, 1.0),
-            _weight(values, layer.shift, unit, 0.0),
+            _weight(values, step.gain, unit, 1.0),
+            _weight(values, step.bias, unit, 0.0),
         )
         line, kept = sums[unit], normed[unit]
         for row in range(TILE):
@@ -154,22 +230,21 @@ def _normalize(layer: Any, values: Any, sums: Any, normed: Any) -> None:
 
 
 @float32
-def _through_norm(layer: Any, values: Any, normed: Any, errors: Any, vectors: Any) -> None:
-    """`vectors` has the lines for the gradient of the bias, then the gain's and the shift's."""
+def _through_norm(step: Step, values: Any, normed: Any, errors: Any, part: Any) -> None:
     units = len(errors)
     mean, along = np.zeros(TILE, np.float32), np.zeros(TILE, np.float32)
-    _add_lines(vectors[2 * units :], errors)
+    if len(part) and step.by_bias != ABSENT:
+        _add_lines(part[step.by_bias :], errors)
     for unit in range(units):
-        gain, by_gain = _weight(values, layer.gain, unit, 1.0), vectors[units + unit]
-        error, kept = errors[unit], normed[unit]
-        for row in range(TILE):
-            by_gain[row] += error[row] * kept[row]
+        gain, error, kept = _weight(values, step.gain, unit, 1.0), errors[unit], normed[unit]
+        if len(part) and step.by_gain != ABSENT:
+            _add_times(part[step.by_gain + unit], error, kept)
         for row in range(TILE):
             error[row] = scaled = error[row] * gain
             mean[row] += scaled
             along[row] += scaled * kept[row]
     share, scale = 1 / units, np.copy(normed[units])
-    mean_share = share if layer.centred else 0.0
+    mean_share = share if step.option else 0.0
     for unit in range(units):
         error, kept = errors[unit], normed[unit]
         for row in range(TILE):
