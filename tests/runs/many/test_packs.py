@@ -18,6 +18,7 @@ from raydqn import Environment, Values, state
 from raydqn.checkpoints import Checkpoint
 from raydqn.config.settings import flatten
 from raydqn.kernels.random import derive
+from raydqn.learner.runners.choice import RUNNERS
 from raydqn.runs.defaults.sizing import sizes_for_pack
 from raydqn.runs.folder import runs_in
 from raydqn.runs.many import spreading
@@ -64,6 +65,7 @@ def a_game_of(seed):
 @pytest.fixture(autouse=True)
 def packing_on_the_cpu(monkeypatch):
     monkeypatch.setattr(spreading, "PACKING_DEVICES", {"cpu", "cuda"})
+    monkeypatch.delitem(RUNNERS, "tiled")  # it takes no pack, and a run alone must round alike
 
 
 def tensors(run, name="latest"):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from raydqn.kernels.intrinsics import TILE
-from raydqn.kernels.lockstep.pack import current_pack, first_member
+from raydqn.kernels.lockstep.pack import current_pack
 from raydqn.learner.networks.encoder import Encoder, example_features
 from raydqn.learner.runners import sparse
 from raydqn.learner.runners.base import Backward, Job
@@ -22,8 +22,8 @@ _MOST_ERROR = 1e-3  # rounding gives about 1e-6
 
 class Tiled:
     def __init__(self, job: Job) -> None:
-        if job.device.type != "cpu":
-            raise Unfit("it is on a GPU")
+        if job.device.type != "cpu" or current_pack.get():
+            raise Unfit("it is on a GPU, or in a pack")
         if len(job.values) > _MOST_WEIGHTS or job.observation.features > _MOST_LINES:
             raise Unfit("it is very large")
         self._job = job
@@ -42,17 +42,14 @@ class Tiled:
             again = Tape(watch(job.network, features[:3], job.values)[0].graph)
         if again.outline() != self._whole.outline():
             raise Unfit("it changes while it learns, or with the size of a batch")
-        if (pack := current_pack.get()) and any(map(pack.holds, watcher.held)):
-            raise Unfit("the members of a pack may differ in its constants")
         self._held = [(tensor, tensor.clone()) for tensor in watcher.held]
         self._after_sparse = None
         if found := after_first_product(watcher.graph):
             self._after_sparse, self._first = Tape(found[0]), found[1]
 
         got = self._launch(self._whole, features)
-        with first_member():
-            if (got - wanted).norm() > _MOST_ERROR * (1 + wanted.norm()):
-                raise RuntimeError("its kernels and the module disagree")
+        if (got - wanted).norm() > _MOST_ERROR * (1 + wanted.norm()):
+            raise RuntimeError("its kernels and the module disagree")
 
     def __call__(self, stored: Tensor) -> Tensor:
         return self._launch(*self._inputs(stored)[:2])

@@ -15,7 +15,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from raydqn.kernels.lockstep.pack import first_member
 from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.recording import tensors_in, without_effects
 from raydqn.learner.runners.tiled.graph import Graph
@@ -42,9 +41,8 @@ class Watcher(TorchDispatchMode):
         self._is_following = False
         self._made: set[Any] = set()  # the storages that this pass has allocated
         self._values, self._first = values, int(values.storage_offset())
-        with first_member():
-            self._shadows = {features.untyped_storage(): self.graph.inputs(len(features)).flatten()}
-            self._places = ~torch.arange(len(values))
+        self._shadows = {features.untyped_storage(): self.graph.inputs(len(features)).flatten()}
+        self._places = ~torch.arange(len(values))
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -75,13 +73,11 @@ class Watcher(TorchDispatchMode):
         """The rule comes first, so that an operation that is refused changes nothing."""
         self._hold(args, kwargs)
         self._is_following = True
-        with first_member():
-            symbols = self._by_rule(name, op, args, kwargs)
+        symbols = self._by_rule(name, op, args, kwargs)
         result = op(*args, **kwargs)
         several = symbols if isinstance(symbols, tuple) else [symbols]
-        with first_member():
-            for tensor, each in zip(tensors_in(result), several, strict=False):
-                self._write(tensor, each)
+        for tensor, each in zip(tensors_in(result), several, strict=False):
+            self._write(tensor, each)
         self._is_following = False
         return result
 
@@ -183,8 +179,7 @@ def watch(network: nn.Module, features: Tensor, values: Tensor) -> tuple[Watcher
         try:
             with watcher, _Functions(watcher):
                 outputs = network(inputs)
-            with first_member():
-                watcher.graph.end(watcher.symbols(outputs).ids)
+            watcher.graph.end(watcher.symbols(outputs).ids)
         except Exception as error:  # a fault of the module's own will show again under autograd
             raise Unfit(str(error)) from error
     return watcher, outputs.detach()
