@@ -167,7 +167,8 @@ def test_the_temperature_falls_but_never_passes_its_first_value(device, entropy,
 
 def test_actors_hold_the_policy_alone_and_some_keep_their_noise(device):
     given = {"env": f"{__file__}:Steer", "device": device.type, "rollout.envs": 64}
-    algorithm = checked_algorithm(resolve({**given, "algo": "sac", "rollout.steps": 32}))
+    given |= {"algo": "sac", "rollout.steps": 32, "sac.gamma": 0.99}
+    algorithm = checked_algorithm(resolve(given))
     learner, rollout = algorithm.learner(), algorithm.rollout(Identity())
     for name, view in learner.weights.online().items():
         if name.startswith("scores.layers"):
