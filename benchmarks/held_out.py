@@ -1,4 +1,4 @@
-"""Two problems that had no part in choosing the defaults, and their best policies."""
+"""Two problems to keep out of the choice of defaults, and their best policies."""
 
 from functools import cache
 

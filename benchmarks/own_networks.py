@@ -31,7 +31,7 @@ class Residual(nn.Module):
 
 
 class Gated(Residual):
-    """Each such layer gates its input instead. That is no chain, so `torch.compile` runs it."""
+    """Each such layer gates its input instead. That is no chain of layers."""
 
     def combine(self, x, sums):
         return x * sums.sigmoid()
