@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raydqn.kernels.spaces import Observation
+from raydqn.learner.runners.audit import audited
 from raydqn.learner.runners.base import Backward, Job, KnownSlopes, Runner
 from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.layerwise import Layerwise
@@ -33,8 +34,8 @@ def _generated(job: Job) -> Runner:
 RUNNERS: dict[str, Callable[[Job], Runner]] = {
     "lookups": Lookups,
     "generated": or_each_view(_generated),
-    "tiled": or_each_view(Tiled),
-    "layerwise": or_each_view(Layerwise),
+    "tiled": or_each_view(audited(Tiled)),
+    "layerwise": or_each_view(audited(Layerwise)),
     "compiled": Compiled,
     "autograd": Autograd,
 }

@@ -1,5 +1,7 @@
 """Watches the torch functions that a module calls, and can run its last few again by themselves."""
 
+import io
+import pickle
 import random
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from raydqn.learner.runners.layers import Unfit
 
 _QUESTIONS = {"shape", "size", "dim", "ndim", "len", "numel", "dtype", "device", "is_cuda"}
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 @dataclass(frozen=True)
@@ -81,27 +84,42 @@ def record(
 
 @contextmanager
 def without_effects(network: nn.Module) -> Iterator[None]:
-    """A runner would not repeat what a module does in Python, so that is undone and refused."""
+    """A runner would not repeat what a module does in Python, so that is refused.
+
+    Attributes that it has set are put back.
+    """
+    if any(getattr(module, hooks) for module in network.modules() for hooks in _HOOKS):
+        raise Unfit("a module has a hook")
     holders: list[dict[str, Any]] = [
         each for m in network.modules() for each in (vars(m), m._buffers, m._parameters)
     ]
-    before, draws = [dict(each) for each in holders], _draws()
+    before, fingerprint = [dict(each) for each in holders], _fingerprint(network)
     try:
         yield
+        is_unchanged = _fingerprint(network) == fingerprint
     finally:
-        kept = [
-            [*map(id, a.values())] == [*map(id, b.values())]
-            for a, b in zip(holders, before, strict=True)
-        ]
         for holder, old in zip(holders, before, strict=True):
             holder.clear()
             holder.update(old)
-    if not all(kept) or _draws() != draws:
+    if not is_unchanged:
         raise Unfit("it changes its attributes, or draws random numbers")
 
 
-def _draws() -> Any:
-    return random.getstate(), repr(np.random.get_state())
+class _Fingerprinter(pickle.Pickler):
+    """Tensors, modules and functions count by their identity, and all else by its value."""
+
+    def persistent_id(self, item: Any) -> int | None:
+        return id(item) if isinstance(item, Tensor) or callable(item) else None
+
+
+def _fingerprint(network: nn.Module) -> bytes:
+    pickler = _Fingerprinter(written := io.BytesIO())
+    draws = hash(random.getstate()), np.random.get_state()
+    try:
+        pickler.dump((draws, [vars(module) for module in network.modules()]))
+    except Exception as error:
+        raise Unfit(f"an attribute's changes cannot be seen: {error}") from error
+    return written.getvalue()
 
 
 @dataclass(frozen=True)

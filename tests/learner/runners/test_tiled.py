@@ -135,6 +135,20 @@ FORMS = {
     "logic": lambda n, x: torch.where(
         ~(x > 0.5) & (x != 0) | (x <= -0.5).all(1, True) + (x >= 0.9).any(1, True), n.a(x), 0.3
     ),
+    "shares that meet a bound": lambda n, x: (
+        n.a(x) * ((x[:, :10] > 0).float().mean(1, True) > 0.7) * (x / x.amax(1, True) >= 1)
+    ),
+    "ratio": lambda n, x: n.a(x) / (n.b(x).exp() + 0.1),
+    "detached infinities": lambda n, x: (
+        n.b(x) * (n.a(x).masked_fill(x > x[:, :1], -torch.inf) * n.vector.exp()).softmax(1).detach()
+    ),
+    "ties": lambda n, x: (
+        torch.minimum(a := n.a(x) - n.a(x).detach(), b := n.b(x) - n.b(x).detach())
+        + 3 * torch.maximum(a, b)
+        + functional.relu6(a)
+        + x
+    ),
+    "positions": lambda n, x: n.kinds(torch.arange(3)) * x[:, :5, None].mT,
     "log softmax": lambda n, x: (30 * n.a(x)).log_softmax(1),
     "group norm": lambda n, x: n.groups(n.a(x).view(-1, 4, 3)),
     "other activations": lambda n, x: (
@@ -183,7 +197,16 @@ def averaged(net, x):
     return net.a(x)
 
 
+def signed(net, x):
+    hidden = net.a(x)
+    hidden.data = hidden.data.sign()
+    return hidden
+
+
 REFUSED = {
+    "other data": signed,
+    "a new leaf": lambda n, x: n.b(n.a(x).detach().requires_grad_()),
+    "a large product": lambda n, x: (y := n.wide(x)[..., None].expand(-1, -1, 9)) @ y.mT,
     "a gradient of its own": lambda n, x: Doubled.apply(n.a(x)),
     "a hook": hooked,
     "no gradient": lambda n, x: torch.no_grad()(n.a)(x),
@@ -221,11 +244,21 @@ def test_it_follows_the_integers_that_a_module_holds():
     assert runner.name == "tiled" and not torch.allclose(before, runner(stored))
 
 
+def test_constants_that_keep_changing_pass_the_network_on():
+    network, stored = Zoo(FORMS["rearranged"]), 9 * torch.rand(7, 12)
+    runner = runner_for(network)
+    for _ in range(6):
+        network.order.copy_(network.order.roll(1))
+        torch.testing.assert_close(runner(stored), network(stored / 4.5 - 1))
+    assert runner.name == "autograd"
+
+
 def test_a_steady_network_may_have_dropout_and_running_statistics():
     network = nn.Sequential(nn.Linear(12, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 3))
     runner, stored = runner_for(network, steady=True), 9 * torch.rand(70, 12)
     network.train()(5 * torch.randn(40, 12))
-    torch.testing.assert_close(runner(stored), network.eval()(stored / 4.5 - 1))
+    network.eval()
+    torch.testing.assert_close(runner(stored), network(stored / 4.5 - 1))
     assert runner.name == "tiled"
 
 

@@ -59,7 +59,8 @@ def _value_and_slope(name: str, x: float) -> tuple[float, float]:
     if name == "log":
         return float(np.log(x)), 1 / x
     if name == "softplus":
-        return max(x, 0.0) + _log1p(_exp(-abs(x))), 0.5 + 0.5 * _tanh(0.5 * x)
+        small = _exp(-abs(x))
+        return max(x, 0.0) + _log1p(small), (1.0 if x > 0 else small) / (1 + small)
     if name == "sin":
         return _sine_and_cosine(x)
     if name == "elu":

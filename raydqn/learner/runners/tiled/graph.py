@@ -24,6 +24,7 @@ class Kind(IntEnum):
     FUNCTION = 2
     SUM = 3  # of the products of pairs
     PICK = 4  # among pairs of a value and a key, the first value with the highest key
+    RATIO = 5  # of one pair
 
 
 @dataclass(frozen=True)

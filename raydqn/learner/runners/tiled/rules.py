@@ -12,6 +12,7 @@ from raydqn.learner.runners.tiled.graph import Kind
 from raydqn.learner.runners.tiled.symbols import Axes, Symbols
 
 _TINY, _LOWEST = 1e-36, torch.finfo().min
+_LARGEST_TABLE = 2**14  # of an embedding, which is read as a product with the whole table
 # These only move elements, so they can move symbols as well. Their other tensors are indices.
 MOVES = {
     *("cat", "stack", "clone", "repeat", "flip", "roll"),
@@ -24,7 +25,7 @@ def _sum(x: Symbols, dim: Axes = None, keepdim: bool = False, dtype: Any = None)
 
 
 def _mean(x: Symbols, dim: Axes = None, keepdim: bool = False, dtype: Any = None) -> Symbols:
-    return x.reduce(Kind.SUM, 1 / x.count(dim), dim, keepdim)
+    return _sum(x, dim, keepdim) / x.count(dim)
 
 
 def _amax(x: Symbols, dim: Axes = None, keepdim: bool = False) -> Symbols:
@@ -71,13 +72,13 @@ def _below_top(x: Symbols, dim: Axes) -> Symbols:
 
 def _softmax(x: Symbols, dim: int, half_to_float: bool) -> Symbols:
     powers = _below_top(x, dim).through("exp")
-    return powers / _sum(powers, dim, True)
+    return powers * _sum(powers, dim, True).through("reciprocal")
 
 
 def _safe_softmax(x: Symbols, dim: int, dtype: Any = None) -> Symbols:
     """It gives zeros where all are masked."""
     powers = (x - _amax(x, dim, True).at_least(_LOWEST).through("stop")).through("exp")
-    return powers / _sum(powers, dim, True).at_least(0.5)
+    return powers * _sum(powers, dim, True).at_least(0.5).through("reciprocal")
 
 
 def _log_softmax(x: Symbols, dim: int, half_to_float: bool) -> Symbols:
@@ -158,6 +159,8 @@ def _rms_norm(x: Symbols, shape: Any, weight: Any = None, eps: float | None = No
 
 
 def _embedding(table: Symbols, index: Symbols, padding_idx: int = -1) -> Symbols:
+    if table.ids.numel() > _LARGEST_TABLE:
+        raise Unfit("an embedding is large")
     one_hot = _equal(index[..., None], _counting(table, len(table.ids)))
     rows = one_hot.moved(lambda ids: ids.view(-1, len(table.ids))).product(table)
     rows = rows.moved(lambda ids: ids.view(*index.ids.shape, -1))
@@ -199,9 +202,12 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "abs": _abs,
     "sign": lambda x: (x > 0) + (x >= 0) - 1,
     "clamp": lambda x, low=None, high=None: x.at_least(low).at_most(high),
-    "hardtanh": lambda x, low=-1, high=1: x.at_least(low).at_most(high),
-    **dict.fromkeys(("clamp_min", "maximum"), Symbols.at_least),
-    **dict.fromkeys(("clamp_max", "minimum"), Symbols.at_most),
+    "clamp_min": Symbols.at_least,
+    "clamp_max": Symbols.at_most,
+    # In a tie, these give the gradient to the bound, or half of it to each side.
+    "hardtanh": lambda x, low=-1, high=1: x.like(high).at_most(x.like(low).at_least(x)),
+    "maximum": lambda x, y: (x.at_least(y) * 0.5).plus(y.at_least(x), 0.5),
+    "minimum": lambda x, y: (x.at_most(y) * 0.5).plus(y.at_most(x), 0.5),
     "fill": Symbols.like,
     "zero": lambda x: x.like(0),
 }

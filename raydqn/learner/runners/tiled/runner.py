@@ -11,13 +11,15 @@ from raydqn.learner.networks.encoder import Encoder, example_features
 from raydqn.learner.runners import sparse
 from raydqn.learner.runners.base import Backward, Job
 from raydqn.learner.runners.layers import Unfit
+from raydqn.learner.runners.modules import Autograd
 from raydqn.learner.runners.tiled import kernels
 from raydqn.learner.runners.tiled.tape import Tape, after_first_product
 from raydqn.learner.runners.tiled.watching import watch
 
 _MOST_WEIGHTS = 2**25
 _MOST_LINES = 2**16
-_MOST_ERROR = 1e-3  # rounding gives about 1e-6
+_FEW_ROWS, _MUCH_WORK = 8, 2**17  # torch is then faster, since a tile costs the same however empty
+_FREE_BUILDS, _CALLS_PER_BUILD = 4, 256  # that a tape must serve to be worth making again
 
 
 class Tiled:
@@ -29,17 +31,18 @@ class Tiled:
         self._job = job
         self._encoder = Encoder(job.observation, job.network)
         self._spare: dict[str, Tensor] = {}
+        self._plain, self._credit = Autograd(job), _FREE_BUILDS * _CALLS_PER_BUILD
         self._build()
 
     def _build(self) -> None:
         """Two passes that differ in their rows and their mode must give the same tape."""
         job, features = self._job, example_features(self._job.observation, 5)
-        watcher, wanted = watch(job.network, features, job.values)
+        watcher = watch(job.network, features, job.values)
         self._whole = Tape(watcher.graph)
         if self._whole.lines > _MOST_LINES:
             raise Unfit("a tile of its rows would not stay in the caches")
         with job.learning(job.network):
-            again = Tape(watch(job.network, features[:3], job.values)[0].graph)
+            again = Tape(watch(job.network, features[:3], job.values).graph)
         if again.outline() != self._whole.outline():
             raise Unfit("it changes while it learns, or with the size of a batch")
         self._held = [(tensor, tensor.clone()) for tensor in watcher.held]
@@ -47,11 +50,9 @@ class Tiled:
         if found := after_first_product(watcher.graph):
             self._after_sparse, self._first = Tape(found[0]), found[1]
 
-        got = self._launch(self._whole, features)
-        if (got - wanted).norm() > _MOST_ERROR * (1 + wanted.norm()):
-            raise RuntimeError("its kernels and the module disagree")
-
     def __call__(self, stored: Tensor) -> Tensor:
+        if len(stored) <= _FEW_ROWS and self._whole.work > _MUCH_WORK:
+            return self._plain(stored)
         return self._launch(*self._inputs(stored)[:2])
 
     def differentiate(self, stored: Tensor, by_inputs: bool = False) -> tuple[Tensor, Backward]:
@@ -81,7 +82,11 @@ class Tiled:
 
     def _inputs(self, stored: Tensor) -> tuple[Tape, Tensor, Tensor | None]:
         """A tape with what it reads, and the flags if the first product is sparse."""
-        if not all(torch.equal(*pair) for pair in self._held):  # as after loading a checkpoint
+        self._credit += 1
+        if not all(_same(*pair) for pair in self._held):  # as after loading a checkpoint
+            self._credit -= _CALLS_PER_BUILD
+            if self._credit < 0:
+                raise Unfit("tensors that it takes as constants keep changing")
             self._build()
         if not self._after_sparse or (flags := sparse.few_flags(self._encoder, stored)) is None:
             return self._whole, self._encoder.forward(stored), None
@@ -108,6 +113,10 @@ class Tiled:
         if purpose not in self._spare or len(self._spare[purpose]) < count:
             self._spare[purpose] = torch.empty((count, TILE))
         return self._spare[purpose][:count]
+
+
+def _same(one: Tensor, other: Tensor) -> bool:
+    return torch.equal(one, other) or torch.allclose(one, other, 0, 0, equal_nan=True)
 
 
 def _shares(stored: Tensor) -> int:

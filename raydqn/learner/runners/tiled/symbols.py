@@ -12,6 +12,7 @@ from raydqn.learner.runners.layers import Unfit
 from raydqn.learner.runners.tiled.graph import (
     ABSENT,
     MOST_SYMBOLS,
+    ROW_BITS,
     Graph,
     Kind,
     Operation,
@@ -21,6 +22,7 @@ from raydqn.learner.runners.tiled.graph import (
 Axes = int | Sequence[int] | None
 _LARGEST_MATRIX = 2**20  # each tile reads all weights, so they must stay in the caches
 _MOST_COMPUTED = 2**8  # elements of a matrix that every tile would make anew
+_MOST_PAIRS = 2**15  # in a product of two computed matrices; beyond that, torch's is faster
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,8 @@ class Symbols:
         return self._of_pairs(Kind.SUM, (self, other))
 
     def __truediv__(self, other: "Symbols | float") -> "Symbols":
-        return self * (other.through("reciprocal") if isinstance(other, Symbols) else 1 / other)
+        """A product with the reciprocal rounds differently, which would tip a comparison."""
+        return self._of_pairs(Kind.RATIO, (self, other))
 
     def __gt__(self, other: "Symbols | float") -> "Symbols":
         return self.pick((0, other), (1, self))
@@ -104,6 +107,8 @@ class Symbols:
         elif (start := max(matrix.start(), matrix.moved(_transposed).start())) == ABSENT:
             if is_shared(matrix.ids).all() and len(matrix.ids.unique()) > _MOST_COMPUTED:
                 raise Unfit("it computes a matrix of weights")
+            if _pairs_for_a_row(self.ids, matrix.ids) > _MOST_PAIRS:
+                raise Unfit("it multiplies large matrices that are no weights")
             result = self[..., None].reduce(Kind.SUM, matrix[..., None, :, :], -2, False)
         else:
             if matrix.ids.numel() > _LARGEST_MATRIX:
@@ -147,6 +152,15 @@ def _broadcast(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 def _listed(axes: Axes, count: int) -> Sequence[int]:
     return [axes] if isinstance(axes, int) else axes or range(count)
+
+
+def _pairs_for_a_row(left: Tensor, right: Tensor) -> int:
+    """In one product. The rows of a batch may have been folded into either matrix."""
+    rows = max(
+        (ids[0] if ids.ndim == 3 else ids).remainder(2**ROW_BITS).unique().count_nonzero()
+        for ids in (left, right)
+    )
+    return left.shape[-2] * left.shape[-1] * right.shape[-1] // max(int(rows), 1)
 
 
 def _is_weights(symbols: Symbols) -> bool:

@@ -24,7 +24,7 @@ class Step(NamedTuple):
     kind: int
     out: int
     units: int
-    source: int = 0  # its first operand: a line, or for a sum or a pick, a place in `pairs`
+    source: int = 0  # its first operand: a line, or for a kind with pairs, a place in `pairs`
     inputs: int = 0  # lines, or pairs for each unit
     feeds: int = 0  # whether any operand depends on a weight that learns
     kept: int = ABSENT
@@ -36,6 +36,7 @@ class Step(NamedTuple):
     by_matrix: int = ABSENT
     by_bias: int = ABSENT
     by_gain: int = ABSENT
+    is_detached: int = 0  # no gradient of the outputs reaches it
 
 
 class Block(NamedTuple):
@@ -73,10 +74,15 @@ class Tape(Table):
         self._steps: list[Step] = []
         self._pairs: list[int] = []
         self._blocks: dict[tuple[int, int, int], int] = {}
+        has_gradient = _differentiable(graph, nodes)
         for node, results in nodes:
+            start = len(self._steps)
             self._add(node.operation, node.operands, results)
+            if not has_gradient[results].any():
+                self._steps[start:] = [x._replace(is_detached=True) for x in self._steps[start:]]
         self.outputs, self.last = len(graph.outputs), self._in_a_run(graph.outputs)
 
+        self.work = sum(step.units * max(step.inputs, 1) for step in self._steps)
         self.sizes = torch.tensor((self.first, self.features, self.last, self.outputs, self.lines))
         self.constants = torch.tensor(self._numbers)
         self.steps = _table(self._steps, len(Step._fields))
@@ -94,7 +100,7 @@ class Tape(Table):
     def _add(self, operation: Operation, operands: np.ndarray, results: np.ndarray) -> None:
         feeds = self._is_learned[operands].any()
         starts = [x for x in (operation.matrix, operation.bias, operation.gain) if x != ABSENT]
-        if operation.kind in (Kind.SUM, Kind.PICK):
+        if operation.kind in (Kind.SUM, Kind.PICK, Kind.RATIO):
             first = self._combine(operation.kind, self._places[operands], feeds)
             self._places[results[:, 0]] = range(first, self.lines)
         elif operation.kind == Kind.FUNCTION:
@@ -214,6 +220,17 @@ def _needed(graph: Graph) -> list[tuple[Node, np.ndarray]]:
             is_needed[node.operands[rows]] = True
             found.append((replace(node, operands=node.operands[rows]), node.results[rows]))
     return found[::-1]
+
+
+def _differentiable(graph: Graph, nodes: list[tuple[Node, np.ndarray]]) -> np.ndarray:
+    """For each line, whether a gradient of the outputs reaches it."""
+    is_reached = np.zeros(graph.lines, bool)
+    is_reached[graph.outputs] = True
+    for node, results in reversed(nodes):
+        if node.operation.function != "stop":
+            operands = node.operands[is_reached[results].any(1)]
+            is_reached[operands[:, ::2] if node.operation.kind == Kind.PICK else operands] = True
+    return is_reached
 
 
 def _table(rows: list[Step] | list[Block], columns: int) -> Tensor:

@@ -52,6 +52,9 @@ def forward(steps: Any, pairs: Any, values: Any, tile: Any) -> None:
         elif step.kind == Kind.SUM:
             for unit in range(step.units):
                 _sum(_pairs_of(step, pairs, unit), tile, out[unit])
+        elif step.kind == Kind.RATIO:
+            for unit, (top, bottom) in enumerate(span(pairs, step.source, step.units)):
+                _divide(tile[top], tile[bottom], out[unit])
         else:
             for unit in range(step.units):
                 _pick(_pairs_of(step, pairs, unit), tile, out[unit])
@@ -69,6 +72,8 @@ def backward(
     """
     for index in range(len(steps) - 1, -1, -1):
         step = Step(*steps[index])
+        if step.is_detached:  # its errors are zeros, and zero times infinity would be a NaN
+            continue
         error, passes = span(errors, step.out, step.units), whole or step.feeds != 0
         if step.kind == Kind.LINEAR:
             if len(part):
@@ -82,6 +87,9 @@ def backward(
         elif passes and step.kind == Kind.SUM:
             for unit in range(step.units):
                 _through_sum(_pairs_of(step, pairs, unit), tile, error[unit], errors, live)
+        elif passes and step.kind == Kind.RATIO:
+            for unit, pair in enumerate(span(pairs, step.source, step.units)):
+                _through_ratio(pair, tile, error[unit], errors, live)
         elif passes:
             for unit in range(step.units):
                 _through_pick(_pairs_of(step, pairs, unit), tile, error[unit], errors, live)
@@ -147,6 +155,25 @@ def _through_sum(pairs: Any, tile: Any, error: Any, errors: Any, live: int) -> N
 def _add_times(line: Any, one: Any, other: Any) -> None:
     for row in range(TILE):
         line[row] += one[row] * other[row]
+
+
+@float32
+def _divide(top: Any, bottom: Any, out: Any) -> None:
+    for row in range(TILE):
+        out[row] = top[row] / bottom[row]
+
+
+@float32
+def _through_ratio(pair: Any, tile: Any, error: Any, errors: Any, live: int) -> None:
+    by_top, by_bottom = np.empty(TILE, np.float32), np.empty(TILE, np.float32)
+    top, bottom = tile[pair[0]], tile[pair[1]]
+    for row in range(TILE):
+        by_top[row] = share = 0.0 if error[row] == 0 else error[row] / bottom[row]
+        by_bottom[row] = 0.0 if share == 0 else -share * top[row] / bottom[row]
+    if pair[0] >= live:
+        add(errors[pair[0]], by_top)
+    if pair[1] >= live:
+        add(errors[pair[1]], by_bottom)
 
 
 @float32

@@ -27,7 +27,10 @@ _SHAPED_LIKE = {
     *("zeros_like", "ones_like", "full_like", "empty_like"),
     *("new_zeros", "new_ones", "new_full", "new_empty"),
 }
-_UNSEEN = {"register_hook", "retain_grad", "numpy", "__array__", "tolist", "data_ptr", "__repr__"}
+_UNSEEN = {
+    *("register_hook", "retain_grad", "requires_grad_", "__set__"),
+    *("numpy", "__array__", "tolist", "data_ptr", "__repr__"),
+}
 _TYPES = (torch.float32, torch.bool, torch.int64, torch.int32)
 
 
@@ -91,6 +94,8 @@ class Watcher(TorchDispatchMode):
         return found.through("stop") if is_detached else found
 
     def _by_rule(self, name: str, op: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if name == "embedding" and not self._varies(args[1]) and args[2:] in ((), (-1,)):
+            return self.symbols(args[0])[args[1]]
         if name in MOVES:
             if any(map(self._varies, tensors_in(args[1:]))):
                 raise Unfit("it computes indices")
@@ -164,8 +169,8 @@ class _Functions(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def watch(network: nn.Module, features: Tensor, values: Tensor) -> tuple[Watcher, Tensor]:
-    """Also the outputs. It raises `Unfit` unless the graph can stand in for the module."""
+def watch(network: nn.Module, features: Tensor, values: Tensor) -> Watcher:
+    """It raises `Unfit` unless the graph can stand in for the module."""
     learns = np.zeros(len(values), bool)
     for parameter in network.parameters():
         if has_hooks(parameter):
@@ -182,4 +187,4 @@ def watch(network: nn.Module, features: Tensor, values: Tensor) -> tuple[Watcher
             watcher.graph.end(watcher.symbols(outputs).ids)
         except Exception as error:  # a fault of the module's own will show again under autograd
             raise Unfit(str(error)) from error
-    return watcher, outputs.detach()
+    return watcher
