@@ -7,14 +7,16 @@ import sys
 from contextlib import suppress
 from threading import Thread
 
+from raydqn.base.garbage import collection_paused
+
 _BRIEF_TURN = 1e-4  # seconds; at Python's usual 5 ms, a helper thread mostly waits for its turn
 
 
+@collection_paused()
 def import_ahead(module: str, for_gpu: bool) -> None:
     """Import `module`, and if there is an NVIDIA driver, what the GPU's kernels will need."""
     usual_turn = sys.getswitchinterval()
     sys.setswitchinterval(_BRIEF_TURN)
-    gc.disable()
     for_gpu = for_gpu and cuda_driver() is not None
     try:
         if for_gpu:
@@ -29,7 +31,6 @@ def import_ahead(module: str, for_gpu: bool) -> None:
                 importlib.import_module("cupy")
     finally:
         gc.freeze()
-        gc.enable()
         sys.setswitchinterval(usual_turn)
 
 

@@ -1,6 +1,5 @@
 """The few things that differ between a CPU and a GPU at run time."""
 
-import gc
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from raydqn.base.garbage import collection_paused
 from raydqn.base.limits import available_memory
 from raydqn.kernels.compiler import check_faults, kernel
 from raydqn.kernels.lockstep.pack import first_member
@@ -133,15 +133,14 @@ def captured(
     with torch.cuda.stream(stream):
         work()
         finish(device)
-        gc.disable()  # freeing another graph would break the capture
-        graphs.begin()
-        token = _capturing.set(graphs)
-        try:
-            work()
-        finally:
-            _capturing.reset(token)
-            graphs.end()
-            gc.enable()
+        with collection_paused():  # freeing another graph would break the capture
+            graphs.begin()
+            token = _capturing.set(graphs)
+            try:
+                work()
+            finally:
+                _capturing.reset(token)
+                graphs.end()
     return graphs.replay
 
 

@@ -1,6 +1,5 @@
 """Connects to the user's Ray, or starts a private one that contacts nothing."""
 
-import gc
 import logging
 import os
 import re
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from raydqn.base.caches import CACHE_VARIABLE, cache_folder
 from raydqn.base.errors import RaydqnError
+from raydqn.base.garbage import collection_paused
 from raydqn.base.limits import total_memory, usable_cores
 from raydqn.base.signals import uninterrupted
 from raydqn.layouts.ray.private_api import (
@@ -144,13 +144,8 @@ def _leave() -> None:
     """Ray ends the process if another thread collects one of its objects in the meantime."""
     import ray
 
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collection_paused():
         ray.shutdown()
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _cause(error: Exception) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from raydqn.base.errors import CompileError
+from raydqn.base.garbage import collection_paused
 from raydqn.kernels.compiler import ir, library, natives, source  # noqa: F401  (they register)
 from raydqn.kernels.compiler.lowering import forms, functions
 from raydqn.kernels.compiler.lowering.context import CallFrame, Context
@@ -25,7 +26,7 @@ class TooLarge(CompileError):
 
 def lower(program: Program, function: Callable[..., Any], before: Any, after: Any) -> ir.Kernel:
     """The kernel of `function(*before, index, *after)`."""
-    with _lock:
+    with _lock, collection_paused():  # it would take a third of the time
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
