@@ -198,8 +198,7 @@ def _drive(
             sinks.append(stack.enter_context(tensorboard_log(run)))
         driver = Driver(Journal(run, algorithm, books), show, sinks, stop)
         driver.drive(_layout(algorithm, start), on_ready)
-    if stop.terminated and run.status == "interrupted":
-        raise KeyboardInterrupt(run.way_to_go_on)
+        stop.farewell = run.way_to_go_on
     return run
 
 

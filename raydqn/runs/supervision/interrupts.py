@@ -18,6 +18,7 @@ class Stop:
     def __init__(self) -> None:
         self.deferred = False
         self.terminated = False  # SIGTERM is meant for the whole program, and not only for this run
+        self.farewell = ""  # what the program then says as it ends
         self._requested_at = math.inf
         self._waiting: tuple[float, float] | None = None  # since when, and with what grace
 
@@ -51,6 +52,9 @@ class Stop:
 
 @contextmanager
 def interruptible() -> Iterator[Stop]:
+    """A SIGTERM ends the program after the block, even if the work in it was done anyway."""
     stop = Stop()
     with handling(stop), watched(stop.overdue):
         yield stop
+    if stop.terminated:
+        raise KeyboardInterrupt(stop.farewell)

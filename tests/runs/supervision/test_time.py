@@ -71,6 +71,15 @@ def test_sigterm_saves_the_run_and_ends_the_program_that_called_it(tmp_path):
     assert raydqn.Run(tmp_path).status == "interrupted"
 
 
+def test_sigterm_in_a_runs_last_moment_ends_the_program_too(tmp_path):
+    def terminate(_):
+        signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(KeyboardInterrupt):
+        raydqn.train("cartpole", out=tmp_path, steps=1, callbacks=[terminate], **TINY)
+    assert raydqn.Run(tmp_path).status == "finished"
+
+
 def test_a_slow_environment_is_measured_briefly_and_gets_batches_that_fit_its_budget():
     given = {"env": CUE, "options.pause": 0.005, "seconds": 5, "device": "cpu"}
     config = resolve(given)  # at most 1,000 steps fit; the preset's warm-up alone has 2,048
