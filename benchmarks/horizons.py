@@ -133,6 +133,28 @@ class Crop(Environment):
         return 150 * (2.4 * np.outer(WEATHER, water) - water**2 / 2).max(1).mean()
 
 
+class Exam(Environment):
+    """There are 60 questions of eight kinds. The marks are told only at the end, as their sum."""
+
+    observation, actions = Values(2), 4
+    marks, question = state(int), state(int)
+
+    def reset(self):
+        self.question = self.choice(8)
+
+    def step(self, action):
+        self.marks += action == self.question * 3 % 4
+        self.question = self.choice(8)
+        is_over = self.steps == 59
+        return float(self.marks * is_over), is_over
+
+    def observe(self, out):
+        out[:] = self.question, self.steps
+
+    def optimum(self):
+        return 60
+
+
 class Battery(Environment):
     """Sell a unit, wait or buy one, at a price that wanders from 1 to 9. There is room for ten."""
 
@@ -164,5 +186,5 @@ class Battery(Environment):
 
 
 if __name__ == "__main__":
-    for problem in (Seats, Season, Offers, Deadline, Crop, Battery):
+    for problem in (Seats, Season, Offers, Deadline, Crop, Exam, Battery):
         print(f"{problem.__name__}: {problem().optimum():,.1f}")

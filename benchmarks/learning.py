@@ -30,7 +30,7 @@ import raydqn
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "learning.jsonl"
 CORNERS = [(4, 1), (4, 4), (39, 1), (39, 4)]
-HORIZONS = ("Seats", "Season", "Offers", "Deadline", "Crop", "Battery")
+HORIZONS = ("Seats", "Season", "Offers", "Deadline", "Crop", "Exam", "Battery")
 TEST_GAMES, HORIZON_GAMES = 1024, 16384  # the latter are set against an expected optimum
 _turn = multiprocessing.Lock()
 

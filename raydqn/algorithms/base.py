@@ -97,6 +97,14 @@ class Algorithm:
         return {}
 
     @classmethod
+    def for_late_payoff(cls, config: "Config", length: float, is_free: bool) -> dict[str, Any]:
+        """The settings to change so that a game's last reward reaches back over `length` steps.
+
+        `is_free`: whether a frame may take another shape.
+        """
+        return {}
+
+    @classmethod
     def new_policy(cls, config: "Config", spaces: Spaces) -> Policy:
         """One with fresh weights, of the kind that the learner trains."""
         network = config.network

@@ -1,5 +1,6 @@
 """The roles of PPO."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from raydqn.actors.replay.base import Replay
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from raydqn.config.schema import Config
 
 _LEAST_MINIBATCH = 64  # in a smaller one, updating the weights is most of the work
+_GAMES_IN_A_ROLLOUT, _LONGEST_ROLLOUT, _FEWEST_GAMES = 1.5, 512, 16
 
 
 class PPOAlgorithm(Algorithm):
@@ -42,6 +44,16 @@ class PPOAlgorithm(Algorithm):
         least = config.rollout.steps if config.network.memory else _LEAST_MINIBATCH
         most = max(config.actors * transitions // least, 1)
         return {f"{cls.sections[0]}.minibatches": min(cls.learning(config).minibatches, most)}
+
+    @classmethod
+    def for_late_payoff(cls, config: "Config", length: float, is_free: bool) -> dict[str, Any]:
+        """Advantages stop at a rollout's end, so a frame has longer rollouts of fewer games."""
+        found: dict[str, Any] = {}
+        whole_games = 2 ** math.ceil(math.log2(_GAMES_IN_A_ROLLOUT * length))
+        steps = min(whole_games, _LONGEST_ROLLOUT, config.frame_count // _FEWEST_GAMES)
+        if is_free and steps > config.rollout.steps:
+            found = {"rollout.steps": steps, "rollout.envs": config.frame_count // steps}
+        return found | {f"{cls.sections[0]}.gae_lambda": round(1 - 1 / length, 4)}
 
     def check(self, local: bool) -> None:
         if self.ppo.minibatches > self.config.actors * self.config.frame_count:

@@ -127,7 +127,8 @@ def calibrated(given: Settings, device: str, local: bool = True) -> Settings:
             config = build(Config, {**settings, **found, **given})
         is_plain = spaces.players == 1 and algorithm.takes_horizons
         if is_plain and algorithm.uses_rewards(config) and not is_whole(given):
-            found |= settings_for_horizon(config, sample, given)
+            sized = build(Config, {**settings, **found, **given})
+            found |= settings_for_horizon(sized, sample, given, spaces.agents == 1)
         if spaces.action.values and (worst := worst_reward(sample)) is not None:
             found["rollout.worst_reward"] = worst = given.get("rollout.worst_reward", worst)
             sample = measured = _sample(config, float(worst))
@@ -205,6 +206,8 @@ def _for_drift(config: Config, sample: RandomPlay, device: str) -> Settings:
         found |= congested
     elif congested and device == "cpu":  # there it suits a stock too, in a long run
         found |= congested | replay_for_budget(config, sample, congested["replay.capacity"])
+    if (key := f"{config.algorithm_class.sections[0]}.gamma") in found:
+        found[key] = min(found[key], highest_gamma(sample))
     return found
 
 

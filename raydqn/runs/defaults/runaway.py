@@ -26,8 +26,8 @@ def worst_reward(sample: RandomPlay) -> float | None:
 
 def drifts(sample: RandomPlay) -> bool:
     """Whether rewards slowly fall as an episode goes on, as where a stock or a queue builds up."""
-    ages = sample.ages
-    young, old = sample.rewards[ages < YOUNG], sample.rewards[ages >= _OLD]
+    ages, rewards = sample.ages, sample.rewards
+    young, old = rewards[ages < YOUNG], rewards[(ages >= _OLD) & ~sample.ended]  # not a last bill
     return old.size > young.size / 2 and bool(old.mean() < young.mean() - _DRIFT * np.std(young))
 
 

@@ -14,6 +14,7 @@ from raydqn.envs.clock import ClockFinder
 from raydqn.runs.training import checked_algorithm, resolve
 
 HORIZONS = f"{CHECKOUT}/benchmarks/horizons.py"
+INLINE = {"layout": "inline", "device": "cpu", "threads": 1, "quiet": True}
 
 
 def settings_for(env, **given):
@@ -153,6 +154,43 @@ def test_what_each_kind_of_problem_gets(env, finite, first_gamma, gamma, gae_lam
     config = settings_for(f"helpers:{Chain.__name__}" if env == "Chain" else env)
     assert (config.rollout.finite_horizon, config.ppo.gae_lambda) == (finite, gae_lambda)
     assert (config.rollout.first_gamma, config.ppo.gamma) == (first_gamma, gamma)
+
+
+class Bill(Environment):
+    """Each step may add to a bill, which comes after 300 of them."""
+
+    observation, actions = Values(1), 2
+    owed = state(int)
+
+    def step(self, action):
+        self.owed += action
+        is_due = self.steps == 299
+        return -float(self.owed * is_due), is_due
+
+    def observe(self, out):
+        out[0] = self.random()
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "frame", "gae_lambda"),
+    [
+        (f"{HORIZONS}:Crop", {}, (32, 256), 0.9933),
+        (f"{HORIZONS}:Crop", {"rollout.envs": 100}, (100, 32), 0.9933),
+        ("Bill", {}, (16, 512), 0.9967),  # and it is not taken for a queue that builds up
+        (f"{HORIZONS}:Deadline", {}, (256, 32), 0.95),  # where the last action alone earns
+    ],
+)
+def test_a_payoff_at_the_end_gets_rollouts_of_whole_games(env, given, frame, gae_lambda):
+    config = settings_for(env, **given)
+    assert (config.rollout.envs, config.rollout.steps) == frame
+    assert config.ppo.gae_lambda == gae_lambda
+
+
+def test_a_hidden_tally_is_learned_by_ppo_and_dqn_points_to_it(tmp_path, caplog):
+    settings_for(f"{HORIZONS}:Exam", algo="dqn")
+    assert "use --algo ppo" in caplog.text
+    run = raydqn.train(f"{HORIZONS}:Exam", algo="ppo", steps=5e5, out=tmp_path, **INLINE)
+    assert raydqn.evaluate(run.path, 256)["return_mean"] > 40  # random answers get 15
 
 
 def test_a_run_that_is_given_its_sizes_and_scales_still_looks_for_a_clock():

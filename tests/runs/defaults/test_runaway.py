@@ -65,6 +65,11 @@ class Finite(Doubling):
         return 1.0, self.steps == self.max_steps - 1
 
 
+def test_a_stock_looks_no_further_than_twice_its_time_limit():
+    config = resolve({"env": f"{CHECKOUT}/examples/inventory.py:Inventory", "device": "cpu"})
+    assert config.rollout.short_games and config.dqn.gamma == pytest.approx(1 - 1 / 400)
+
+
 def test_a_short_time_limit_shortens_the_horizon_but_an_ending_does_not():
     def gamma(env, **given):
         return resolve({"env": env, "device": "cpu", "algo": "ppo", **given}).ppo.gamma
