@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from raydqn.base.errors import RaydqnError, unknown
+from raydqn.envs.shown import as_users_see
 from raydqn.kernels.actions import ActionPart, ActionSpace
 from raydqn.kernels.nests import nest
 from raydqn.kernels.records import torch_dtype
@@ -46,6 +47,24 @@ def join(spaces: Spaces, arrays: Sequence[Tensor]) -> Tensor:
                 (codes[:, index, None] == torch.arange(count, device=rows.device)).to(wide)
             )
     return torch.cat(columns, 1)
+
+
+def own_observations(spaces: Spaces, stored: np.ndarray) -> Any:
+    """As users see them. For Gymnasium's `Dict` and `Tuple`, that is the reverse of `join`."""
+    shown, leaves, start = as_users_see(stored, spaces.observation), {}, 0
+    if isinstance(spaces.observation, Mixed) or not any(part.path for part in spaces.parts):
+        return shown
+    rows = shown.reshape(len(stored), -1)
+    for part in spaces.parts:
+        is_one_hot = part.counts and not isinstance(spaces.observation, Categories)
+        width = sum(part.counts) if is_one_hot else part.size
+        columns, start = rows[:, start : start + width], start + width
+        if is_one_hot:
+            codes = np.split(columns, np.cumsum(part.counts)[:-1], 1)
+            columns = np.column_stack([flags.argmax(1) for flags in codes])
+        leaf = columns.astype(int) + part.starts if part.counts else columns
+        leaves[part.path] = leaf.reshape(len(rows), *part.shape)
+    return nest(leaves)
 
 
 def own_parts(space: ActionSpace, rows: Tensor) -> dict[ActionPart, Tensor]:

@@ -60,7 +60,9 @@ def as_stored(rows: np.ndarray, space: Observation) -> np.ndarray:
 
 def select(shown: Any, rows: Any) -> Any:
     """`shown[rows]`, for each part if it has them."""
-    return {k: v[rows] for k, v in shown.items()} if isinstance(shown, dict) else shown[rows]
+    if isinstance(shown, dict):
+        return {name: select(part, rows) for name, part in shown.items()}
+    return tuple(select(part, rows) for part in shown) if isinstance(shown, tuple) else shown[rows]
 
 
 def _starts(space: Categories) -> np.ndarray:

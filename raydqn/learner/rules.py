@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from raydqn.base.errors import RaydqnError, describe
-from raydqn.envs.parts import action_rows, are_playable, shown_action
+from raydqn.envs.parts import action_rows, are_playable, own_observations, shown_action
 from raydqn.envs.random_play import random_actions
-from raydqn.envs.shown import as_users_see, select
+from raydqn.envs.shown import select
 from raydqn.kernels.batch import Batch
 from raydqn.kernels.environment import Act
 from raydqn.learner.play import Player
@@ -30,7 +30,7 @@ class RulePlayer:
         envs, spaces = self.envs, self.envs.spaces
         playing, legal = envs.playing().numpy(), envs.legal_actions()
         legal[~spaces.action.can_move(legal)] = True  # as a lane that has finished may not
-        shown = as_users_see(envs.obs.numpy(), spaces.observation)
+        shown = own_observations(spaces, envs.obs.numpy())
         try:
             actions = self.rule(shown, legal.copy())
         except Exception as error:

@@ -78,6 +78,17 @@ def test_a_rule_s_mistake_is_named(rule, message):
         raydqn.evaluate(rule, 4, env=Counter)
 
 
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_rule_sees_gymnasiums_parts_by_their_names(compile):
+    def follow(observations, mask):
+        numbers, flags = observations["rest"]
+        assert numbers.shape == flags.shape == (len(mask), 2)
+        return observations["sign"]
+
+    scored = raydqn.evaluate(follow, 64, env="gym_toys:Signpost", options={"compile": compile})
+    assert scored["return_mean"] == 1
+
+
 def test_a_comparison_pairs_the_games(capsys):
     rules = [f"{__file__}:walk", f"{__file__}:quit_at_once", "random"]
     words = ["compare", *rules, "--env", "helpers:Chain", "--episodes", "4000"]
