@@ -22,10 +22,11 @@ from raydqn.kernels.compiler.launch import recorded_caveats, recorded_unbounded_
 from raydqn.kernels.compiler.values import ENDLESS
 from raydqn.kernels.environment import Environment, play
 from raydqn.kernels.episodes import Seeds
-from raydqn.kernels.fields import SEPARATOR, field_names, state_values
+from raydqn.kernels.fields import SEPARATOR, state_values
 from raydqn.kernels.parties import has_agents, players_of
 from raydqn.kernels.spaces import Categories
 from raydqn.kernels.states import Viewer
+from raydqn.kernels.words import field_names
 
 _log = logging.getLogger("raydqn")
 _MOST_ACTIONS_SHOWN = 40

@@ -134,6 +134,7 @@ class CompiledBatch(Batch):
         self.env = env
         self.evaluation_episodes = env.evaluation_episodes
         self.games = GameStates(env, self.game_count, device)
+        self._first_words = self.games._first_words
         for name in env.tracked.values():
             if name not in (known := own_state(env)) and not hasattr(type(env), name):
                 raise unknown("state attribute in `tracked`:", name, known)
@@ -190,6 +191,8 @@ class CompiledBatch(Batch):
         game = self.games[lane]
         if not game._outlasts_episodes:
             game._words[:] = 0
+            for place, word in self._first_words:
+                game._words[place] = word
         game.seed = self.episodes.begin(lane)
         game.reset()
         if self.turns is not None:

@@ -42,7 +42,7 @@ class Environment:
     _outlasts_episodes = False  # whether state is kept for `reset`, as in Gymnasium
 
     def reset(self) -> None:
-        """Start an episode. All state is zero when this is called."""
+        """Start an episode. State is zero, or has its fields' defaults, when this is called."""
 
     def step(self, action: Any) -> tuple[float, bool]:
         """Play one action, and return the reward and whether the game ended."""
@@ -125,6 +125,19 @@ class Environment:
                 1 - cube + math.log(cube)
             ):
                 return float(centre * cube * boost * scale)
+
+    def beta(self, a: float, b: float) -> float:
+        """From 0 to 1, with the mean `a / (a + b)`."""
+        if not (a > 0 and b > 0):
+            raise ValueError("beta needs an a and a b above 0")
+        while True:  # with tiny shapes, both may round to zero
+            first, second = Environment.gamma(self, a), Environment.gamma(self, b)
+            if first + second > 0:
+                return first / (first + second)
+
+    def lognormal(self, mean: float = 0.0, deviation: float = 1.0) -> float:
+        """The two arguments describe its logarithm."""
+        return math.exp(Environment.normal(self, mean, deviation))
 
     def binomial(self, n: int, p: float) -> int:
         """The successes in `n` trials that each succeed with probability `p`."""
@@ -229,6 +242,6 @@ def play(env: E, seed: int = 0) -> E:
 
 
 def blank(env: E) -> E:
-    """A copy for ordinary Python, with all of its state at zero."""
+    """A copy for ordinary Python, with its state as `reset` finds it."""
     game: E = Mould(env)()
     return game

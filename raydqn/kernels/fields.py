@@ -6,22 +6,29 @@ import math
 import typing
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass
-from functools import cache
-from types import FunctionType, ModuleType, NoneType, UnionType
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from raydqn.base.errors import RaydqnError
+from raydqn.kernels.words import (
+    Earlier,
+    can_change,
+    choices_of,
+    dataclasses_in,
+    decode,
+    first_words,
+    parts_of,
+    unfit,
+    unless_none,
+    width_of,
+)
 
 MOST_BYTES = 2**28  # of one declaration, in one game
 SEPARATOR = "/"  # in the name of a helper's state, as in "cars/0/speed"
 HEADER_WORDS = 2  # of a list: its length, and its first item's place
-# A dataclass that can change is stored with a last word, its *link*. That is one of these two, or
-# else says that it is the same object as an earlier one of its class, and which, counting from 1.
-FIRST, CONSTANT = 0, -1
-Earlier = dict[type, list[Any]]
 _DEEPEST_HELPER = 4
 _STORED = "bool int8 uint8 int16 uint16 int32 uint32 int64 float32 float64".split()  # noqa: SIM905
 
@@ -36,10 +43,11 @@ class State:
     container: type | None = None
     capacity: int = 0
     maxlen: int | None = None
+    first: tuple[int, ...] = ()  # the words that an episode starts with, unless all are zero
 
     @property
     def dataclasses(self) -> list[type]:
-        return _dataclasses_in(self.holds)
+        return dataclasses_in(self.holds)
 
     @property
     def holds_instances(self) -> bool:
@@ -65,6 +73,8 @@ class State:
             given = np.asarray(value)
             if given.shape != self.shape:
                 raise ValueError(f"{name} has shape {self.shape}, and cannot become {given.shape}")
+            if self.dtype.kind != "f" and not _is_exact(given, self.dtype):
+                raise ValueError(inexact(name, self.dtype.name))
             return self.widened(given.astype(np.float32) if self.dtype == np.float32 else given)
         if self.dtype.kind == "f":
             return float(self.dtype.type(value))
@@ -83,10 +93,24 @@ class State:
 
     def _decoded(self, words: np.ndarray, earlier: Earlier) -> Any:
         if not self.container:
-            return _decode(self.holds, iter(words), earlier)
+            return decode(self.holds, iter(words), earlier)
         length, start = words[:HEADER_WORDS]
-        remaining = iter(words[HEADER_WORDS + start * _width(self.holds) :])
-        return self._contained([_decode(self.holds, remaining, earlier) for _ in range(length)])
+        remaining = iter(words[HEADER_WORDS + start * width_of(self.holds) :])
+        return self._contained([decode(self.holds, remaining, earlier) for _ in range(length)])
+
+
+def _is_exact(given: np.ndarray, dtype: np.dtype[Any]) -> bool:
+    if dtype.kind == "b":
+        return bool(np.isin(given, (0, 1)).all())
+    return given.dtype.kind != "f" or bool((np.floor(given) == given).all())
+
+
+def inexact(name: str, stored: str) -> str:
+    """Python would keep the assigned array as it is, and storing it would change its values."""
+    return (
+        f"{name} is declared as {stored}, and is assigned values that this cannot hold; convert "
+        "them with astype(), or declare another type"
+    )
 
 
 class _SortedSet(set[Any]):
@@ -130,7 +154,7 @@ def state(dtype: Any, *shape: int, maxlen: int | None = None) -> Any:
     `state(int)` is a number, and `state(float, 3, 3)` an array. `state(list[int], 20)` is a list
     of at most 20 items, and likewise a set or a deque; a deque with `maxlen` drops its oldest.
     A tuple, a named tuple, a dataclass, an `Enum` or a `Literal` can be state, or be the items of a
-    list, and so can `X | None`, which starts as None.
+    list, and so can `X | None`, which starts as None. A field with a default starts with that.
     """
     sizes = tuple(np.ravel(np.array(shape if maxlen is None else (*shape, maxlen), object)))
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
@@ -154,117 +178,24 @@ def _declared(kind: Any, sizes: tuple[int, ...], maxlen: int | None) -> State:
             example = f"state({container.__name__}[int], 20)"
             raise ValueError(f"state needs the items' type, and the most items, as in {example}")
         holds = typing.get_args(kind)[0]
-        if container is set and any(map(can_change, _dataclasses_in(holds))):
+        if container is set and any(map(can_change, dataclasses_in(holds))):
             raise ValueError("a set can hold a dataclass only if that has frozen=True")
-        shape = (HEADER_WORDS + sizes[0] * _width(holds),)
+        shape = (HEADER_WORDS + sizes[0] * width_of(holds),)
         return State(words, shape, holds, container, sizes[0], maxlen)
     if choices_of(kind) or parts_of(kind) or unless_none(kind):
         if sizes:
             raise ValueError("an array holds only numbers; declare state(list[...], size)")
-        return State(words, (_width(kind),), kind)
+        shape, first = (width_of(kind),), tuple(first_words(kind, None, "state"))
+        return State(words, shape, kind, first=first if any(first) else ())
     if not isinstance(container, type | str | np.dtype):
         raise ValueError(f"state takes a type, and not {kind!r}; give it its first value in reset")
     if container is np.ndarray:
         raise ValueError("an array's state names its elements and shape, as in state(float, 3, 4)")
     if typing.get_origin(kind) or np.dtype(kind).kind in "OU":
-        raise _unfit(kind)
+        raise unfit(kind)
     if np.dtype(kind).name not in _STORED:
         raise ValueError(f"state takes numbers as {', '.join(_STORED)}, and not {np.dtype(kind)}")
     return State(np.dtype(np.dtype(kind).name), sizes)
-
-
-def _unfit(kind: Any) -> ValueError:
-    kind = typing.get_origin(kind) or kind
-    advice = (
-        "use bool, int, float, an Enum, a Literal, or a tuple[...], a typing.NamedTuple or a "
-        "dataclass of those"
-    )
-    if kind is str:
-        advice = 'name its words, as in Literal["idle", "busy"]'
-    elif isinstance(kind, type) and issubclass(kind, dict):
-        advice = "use an array with a place for each key, or a dataclass with a field for each"
-    elif kind in (list, deque, set, np.ndarray):
-        advice = "give each its own state, in a helper object as docs/python.md shows"
-    return ValueError(f"state cannot hold {getattr(kind, '__name__', kind)} there; {advice}")
-
-
-def choices_of(kind: Any) -> tuple[Any, ...]:
-    if isinstance(kind, enum.EnumType):
-        return tuple(kind)
-    if (inner := unless_none(kind)) and choices_of(inner):
-        return (None, *choices_of(inner))
-    return typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
-
-
-def field_names(kind: Any) -> list[str]:
-    """Those of a dataclass. Any other type has none."""
-    return [field.name for field in fields(kind)] if is_dataclass(kind) else []
-
-
-def can_change(kind: Any) -> bool:
-    return is_dataclass(kind) and not kind.__dataclass_params__.frozen  # type: ignore[union-attr]
-
-
-@cache
-def parts_of(kind: Any) -> tuple[Any, ...]:
-    if names := field_names(kind):
-        if kind.__eq__ is object.__eq__:
-            raise ValueError(f"state keeps a {kind.__name__} by its values, so it needs eq=True")
-        return tuple(typing.get_type_hints(kind)[name] for name in names)
-    if typing.get_origin(kind) is tuple:
-        return typing.get_args(kind)
-    return tuple(typing.get_type_hints(kind).values()) if hasattr(kind, "_fields") else ()
-
-
-def unless_none(kind: Any) -> Any:
-    """The `X` of `X | None`."""
-    is_union = typing.get_origin(kind) in (typing.Union, UnionType)
-    others = [each for each in typing.get_args(kind) if each is not NoneType]
-    return others[0] if is_union and len(others) == 1 else None
-
-
-def _dataclasses_in(kind: Any) -> list[type]:
-    if inner := unless_none(kind):
-        return _dataclasses_in(inner)
-    own = [kind] if field_names(kind) else []
-    return own + [inner for part in parts_of(kind) for inner in _dataclasses_in(part)]
-
-
-def _width(kind: Any) -> int:
-    """The words that a value of this type takes."""
-    if kind in (bool, int, float) or choices_of(kind):
-        return 1
-    if inner := unless_none(kind):
-        return 1 + _width(inner)
-    if not parts_of(kind):
-        raise _unfit(kind)
-    return sum(map(_width, parts_of(kind))) + can_change(kind)
-
-
-def _decode(kind: Any, words: Iterator[Any], earlier: Earlier) -> Any:
-    if choices_of(kind):
-        return choices_of(kind)[next(words)]
-    if inner := unless_none(kind):
-        if next(words):
-            return _decode(inner, words, earlier)
-        for _ in range(_width(inner)):
-            next(words)
-        return None
-    if parts := parts_of(kind):
-        items = [_decode(part, words, earlier) for part in parts]
-        link = next(words) if can_change(kind) else CONSTANT
-        if link > FIRST:
-            return earlier[kind][link - 1]
-        if names := field_names(kind):
-            made = object.__new__(kind)  # `__post_init__` has already run on these values
-            for name, item in zip(names, items, strict=True):
-                object.__setattr__(made, name, item)
-            if link == FIRST:
-                earlier.setdefault(kind, []).append(made)
-            return made
-        return kind(*items) if hasattr(kind, "_fields") else tuple(items)
-    word = next(words)
-    return float(word.view(np.float64)) if kind is float else kind(word)
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:

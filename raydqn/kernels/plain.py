@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from raydqn.kernels.fields import Earlier, State, helpers_of, members, own_state, state_values
+from raydqn.kernels.fields import State, helpers_of, members, own_state, state_values
+from raydqn.kernels.words import Earlier
 
 
 class Mould:
@@ -26,9 +27,9 @@ class Mould:
         ]
 
     def __call__(self, stored: Mapping[str, Any] | None = None) -> Any:
-        """A game with this state, as it is stored, or else with all state at zero."""
+        """A game with this state, as it is stored, or else as an episode starts."""
         if stored is None:
-            return self.holding(lambda _, field: field.widened(np.zeros(field.shape)))
+            return self.holding(lambda _, f: f.widened(np.array(f.first or np.zeros(f.shape))))
         earlier: Earlier = {}
         return self.holding(lambda n, f: f.widened(stored[n], earlier) if f.shape else stored[n])
 

@@ -1,6 +1,7 @@
 """The state of many games in one block of memory, and any one of them as a Python object."""
 
 import math
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,14 @@ class GameStates(Table):
         # Views of fewer than two rows would get other strides, which compiled code relies on.
         block = torch.zeros((max(lanes, 2), sum(sizes)), dtype=torch.int64, device=device)
         self._words = block[:lanes]
+        self._first_words = tuple(
+            (place, word)
+            for field, start in zip(fields.values(), accumulate(sizes, initial=0), strict=False)
+            for place, word in enumerate(field.first, start)
+            if word
+        )
+        for place, word in self._first_words:  # a CUDA graph could not capture a copy from the host
+            block[:, place].fill_(word)
         for (name, field), words in zip(fields.items(), block.split(sizes, 1), strict=True):
             flat = words.view(torch_dtype(field.dtype))[:, : math.prod(field.shape)]
             column = flat.unflatten(1, field.shape) if field.shape else flat[:, 0]

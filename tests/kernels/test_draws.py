@@ -14,7 +14,7 @@ CHANCES = (2, 0, 5, 1)
 
 
 class Draws(Environment):
-    observation, actions = Values(len(BINOMIALS) + len(SHAPES) + 4, dtype="float64"), 2
+    observation, actions = Values(len(BINOMIALS) + len(SHAPES) + 6, dtype="float64"), 2
 
     def observe(self, out):
         deck, rows = [0, 1, 2, 3], np.array([[0, 0], [1, 1], [2, 2]])
@@ -23,6 +23,8 @@ class Draws(Environment):
         out[:] = [
             *(self.binomial(n, p) for n, p in BINOMIALS),
             *(self.gamma(shape, 3.0) for shape in SHAPES),
+            self.beta(0.5, 3),
+            self.lognormal(1, 0.4),
             self.choice(7),
             self.choice((0, 1, 2, 3), p=CHANCES),
             np.polyval(deck, 4),
@@ -44,6 +46,11 @@ def test_binomial_and_gamma_follow_their_distributions(drawn):
         assert stats.kstest(uniform, "uniform").pvalue > 1e-3
     for values, shape in zip(drawn[len(BINOMIALS) :], SHAPES, strict=False):
         assert stats.kstest(values, stats.gamma(shape, scale=3).cdf).pvalue > 1e-3
+
+
+def test_beta_and_lognormal_follow_their_distributions(drawn):
+    assert stats.kstest(drawn[-6], stats.beta(0.5, 3).cdf).pvalue > 1e-3
+    assert stats.kstest(drawn[-5], stats.lognorm(0.4, scale=np.e).cdf).pvalue > 1e-3
 
 
 def test_choice_and_shuffle_give_each_outcome_its_chance(drawn):

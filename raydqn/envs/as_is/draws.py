@@ -369,4 +369,5 @@ class Random:
         _shuffle(x)
 
 
+STAND_INS = (Generator, RandomState, Random)
 GENERATOR, RANDOM_STATE, RANDOM = Generator(), RandomState(), Random()

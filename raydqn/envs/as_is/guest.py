@@ -242,6 +242,9 @@ class Guest:
             if any(self._takes(option.object, name) for option in owner.options):  # type: ignore[attr-defined]
                 return flow.distribute(cx, [owner], lambda one: objects.attribute(cx, one, name))
             return None
+        is_generator = type(owner) is Static and isinstance(owner.object, draws.STAND_INS)
+        if is_generator and not hasattr(owner.object, name):  # type: ignore[attr-defined]
+            raise Unsupported(f"a random generator's {name} does not compile")
         if type(owner) is not Static or not self._takes(holder := owner.object, name):
             return None
         if name in _RANDOM_NAMES:

@@ -43,7 +43,7 @@ from raydqn.kernels.compiler.values import (
     View,
     describe,
 )
-from raydqn.kernels.fields import FIRST
+from raydqn.kernels.words import FIRST
 
 CONTAINERS = (list, deque, set, dict, np.ndarray)
 _MORE_ROOM = "; raise --options.longest-list"

@@ -21,7 +21,7 @@ REFUSED = {
     "x = [k, 1]; self.stack = x; self.shuffle(x)": "state took a copy of this",
     "x = self.normal(0, 1, size=3)": "gives one draw",
     "x = self.poisson(a)": "expected a number, not an array",
-    "x = self.beta(1, 2)": r"no attribute 'beta'; for chance, use self\.random",
+    "x = self.zipf(2)": r"no attribute 'zipf'; for chance, use self\.random",
     "PRICES['tea'] = k": "as an array or a dataclass",
     "x = np.fft.fft(a)": r"fft\(\) of numpy.fft does not compile",
     "x = np.sum(a, where=f)": r"sum\(\) does not take where=",

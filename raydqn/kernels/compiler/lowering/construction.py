@@ -23,7 +23,7 @@ from raydqn.kernels.compiler.values import (
     describe,
     tuple_of,
 )
-from raydqn.kernels.fields import field_names
+from raydqn.kernels.words import field_names
 
 _MOST_FLAG_VALUES = 2**10
 

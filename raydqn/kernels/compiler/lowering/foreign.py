@@ -39,7 +39,7 @@ _UNORDERED: dict[Any, str] = {
 }
 _OWN_DRAWS = (
     "use self.random(), self.randint(low, high), self.normal(), self.choice(items) or "
-    "self.shuffle(items), which draw from the game's own seed"
+    "another of the draws in docs/environments.md, which come from the game's own seed"
 )
 MAKE_TEXT = (str, repr, format, chr, str.format)
 CHANGING = re.compile(

@@ -40,7 +40,8 @@ from raydqn.kernels.compiler.values import (
     describe,
     scalar,
 )
-from raydqn.kernels.fields import CONSTANT, FIRST, State, can_change, field_names, parts_of
+from raydqn.kernels.fields import State
+from raydqn.kernels.words import CONSTANT, FIRST, can_change, field_names, parts_of
 
 LINK = "the link"  # as a field of an object; no attribute has such a name
 

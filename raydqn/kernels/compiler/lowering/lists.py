@@ -38,7 +38,8 @@ from raydqn.kernels.compiler.values import (
     is_number,
     is_static,
 )
-from raydqn.kernels.fields import HEADER_WORDS, can_change, field_names
+from raydqn.kernels.fields import HEADER_WORDS
+from raydqn.kernels.words import can_change, field_names
 
 _LENGTH, _START = range(HEADER_WORDS)
 _MOST_WIDENINGS = 6  # of a form, before the ranges in it are given up

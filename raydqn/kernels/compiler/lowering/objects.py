@@ -48,7 +48,7 @@ from raydqn.kernels.compiler.values import (
     scalar,
     tuple_of,
 )
-from raydqn.kernels.fields import field_names
+from raydqn.kernels.words import field_names
 
 _CLASSES: dict[type, type] = {
     **{View: np.ndarray, Range: range, Slice: slice},

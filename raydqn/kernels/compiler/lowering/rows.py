@@ -45,7 +45,8 @@ from raydqn.kernels.compiler.values import (
     is_number,
     scalar,
 )
-from raydqn.kernels.fields import State, can_change, choices_of, field_names, parts_of, unless_none
+from raydqn.kernels.fields import State, inexact
+from raydqn.kernels.words import can_change, choices_of, field_names, parts_of, unless_none
 
 _SCALAR_KINDS = {np.bool_: bool, np.int64: int, np.float64: float}
 _STEPPING = ("step", "simulate")
@@ -184,6 +185,8 @@ def _replace_array(cx: Context, row: Row, name: str, view: View, value: Value) -
     cx.require(len(source.shape) == len(view.shape), f"{problem}; to fill it, assign to [:]")
     for lengths in zip(source.shape, view.shape, strict=True):
         cx.require(cx.op("eq", *lengths), problem)
+    if cx.strict:
+        _check_exact(cx, name, view, source)
 
     def replace() -> None:
         _detach(cx, row, name)
@@ -197,6 +200,24 @@ def _replace_array(cx: Context, row: Row, name: str, view: View, value: Value) -
         for pair in ((cx.op("address", source.pointer), cx.op("address", view.pointer)), *pairs):
             differs = cx.op("either", differs, cx.op("ne", *pair))
     flow.branch(cx, differs, replace)
+
+
+def _check_exact(cx: Context, name: str, target: View, source: View) -> None:
+    """Whole floats, such as those of `np.zeros`, fit integers, and zeros and ones fit bools."""
+    given, kept = np.dtype(source.kind).kind, np.dtype(target.kind).kind
+    if not (given != "b" if kept == "b" else given == "f" and kept != "f"):
+        return
+
+    def check(*indices: Operand) -> None:
+        element = numbers.as_it_is(arrays.read(cx, arrays.at(cx, source, indices)))
+        number = numbers.convert(cx, element, ir.FLOAT)
+        if kept == "b":
+            fits = cx.op("either", cx.op("feq", number, 0.0), cx.op("feq", number, 1.0))
+        else:
+            fits = cx.op("feq", cx.op("floor", number), number)
+        cx.check(fits, f"ValueError: {inexact(name, target.stored)}")
+
+    arrays.each(cx, source.shape, check)
 
 
 def check_maxlen(name: str, field: State, source: Value) -> None:

@@ -37,7 +37,7 @@ from raydqn.kernels.compiler.values import (
     scalar,
     tuple_of,
 )
-from raydqn.kernels.fields import can_change, field_names
+from raydqn.kernels.words import can_change, field_names
 
 _TWICE = "this deep copy meets one part twice, and would make two of it; copy the parts one by one"
 
