@@ -102,7 +102,9 @@ class State:
 def _is_exact(given: np.ndarray, dtype: np.dtype[Any]) -> bool:
     if dtype.kind == "b":
         return bool(np.isin(given, (0, 1)).all())
-    return given.dtype.kind != "f" or bool((np.floor(given) == given).all())
+    least, most = _limits(dtype)
+    is_whole = given.dtype.kind != "f" or (np.floor(given) == given).all()
+    return bool(is_whole and least <= given.min().item() and given.max().item() <= most)
 
 
 def inexact(name: str, stored: str) -> str:

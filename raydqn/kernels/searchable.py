@@ -25,7 +25,7 @@ class Searchable(Environment):
     _samples: int = state(int)  # 0 in a real game
 
     def recall(self, observation: Any) -> None:
-        """Become the position that `observe` wrote. All state is zero when this is called."""
+        """Become the position that `observe` wrote. State is as `reset` finds it."""
         raise NotImplementedError("a searchable environment needs a recall method")
 
     def simulate(self, action: int) -> tuple[float, bool]:

@@ -35,14 +35,14 @@ class Restartable(Environment):
         self.starts_from_seed = starts_from_seed
 
     def begin(self) -> None:
-        """Start an ordinary episode. All state is zero when this is called."""
+        """Start an ordinary episode. State is as `reset` finds it."""
 
     def snapshot(self, out: Any) -> None:
         """Write the public state into `out`, as `snapshot_size` integers."""
         raise NotImplementedError("a restartable environment needs a snapshot method")
 
     def restore(self, stored: Any) -> None:
-        """Start an episode from a snapshot. All state is zero when this is called."""
+        """Start an episode from a snapshot. State is as `reset` finds it."""
         raise NotImplementedError("a restartable environment needs a restore method")
 
     def objection(self, stored: list[int]) -> str:

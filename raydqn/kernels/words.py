@@ -103,20 +103,27 @@ def first_words(kind: Any, default: Any, name: str) -> list[int]:
         return [choices.index(default)]
     if inner and not choices:
         return [1, *first_words(inner, default, name)]
-    if parts and (default is None or isinstance(default, typing.get_origin(kind) or kind)):
+    if parts and len(items := _first_items(kind, default)) == len(parts):
         names = _part_names(kind)
-        if default is None:
-            items = [_default_of(kind, each) for each in names] or [None] * len(parts)
-        else:
-            items = [getattr(default, each) for each in names] or default
         labels = [f"{kind.__name__}.{each}" for each in names] or [name] * len(parts)
         words = (first_words(*each) for each in zip(parts, items, labels, strict=True))
         return [*itertools.chain(*words), *[FIRST] * can_change(kind)]
-    if kind is float and isinstance(default, Real):
+    is_number = isinstance(default, Real | np.bool_)
+    if kind is float and is_number:
         return [int(np.array(default, np.float64).view(np.int64))]
-    if kind in (bool, int) and isinstance(default, Real) and float(default).is_integer():
+    if kind in (bool, int) and is_number and -(2**63) <= default < 2**63 and default % 1 == 0:
         return [int(kind(default))]
     raise ValueError(f"the default of {name}, {default!r}, does not fit its type")
+
+
+def _first_items(kind: Any, default: Any) -> list[Any]:
+    """One for each part, if the default suits the type."""
+    names = _part_names(kind)
+    if default is None:
+        return [_default_of(kind, name) for name in names] or [None] * len(parts_of(kind))
+    if is_dataclass(kind):
+        return [getattr(default, name) for name in names] if type(default) is kind else []
+    return list(default) if isinstance(default, tuple) else []
 
 
 def _default_of(kind: Any, name: str) -> Any:

@@ -198,7 +198,8 @@ def _drive(
             sinks.append(stack.enter_context(tensorboard_log(run)))
         driver = Driver(Journal(run, algorithm, books), show, sinks, stop)
         driver.drive(_layout(algorithm, start), on_ready)
-        stop.farewell = run.way_to_go_on
+        if run.status == "interrupted":
+            stop.farewell = run.way_to_go_on
     return run
 
 

@@ -2,7 +2,7 @@
 
 import enum
 from collections import namedtuple
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import astuple, dataclass, field, make_dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +65,8 @@ def test_every_episode_starts_with_the_fields_defaults(device):
     ("kind", "refusal"),
     [
         (make_dataclass("Car", [("seats", int, 4.5)]), "the default of Car.seats, 4.5"),
+        (make_dataclass("Car", [("seats", int, 10**20)]), "the default of Car.seats"),
+        (make_dataclass("Car", [("at", Place, (1,))]), r"the default of Car.at, \(1,\)"),
         (make_dataclass("Car", [("riders", list[int])]), "list in Car.riders; .*helper object"),
         (list[namedtuple("Rider", "origin target")], "Rider there; give each of its fields a type"),
     ],
@@ -72,6 +74,13 @@ def test_every_episode_starts_with_the_fields_defaults(device):
 def test_a_field_that_state_cannot_hold_is_named(kind, refusal):
     with pytest.raises(ValueError, match=refusal):
         state(kind, *[4] * ("Rider" in refusal))
+
+
+def test_a_default_may_be_written_as_another_type():
+    class Road(Environment):
+        car = state(make_dataclass("Car", [("at", Place, (1, 2.0)), ("is_on", bool, np.True_)]))
+
+    assert astuple(raydqn.play(Road()).car) == ((1, 2), True)
 
 
 class Scaled(Environment):

@@ -75,7 +75,7 @@ def test_sigterm_in_a_runs_last_moment_ends_the_program_too(tmp_path):
     def terminate(_):
         signal.raise_signal(signal.SIGTERM)
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match=r"^$"):  # there is nothing to resume
         raydqn.train("cartpole", out=tmp_path, steps=1, callbacks=[terminate], **TINY)
     assert raydqn.Run(tmp_path).status == "finished"
 
