@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
-from numbers import Real
 from types import NoneType, UnionType
 from typing import Any
 
@@ -108,7 +107,8 @@ def first_words(kind: Any, default: Any, name: str) -> list[int]:
         labels = [f"{kind.__name__}.{each}" for each in names] or [name] * len(parts)
         words = (first_words(*each) for each in zip(parts, items, labels, strict=True))
         return [*itertools.chain(*words), *[FIRST] * can_change(kind)]
-    is_number = isinstance(default, Real | np.bool_)
+    default = default.item() if isinstance(default, np.generic) else default
+    is_number = isinstance(default, int | float)
     if kind is float and is_number:
         return [int(np.array(default, np.float64).view(np.int64))]
     if kind in (bool, int) and is_number and -(2**63) <= default < 2**63 and default % 1 == 0:
