@@ -20,7 +20,6 @@ if not torch.cuda.is_available():
 # Workers take whole files in turn, so the longest go first. Ray's mostly wait, and are kept apart.
 LONGEST = ("ray_failures", "as_is", "runners", "docs", "experiment", "packs", "ray_private")
 LONGEST += ("gym_training", "ray_jobs", "corpus", "cards", "sac")
-CONSTANTS = re.compile(r"\(-?\d+LL\)|(?<=float\d\d\()[-+.e\d]+(?=\))|(?<=_words\[)\d+")
 
 
 def pytest_collection_modifyitems(items):
@@ -82,13 +81,13 @@ def built_for_gpu(tmp_path_factory, worker_id):
 def every_kernel_compiles_for_sm_90(built_for_gpu):
     """Whatever a test runs on the CPU must also pass NVRTC, which needs no GPU.
 
-    Of the kernels that differ only in their constants, one stands for all.
+    Of the kernels that differ only in their integer constants, one stands for all.
     """
     with launch.recorded_cuda_sources() as sources:
         yield
     if not torch.cuda.is_available():
         for source in sorted(sources):
-            form = hashlib.sha256(CONSTANTS.sub("", source).encode()).hexdigest()
+            form = hashlib.sha256(re.sub(r"\(-?\d+LL\)", "", source).encode()).hexdigest()
             if not (passed := built_for_gpu / form).exists():
                 assert cuda.compile_for("sm_90", source, "--Ofast-compile=max", "--minimal")
                 passed.touch()
