@@ -116,11 +116,6 @@ def _poisson(mean: Any, _: Any) -> int:
     return count + _STREAM.poisson(left)
 
 
-def _beta(a: Any, b: Any) -> float:
-    first = _STREAM.gamma(float(a))
-    return first / (first + _STREAM.gamma(float(b)))
-
-
 def _geometric(p: Any, _: Any) -> int:
     need(0 < p <= 1, "ValueError: p must be above 0, and at most 1")
     return 1 if p == 1 else 1 + int(math.log(1 - next_draw()) / math.log1p(-float(p)))
@@ -206,7 +201,7 @@ class _NumPy:
         return _drawn(lambda a, b: _STREAM.gamma(float(a), float(b)), size, shape, scale)
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
-        return _drawn(_beta, size, a, b)
+        return _drawn(lambda x, y: _STREAM.beta(float(x), float(y)), size, a, b)
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         return _drawn(_poisson, size, lam)
@@ -333,13 +328,13 @@ class Random:
         return _STREAM.exponential() / lambd
 
     def lognormvariate(self, mu: float, sigma: float) -> float:
-        return math.exp(_STREAM.normal(mu, sigma))
+        return _STREAM.lognormal(mu, sigma)
 
     def gammavariate(self, alpha: float, beta: float) -> float:
         return _STREAM.gamma(alpha, beta)
 
     def betavariate(self, alpha: float, beta: float) -> float:
-        return _beta(alpha, beta)
+        return _STREAM.beta(alpha, beta)
 
     def triangular(self, low: float = 0.0, high: float = 1.0, mode: Any = None) -> float:
         return _triangular(low, (low + high) / 2 if mode is None else mode, high)
