@@ -134,7 +134,6 @@ class CompiledBatch(Batch):
         self.env = env
         self.evaluation_episodes = env.evaluation_episodes
         self.games = GameStates(env, self.game_count, device)
-        self._first_words = self.games._first_words
         for name in env.tracked.values():
             if name not in (known := own_state(env)) and not hasattr(type(env), name):
                 raise unknown("state attribute in `tracked`:", name, known)
@@ -190,9 +189,7 @@ class CompiledBatch(Batch):
     def reset_game(self, lane: int) -> None:
         game = self.games[lane]
         if not game._outlasts_episodes:
-            game._words[:] = 0
-            for place, word in self._first_words:
-                game._words[place] = word
+            self.games._clear(lane)
         game.seed = self.episodes.begin(lane)
         game.reset()
         if self.turns is not None:

@@ -50,6 +50,13 @@ class GameStates(Table):
     def __len__(self) -> int:
         return len(self._words)
 
+    def _clear(self, lane: int) -> None:
+        """In a kernel, makes one game's state as `reset` finds it."""
+        words = self[lane]._words
+        words[:] = 0
+        for place, word in self._first_words:
+            words[place] = word
+
 
 def _require_memory(name: str, lanes: int, each: int, device: torch.device) -> None:
     needed = lanes * each

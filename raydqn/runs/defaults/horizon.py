@@ -51,7 +51,7 @@ def settings_for_horizon(
         found |= {"rollout.finite_horizon": True, "rollout.stagger": int(sample.ages.max()) + 1}
     if is_finite or _pays_first(sample):
         found |= read_preset(config.algo, "delayed", device_type(config.device))
-    if is_alone and not drifts(sample) and (length := _steps_to_payoff(sample)):
+    if is_alone and (length := _steps_to_payoff(sample)) and not drifts(sample):
         found |= _for_late_payoff(config, length, given)
     algorithm, gamma = config.algorithm_class, _patient_gamma(sample, is_finite)
     key, usual = f"{algorithm.sections[0]}.gamma", algorithm.learning(config).gamma

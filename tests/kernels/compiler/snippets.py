@@ -50,14 +50,11 @@ def load(folder, bodies):
 class Compiled:
     def __init__(self, env, device):
         self.games, self.device = GameStates(env, 1, device), torch.device(device)
-        self._first_words = self.games._first_words
 
     @kernel
     def _run(self, lane, which, k):
         game = self.games[lane]
-        game._words[:] = 0
-        for place, word in self._first_words:
-            game._words[place] = word
+        self.games._clear(lane)
         game.seed = k
         game.reset()
         game.run(which, k)

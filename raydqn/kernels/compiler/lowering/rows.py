@@ -205,7 +205,7 @@ def _replace_array(cx: Context, row: Row, name: str, view: View, value: Value) -
 def _check_exact(cx: Context, name: str, target: View, source: View) -> None:
     """Whole floats, such as those of `np.zeros`, fit integers, and zeros and ones fit bools."""
     given, kept = np.dtype(source.kind).kind, np.dtype(target.kind).kind
-    if not (given != "b" if kept == "b" else given == "f" and kept != "f"):
+    if given == "b" or kept == "f" or (given in "iu" and kept in "iu"):
         return
 
     def check(*indices: Operand) -> None:
